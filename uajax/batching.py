@@ -1,0 +1,73 @@
+"""Selecting, padding and chunking the cases of a `Batch`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from uajax.errors import UajaxError
+from uajax.parallel import map_in_threads
+from uajax.types import Batch
+
+_T = TypeVar("_T")
+
+
+def size(batch: Batch) -> int:
+    """The number of cases, which every field must agree on."""
+    sizes = {
+        name: np.shape(leaf)[:1]
+        for name, field in batch._asdict().items()
+        for leaf in jax.tree.leaves(field)
+    }
+    if len(set(sizes.values())) != 1 or sizes["x"] in ((), (0,)):
+        raise UajaxError(
+            f"a Batch's fields must be arrays with one row for each case, and at least one case; "
+            f"their first axes are {sizes}"
+        )
+    return int(sizes["x"][0])
+
+
+def with_ids(batch: Batch) -> Batch:
+    """The batch, with positions as ids if it has none."""
+    cases = size(batch)
+    return batch if batch.ids is not None else batch._replace(ids=np.arange(cases, dtype=np.uint32))
+
+
+def take(tree: _T, index: Any) -> _T:
+    """Index the first axis of every leaf."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def stack(trees: list[_T]) -> _T:
+    """Join trees along a new first axis, on the host."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def concatenate(trees: list[_T]) -> _T:
+    """Join trees along their first axis, on the host."""
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether a leaf is being traced by `jit`, `vmap` or `grad`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def map_chunks(function: Callable[..., _T], shared: Any, batch: Batch, chunk: int) -> _T:
+    """`function(shared, cases)` on `chunk` cases at a time; its results have cases first.
+
+    The last chunk is padded, so the function compiles once. Concrete data stays where it is and
+    moves to the device a chunk at a time.
+    """
+    cases = size(batch)
+    chunks = -(-cases // chunk)
+    rows = np.minimum(np.arange(chunks * chunk), cases - 1).reshape(chunks, chunk)
+    if is_traced((shared, batch)):
+        batch = jax.tree.map(jnp.asarray, batch)
+        results = jax.lax.map(lambda index: function(shared, take(batch, index)), rows)
+        return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:cases], results)
+    batch = jax.tree.map(np.asarray, batch)
+    parts = map_in_threads(lambda index: function(shared, take(batch, index)), list(rows))
+    return take(concatenate(parts), slice(cases))

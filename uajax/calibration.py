@@ -1,0 +1,94 @@
+"""Temperature scaling and split conformal prediction. These fit on the host, in float64."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from uajax.errors import UajaxError
+
+__all__ = ["conformal_quantile", "conformal_sets", "fit_conformal", "fit_temperature"]
+
+_LOG_TEMPERATURES = np.linspace(-math.log(100), math.log(100), 21)
+
+
+def fit_temperature(logits: ArrayLike, labels: ArrayLike, *, sampled: bool = False) -> float:
+    """The T in [0.01, 100] that minimises the NLL of softmax(logits / T) (Guo et al. 2017).
+
+    Args:
+        logits: [N] for a binary outcome, or [N, C].
+        labels: [N].
+        sampled: the logits have a leading axis of Monte-Carlo samples. Each sample is scaled
+            and the probabilities are then averaged, as `predict(temperature=T)` does.
+
+    >>> round(fit_temperature([2.0] * 10, [1] * 8 + [0] * 2), 4)  # 2 / ln 4
+    1.4427
+    """
+    from scipy.optimize import minimize_scalar
+    from scipy.special import log_softmax, logsumexp
+
+    z = np.asarray(logits, float) if sampled else np.asarray(logits, float)[None]
+    z = np.stack([np.zeros_like(z), z], axis=-1) if z.ndim == 2 else z
+    if z.ndim != 3 or not np.isfinite(z).all():
+        raise UajaxError("logits must be finite, and [N] or [N, C] after any sample axis")
+    y = _classes(labels, *z.shape[1:])
+
+    def nll(log_t: float) -> float:
+        log_p = log_softmax(z / math.exp(log_t), axis=-1)[:, np.arange(len(y)), y]
+        return float(-np.mean(logsumexp(log_p, axis=0)))
+
+    # A mixture's NLL can have several minima, so a grid comes before the line search.
+    best = int(np.argmin([nll(log_t) for log_t in _LOG_TEMPERATURES]))
+    around = _LOG_TEMPERATURES[max(best - 1, 0) : best + 2]
+    found = minimize_scalar(nll, bounds=(around[0], around[-1]), options={"xatol": 1e-8}).x
+    return math.exp(min(0.0, found, key=nll))
+
+
+def conformal_quantile(scores: ArrayLike, alpha: float) -> float:
+    """The ⌈(n + 1)(1 − α)⌉-th smallest of n scores; infinite if there are too few.
+
+    A new exchangeable score is at most this with probability at least 1 − α.
+
+    >>> conformal_quantile(range(1, 40), 0.1), conformal_quantile([1, 2, 3, 4], 0.1)
+    (36.0, inf)
+    """
+    ordered = np.sort(np.asarray(scores, float), axis=None)
+    if not 0 < alpha < 1 or np.isnan(ordered).any():
+        raise UajaxError("alpha must lie between 0 and 1, and no score may be NaN")
+    # In floats, (n + 1)(1 − α) can land just above a whole number and be rounded up.
+    exact = Fraction(float(alpha)).limit_denominator(10**6)
+    rank = max(math.ceil((len(ordered) + 1) * (1 - exact)), 1)
+    return float(ordered[rank - 1]) if rank <= len(ordered) else math.inf
+
+
+def fit_conformal(
+    probs: ArrayLike, labels: ArrayLike, alpha: float, *, by_class: bool = False
+) -> np.ndarray:
+    """Each class's threshold on the score 1 − p, from cases that nothing else was fitted on.
+
+    The sets hold the true class with probability at least 1 − α over all cases or, `by_class`,
+    within each class. `probs` is [N] or [N, C].
+    """
+    scores = _nonconformity(probs)
+    y = _classes(labels, *scores.shape)
+    own = scores[np.arange(len(y)), y]
+    groups = [own[y == c] if by_class else own for c in range(scores.shape[1])]
+    return np.array([conformal_quantile(group, alpha) for group in groups])
+
+
+def conformal_sets(probs: ArrayLike, thresholds: ArrayLike) -> np.ndarray:
+    """[N, C], True for the classes in each case's set."""
+    return _nonconformity(probs) <= np.asarray(thresholds)
+
+
+def _nonconformity(probs: ArrayLike) -> np.ndarray:
+    p = np.asarray(probs, float)
+    return np.stack([p, 1 - p], axis=1) if p.ndim == 1 else 1 - p
+
+
+def _classes(labels: ArrayLike, cases: int, classes: int) -> np.ndarray:
+    y = np.asarray(labels)
+    if y.shape != (cases,) or not cases or not np.isin(y, range(classes)).all():
+        raise UajaxError(f"give one label from 0 to {classes - 1} for each of the {cases} cases")
+    return y.astype(int)

@@ -1,0 +1,80 @@
+"""The files of a folder or an archive, read into memory. Nothing is unpacked to disk."""
+
+import bz2
+import gzip
+import io
+import lzma
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from uajax.errors import UajaxError
+
+MAX_BYTES = 2**30
+_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_DAMAGE = (EOFError, OSError, RuntimeError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
+
+
+def read_files(path: Path) -> dict[str, bytes]:
+    """The content of each file in a folder, a tar or zip archive, or of one plain file.
+
+    Keys are paths as a message should show them.
+    """
+    if not path.exists():
+        raise UajaxError("no such file or folder; check the path", path=path)
+    if path.is_dir():
+        files = sorted(file for file in path.rglob("*") if file.is_file())
+        _check_size(sum(file.stat().st_size for file in files), path)
+        return {str(file): file.read_bytes() for file in files}
+    _check_size(path.stat().st_size, path)
+    raw = path.read_bytes()
+    try:
+        return _unpack(raw, path)
+    except (*_DAMAGE, zlib.error) as error:
+        raise UajaxError(
+            f"the archive is truncated or damaged ({error}); download or pack it again", path=path
+        ) from error
+
+
+def _unpack(raw: bytes, path: Path) -> dict[str, bytes]:
+    if raw.startswith(b"PK"):
+        with zipfile.ZipFile(io.BytesIO(raw)) as packed:
+            entries = [entry for entry in packed.infolist() if not entry.is_dir()]
+            _check_size(sum(entry.file_size for entry in entries), path)
+            return _by_name([(entry.filename, packed.read(entry)) for entry in entries], path)
+    for magic, decompress in _DECOMPRESSORS.items():
+        if raw.startswith(magic):
+            with decompress(io.BytesIO(raw)) as stream:
+                raw = stream.read(MAX_BYTES + 1)
+            _check_size(len(raw), path)
+    if raw[257:262] != b"ustar":
+        return {str(path): raw}
+    with tarfile.open(fileobj=io.BytesIO(raw), mode="r:") as archive:
+        members = [member for member in archive if not member.isdir()]
+        # tarfile takes a cut or damaged header for the end, and would lose the rest in silence.
+        if raw[archive.offset : archive.offset + 1024] != bytes(1024):
+            raise EOFError("it has no end mark")
+    return _by_name([(m.name, raw[m.offset_data : m.offset_data + m.size]) for m in members], path)
+
+
+def _by_name(members: list[tuple[str, bytes]], path: Path) -> dict[str, bytes]:
+    files = {f"{path}/{name}": content for name, content in members}
+    if len(files) < len(members):
+        raise UajaxError("the archive holds two files of one name; pack it again", path=path)
+    return files
+
+
+def _check_size(size: int, path: Path) -> None:
+    if size > MAX_BYTES:
+        raise UajaxError(
+            f"holds more than {MAX_BYTES / 2**30:g} GiB unpacked; give the records alone, "
+            "or split them into several parts",
+            path=path,
+        )

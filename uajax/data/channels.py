@@ -1,0 +1,73 @@
+"""What a model is told about each variable in each step. No channel looks ahead in time."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+
+class Cells:
+    """Scaled measurements, summarised on a grid [N, T, F]; `cell` is each one's flat index."""
+
+    def __init__(
+        self, shape: tuple[int, int, int], cell: np.ndarray, score: np.ndarray, excess: np.ndarray
+    ):
+        self.shape, self.cell, self.score, self.excess = shape, cell, score, excess
+        self.count = np.bincount(cell, minlength=int(np.prod(shape))).reshape(shape).astype("f4")
+        self.measured = self.count > 0
+        self.seen = np.logical_or.accumulate(self.measured, axis=1)
+
+    def average(self, values: np.ndarray) -> np.ndarray:
+        """Each cell's mean of one number for each measurement; 0 where there is none."""
+        sums = np.bincount(self.cell, values, self.count.size).reshape(self.shape)
+        return sums.astype("f4") / np.maximum(self.count, 1)
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return self.average(self.score)
+
+    @cached_property
+    def carried(self) -> np.ndarray:
+        """The mean, carried forward over empty cells."""
+        values = self.mean.copy()
+        for t in range(1, self.shape[1]):
+            np.copyto(values[:, t], values[:, t - 1], where=~self.measured[:, t])
+        return values
+
+    def running(self, extreme: np.ufunc) -> np.ndarray:
+        """The most extreme measurement so far, by `np.fmax` or `np.fmin`."""
+        values = np.full(self.count.size, np.nan, "f4")
+        extreme.at(values, self.cell, self.score.astype("f4"))
+        return np.nan_to_num(extreme.accumulate(values.reshape(self.shape), axis=1))
+
+    def running_mean(self) -> np.ndarray:
+        steps = np.cumsum(self.measured, axis=1, dtype="f4")
+        return np.cumsum(self.mean, axis=1) / np.maximum(steps, 1)
+
+    def spread(self) -> np.ndarray:
+        return np.sqrt(self.average((self.score - self.mean.ravel()[self.cell]) ** 2))
+
+    def jump(self) -> np.ndarray:
+        change = np.abs(np.diff(self.carried, axis=1)) * self.seen[:, :-1]
+        return np.pad(change, ((0, 0), (1, 0), (0, 0)))
+
+
+CHANNELS: dict[str, Callable[[Cells], np.ndarray]] = {
+    "mean": lambda cells: cells.mean,
+    "value": lambda cells: cells.carried,
+    # Less the mean size of a normal score, so that an unmeasured variable looks ordinary.
+    "magnitude": lambda cells: (np.abs(cells.carried) - 0.7) * cells.seen,
+    "count": lambda cells: np.log1p(cells.count),
+    "seen": lambda cells: cells.seen,
+    "running_mean": Cells.running_mean,
+    "running_max": lambda cells: cells.running(np.fmax),
+    "running_min": lambda cells: cells.running(np.fmin),
+    "spread": Cells.spread,
+    "jump": Cells.jump,
+    "excess": lambda cells: cells.average(cells.excess),
+}
+
+
+def describe(cells: Cells, channels: Sequence[str]) -> np.ndarray:
+    """The named channels, [N, T, F, J]."""
+    return np.stack([CHANNELS[name](cells) for name in channels], axis=-1, dtype="f4")

@@ -1,0 +1,109 @@
+"""One PhysioNet 2012 record: lines of `Time,Parameter,Value`."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from uajax.data.text import Numbers, decode, fold, read_rows
+from uajax.errors import UajaxError
+
+COLUMNS = ("Time", "Parameter", "Value")
+UNITS = {
+    **dict.fromkeys(["ALP", "ALT", "AST"], "IU/L"),
+    **dict.fromkeys(["Bilirubin", "BUN", "Cholesterol", "Creatinine", "Glucose"], "mg/dL"),
+    **dict.fromkeys(["DiasABP", "MAP", "SysABP", "NIDiasABP", "NIMAP", "NISysABP"], "mmHg"),
+    **dict.fromkeys(["PaCO2", "PaO2"], "mmHg"),
+    **dict.fromkeys(["HCO3", "Lactate", "Mg"], "mmol/L"),
+    **dict.fromkeys(["K", "Na"], "mEq/L"),
+    **dict.fromkeys(["HCT", "SaO2"], "%"),
+    **dict.fromkeys(["HR", "RespRate"], "/min"),
+    **dict.fromkeys(["Platelets", "WBC"], "cells/nL"),
+    **dict.fromkeys(["TroponinI", "TroponinT"], "µg/L"),
+    **dict.fromkeys(["FiO2", "GCS", "MechVent", "pH", "RecordID", "Gender", "ICUType"], ""),
+    **{"Albumin": "g/dL", "Temp": "°C", "Urine": "mL", "Weight": "kg"},
+    **{"Age": "years", "Height": "cm"},
+}
+
+_HEADER = ",".join(COLUMNS) + "\n"
+_CLEAN_BODY = re.compile(r"(?:[\d:]++,\w++,[\d.e+-]++\n)*+", re.ASCII)
+_TIME = re.compile(r"(\d{1,6}):([0-5]\d)(?::([0-5]\d))?", re.ASCII)
+_T = TypeVar("_T")
+
+
+class Record(NamedTuple):
+    """A record's rows as columns. `parameter` indexes `RecordParser.names`; NaN is unknown."""
+
+    line: np.ndarray
+    time: np.ndarray
+    parameter: np.ndarray
+    value: np.ndarray
+
+
+class _Memo(dict[str, _T]):
+    """Parses each distinct text once; a cohort repeats a few thousand of them."""
+
+    def __init__(self, parse: Callable[[str], _T]):
+        super().__init__()
+        self._parse = parse
+
+    def __missing__(self, text: str) -> _T:
+        self[text] = self._parse(text)
+        return self[text]
+
+
+class RecordParser:
+    """Parses records, and numbers their parameters in `names` whatever the letter case."""
+
+    def __init__(self) -> None:
+        self.names = list(UNITS)
+        self._folded = {fold(name): index for index, name in enumerate(self.names)}
+        self._hours = _Memo(_hours)
+        self._parameter = _Memo(self._number)
+        self._value = _Memo(Numbers())
+
+    def __call__(self, raw: bytes, path: str) -> Record:
+        text = decode(raw)
+        if text.startswith(_HEADER) and _CLEAN_BODY.fullmatch(text, len(_HEADER)):
+            try:
+                return self._clean(text[len(_HEADER) :])
+            except ValueError:
+                pass  # the careful reading finds the line
+        return self._careful(text, path)
+
+    def _number(self, name: str) -> int:
+        if fold(name) not in self._folded:
+            self._folded[fold(name)] = len(self.names)
+            self.names.append(name if fold(name) else "")
+        return self._folded[fold(name)]
+
+    def _clean(self, body: str) -> Record:
+        cells = body.replace("\n", ",").split(",")
+        rows = len(cells) // 3
+        return Record(
+            np.arange(2, rows + 2, dtype=np.int32),
+            np.fromiter(map(self._hours.__getitem__, cells[0::3]), float, rows),
+            np.fromiter(map(self._parameter.__getitem__, cells[1::3]), np.int32, rows),
+            np.fromiter(map(self._value.__getitem__, cells[2::3]), float, rows),
+        )
+
+    def _careful(self, text: str, path: str) -> Record:
+        rows = read_rows(text, COLUMNS, path)
+        number = Numbers([cells[2] for _, cells in rows])
+        table = np.empty((4, len(rows)))
+        for i, (line, (time, name, value)) in enumerate(rows):
+            try:
+                table[:, i] = line, self._hours[time], self._parameter[name], number(value)
+            except ValueError as error:
+                raise UajaxError(str(error), path=path, line=line) from error
+        return Record(table[0].astype(np.int32), table[1], table[2].astype(np.int32), table[3])
+
+
+def _hours(text: str) -> float:
+    match = _TIME.fullmatch(text)
+    if match is None:
+        raise ValueError(f"{text[:40]!r} is not a time; write hours and minutes, such as 07:30")
+    hours, minutes, seconds = (int(part or 0) for part in match.groups())
+    return math.fsum([hours, minutes / 60, seconds / 3600])

@@ -1,0 +1,181 @@
+"""Answering "I don't know": uncertainty scores, thresholds on them, and what they achieve."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from uajax.errors import UajaxError
+from uajax.types import Prediction
+
+__all__ = [
+    "UNKNOWN",
+    "RiskCoverage",
+    "Rule",
+    "risk_coverage",
+    "rule_for_coverage",
+    "rule_for_risk",
+    "summarise",
+    "uncertainty_score",
+]
+
+UNKNOWN = -1
+_CANDIDATES = 100
+# Where, as a share answered, parts of δ join the sequence of tests. Early tests have few cases
+# and can fail by chance; late ones fail when the target is strict.
+_BUDGET = {0.05: 0.1, 0.15: 0.2, 0.3: 0.3, 0.5: 0.4}
+
+
+def uncertainty_score(prediction: Prediction, score: str) -> np.ndarray:
+    """One number for each case of a binary prediction; larger means less sure.
+
+    `confidence` is 1 − max(p, 1 − p); `entropy` is that of p; `epistemic` is the weights' share
+    of it; `spread` is p's standard deviation over samples; `sigma` is the attention's mean σ.
+    """
+    p = np.asarray(prediction.mean, float)
+    scores = {
+        "confidence": np.minimum(p, 1 - p),
+        "entropy": np.add(prediction.aleatoric, prediction.epistemic),
+        "epistemic": prediction.epistemic,
+        "spread": prediction.std,
+        "sigma": prediction.sigma,
+    }
+    if score not in scores:
+        raise UajaxError(f"the score is {score!r}; choose one of {', '.join(scores)}")
+    return np.asarray(scores[score], float)
+
+
+def _leaning(prediction: Prediction) -> np.ndarray:
+    return (np.asarray(prediction.mean) > 0.5).astype(int)
+
+
+class Rule(NamedTuple):
+    """Answer with the likelier class if the score is at most that class's threshold."""
+
+    score: str = "confidence"
+    thresholds: tuple[float, float] = (math.inf, math.inf)
+
+    def __call__(self, prediction: Prediction) -> np.ndarray:
+        """0, 1 or `UNKNOWN` for each case."""
+        leaning = _leaning(prediction)
+        sure = uncertainty_score(prediction, self.score) <= np.array(self.thresholds)[leaning]
+        return np.where(sure, leaning, UNKNOWN)
+
+    @property
+    def declines_all(self) -> bool:
+        """Whether no case can be answered."""
+        return max(self.thresholds) == -math.inf
+
+
+def rule_for_coverage(
+    prediction: Prediction, coverage: float, *, score: str = "confidence"
+) -> Rule:
+    """The rule that answers this share of these cases, or more where scores tie."""
+    if not 0 < coverage <= 1:
+        raise UajaxError(f"the coverage is {coverage}; give a share above 0 and at most 1")
+    scores = uncertainty_score(prediction, score)
+    limit = math.inf if coverage == 1 else np.quantile(scores, coverage, method="inverted_cdf")
+    return Rule(score, (float(limit), float(limit)))
+
+
+def rule_for_risk(
+    prediction: Prediction,
+    labels: ArrayLike,
+    *,
+    reference: Prediction,
+    max_risk: float | None = None,
+    max_missed: float | None = None,
+    delta: float = 0.1,
+    score: str = "confidence",
+) -> Rule:
+    """The widest rule that learn-then-test (Angelopoulos et al. 2021) can certify.
+
+    With probability 1 − δ over these cases, all the bounds asked for hold on new exchangeable
+    ones. If no threshold passes, the rule declines every case.
+
+    Args:
+        prediction: on cases that nothing else was fitted on, one for each subject.
+        labels: theirs.
+        reference: a prediction on other cases. It sets the candidate thresholds, which must not
+            depend on the cases that test them.
+        max_risk: bounds the error among answered cases.
+        max_missed: bounds the share of all positives that are answered 0. On its own it
+            declines only cases that lean to 0.
+        delta: δ.
+        score: see `uncertainty_score`.
+    """
+    from scipy.special import bdtr
+
+    asked = [bound for bound in (max_risk, max_missed) if bound is not None]
+    if not asked or not all(0 < value < 1 for value in (*asked, delta)):
+        raise UajaxError("give max_risk or max_missed; they and delta must lie between 0 and 1")
+    y = np.asarray(labels)
+    shares = np.arange(1, _CANDIDATES) / _CANDIDATES
+    limits = [*np.quantile(uncertainty_score(reference, score), shares).tolist(), math.inf]
+    best, budget = Rule(score, (-math.inf, -math.inf)), 0.0
+    for step, limit in enumerate(limits, start=1):
+        # The fallback procedure: a test that passes hands its share of δ to the next.
+        budget += delta * _BUDGET.get(step / _CANDIDATES, 0.0)
+        rule = Rule(score, (limit, math.inf if max_risk is None else limit))
+        decisions = rule(prediction)
+        answered = decisions != UNKNOWN
+        tests = [
+            (np.sum(answered & (decisions != y)), np.sum(answered), max_risk),
+            (np.sum((decisions == 0) & (y == 1)), np.sum(y == 1), max_missed),
+        ]
+        p_value = max(bdtr(k, n, bound) if n else 1.0 for k, n, bound in tests if bound)
+        best, budget = (rule, budget) if budget and p_value <= budget else (best, 0.0)
+    return best
+
+
+def summarise(decisions: ArrayLike, labels: ArrayLike) -> dict[str, Any]:
+    """Coverage and error among answered cases, in all and by true class; NaN where undefined."""
+    d, y = np.asarray(decisions), np.asarray(labels)
+
+    def rate(events: np.ndarray) -> float:
+        return float(events.mean()) if events.size else math.nan
+
+    def figures(group: np.ndarray) -> dict[str, Any]:
+        answered = d != UNKNOWN
+        error = rate((d != y)[group & answered])
+        return {"n": int(group.sum()), "coverage": rate(answered[group]), "error": error}
+
+    return {
+        **figures(np.ones(len(y), bool)),
+        "missed_positives": rate(d[y == 1] == 0),
+        "by_class": {str(label): figures(y == label) for label in (0, 1)},
+    }
+
+
+class RiskCoverage(NamedTuple):
+    """As the threshold rises case by case: the share answered, and the error among those."""
+
+    coverage: np.ndarray
+    risk: np.ndarray
+
+    @property
+    def area(self) -> float:
+        """The area under the curve (AURC); lower is better."""
+        return float(self.risk.mean())
+
+    @property
+    def wrong(self) -> np.ndarray:
+        """The share of all cases answered wrongly: the paper plots it against `right`."""
+        return self.coverage * self.risk
+
+    @property
+    def right(self) -> np.ndarray:
+        """The share of all cases answered rightly."""
+        return self.coverage - self.wrong
+
+
+def risk_coverage(
+    prediction: Prediction, labels: ArrayLike, *, score: str = "confidence"
+) -> RiskCoverage:
+    """The curve of one score. Tied cases share their errors, so their order does not matter."""
+    _, tie = np.unique(uncertainty_score(prediction, score), return_inverse=True)
+    sizes = np.bincount(tie)
+    errors = np.bincount(tie, _leaning(prediction) != np.asarray(labels)) / sizes
+    answered = np.arange(1, len(tie) + 1)
+    return RiskCoverage(answered / len(tie), np.cumsum(np.repeat(errors, sizes)) / answered)

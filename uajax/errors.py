@@ -1,0 +1,34 @@
+"""Failures and warnings that the user can act on. Their messages say where, what and the remedy."""
+
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class UajaxError(ValueError):
+    """Bad input or settings. The command line prints it without a traceback and exits with 2."""
+
+    def __init__(self, message: str, *, path: str | Path | None = None, line: int | None = None):
+        where = "" if path is None else f"{path}: " if line is None else f"{path}, line {line}: "
+        super().__init__(where + message)
+        self.path = path
+
+
+class DivergedError(UajaxError):
+    """The loss stopped being finite."""
+
+
+class UajaxWarning(UserWarning):
+    """Part of the input was left out or looks wrong; the rest is usable."""
+
+
+def name_some(items: Iterable[object], limit: int = 3) -> str:
+    """The first few items, for a message."""
+    texts = [str(item) for item in items]
+    rest = f" and {len(texts) - limit} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest
+
+
+def warn(message: str) -> None:
+    """Issue a `UajaxWarning`."""
+    warnings.warn(message, UajaxWarning, stacklevel=3)

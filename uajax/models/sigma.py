@@ -1,0 +1,26 @@
+"""A σ head that judges each step's measurements themselves."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+
+class MeasurementSigma(nn.Module):
+    """σ_t = softplus(Σ_k f(x_tk)), from inputs [T, F, J].
+
+    The small network f is shared by all features, up to a gain and an offset for each, so what
+    it learns of one feature's faults carries over to the others.
+    """
+
+    width: int = 16
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        features = x.shape[1]
+        offset = self.param("offset", nn.initializers.zeros, (features * self.width,))
+        gain = self.param("gain", nn.initializers.ones, (features,))
+        hidden = nn.relu(nn.Dense(self.width, name="hidden")(x) + offset.reshape(1, features, -1))
+        pooled = jnp.sum(hidden * gain[None, :, None], axis=1) / features**0.5
+        start = nn.initializers.constant(-1.0)
+        head = nn.Dense(1, kernel_init=nn.initializers.zeros, bias_init=start, name="out")
+        return nn.softplus(head(pooled))

@@ -1,0 +1,15 @@
+"""The method's operations as pure functions, for use under `jit`, `vmap`, `grad` and `scan`."""
+
+from uajax.ops.attention import attend, gaussian_scores, squash_scores
+from uajax.ops.discrete import bernoulli_weights, multinomial_weights, score_function_surrogate
+from uajax.ops.noise import dropout
+
+__all__ = [
+    "attend",
+    "bernoulli_weights",
+    "dropout",
+    "gaussian_scores",
+    "multinomial_weights",
+    "score_function_surrogate",
+    "squash_scores",
+]

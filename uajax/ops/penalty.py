@@ -1,0 +1,12 @@
+"""What is left of the weights' KL term under MC dropout."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def squared_norm(params: Any) -> Array:
+    """‖M‖², over the leaves that have two or more axes: weights, but not biases."""
+    return jnp.asarray(sum(jnp.sum(p**2) for p in jax.tree.leaves(params) if jnp.ndim(p) > 1))

@@ -1,0 +1,105 @@
+"""`train`: from a dataset to a saved run, resumably."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from uajax.data.dataset import Dataset
+from uajax.errors import UajaxError
+from uajax.pipeline.finishing import finish
+from uajax.pipeline.job import prepare
+from uajax.run import Run
+from uajax.settings import Settings
+from uajax.storage import layout, save
+from uajax.storage.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
+from uajax.training import Progress
+from uajax.training.fitting import raise_if_diverged
+from uajax.training.loop import Callback, train_members
+
+# These do not change what any epoch computes. Asking for a guarantee changes the training cases,
+# which the data's hash catches.
+_FREE_ON_RESUME = {"epochs", "samples", "calibrate", "score", "coverage", "max_risk", "max_missed"}
+_FREE_ON_RESUME |= {"delta", "conformal", "conformal_by_class"}
+
+
+def train(
+    data: Dataset,
+    settings: Settings = Settings(),
+    *,
+    validation: Dataset | None = None,
+    out: str | Path | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    callback: Callback | None = None,
+    progress: bool = True,
+) -> Run:
+    """Do what `uajax train` does.
+
+    Args:
+        data: the labelled cases.
+        settings: the model and how to train it.
+        validation: your own validation cases, in place of a split of `data`.
+        out: a folder for a checkpoint after each epoch, and for the run.
+        resume: go on from the checkpoint in `out`. Only `epochs` and the settings of prediction
+            and decisions may differ from that training's.
+        overwrite: replace a run that `out` already holds.
+        callback: called with the `Progress` after each epoch; returning True stops training.
+        progress: whether to show progress on standard error.
+    """
+    if resume and (overwrite or out is None):
+        raise UajaxError("resuming needs the run's folder, and excludes overwriting it")
+    folder = None if out is None else Path(out)
+    if folder is not None:
+        layout.check_destination(folder, overwrite=overwrite, resuming=resume)
+        folder.mkdir(parents=True, exist_ok=True)
+    job = prepare(data, settings, validation)
+    header = {"task": data.task, "data": job.data.fingerprint(), "settings": asdict(settings)}
+    keys, states = job.members()
+    start = Progress.start(states)
+    if folder is not None and resume and (saved := read_checkpoint(folder / layout.CHECKPOINT)):
+        _check_same_training(saved, header)
+        start = saved.restore(start)
+        if start.epoch > settings.epochs:
+            raise UajaxError(f"has {start.epoch} epochs already; ask for no fewer", path=folder)
+
+    def after_epoch(now: Progress) -> bool | None:
+        raise_if_diverged(now)
+        if folder is not None:
+            write_checkpoint(folder / layout.CHECKPOINT, header, now)
+        return callback and callback(now)
+
+    done = train_members(
+        keys,
+        job.recipe,
+        start,
+        job.batch,
+        job.splits,
+        job.schedule,
+        callback=after_epoch,
+        show=progress,
+    )
+    run = finish(job, done)
+    if folder is not None:
+        save(folder, run, overwrite=True)
+    return run
+
+
+def saved_training(folder: Path) -> tuple[str, Settings] | None:
+    """The task and settings of the checkpoint in a folder, if it has one."""
+    saved = read_checkpoint(folder / layout.CHECKPOINT)
+    return saved and (saved.header["task"], Settings(**saved.header["settings"]))
+
+
+def _check_same_training(saved: Checkpoint, header: dict[str, Any]) -> None:
+    before = asdict(Settings(**saved.header["settings"]))
+    changed = [
+        f"{name} {before[name]}"
+        for name, value in header["settings"].items()
+        if name not in _FREE_ON_RESUME and before[name] != value
+    ]
+    if changed or saved.header["data"] != header["data"]:
+        raise UajaxError(
+            f"was trained with {', '.join(changed) or 'other cases or labels'}; resume with the "
+            "same, or start again with --overwrite",
+            path=saved.path.parent,
+        )

@@ -1,0 +1,144 @@
+"""Every choice that goes into a run, and the two presets."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Any
+
+from uajax.errors import UajaxError
+
+SCORES = ("confidence", "entropy", "epistemic", "spread", "sigma")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The default model. `docs/settings.md` describes each field."""
+
+    # The model: see `Retain`.
+    attention: str = "ua"
+    embedding_size: int = 32
+    hidden_size: int = 16
+    reverse: bool = False
+    time_aware: bool = True
+    sigma_from: str = "inputs"
+    gate_start: float = 1.0
+    encoder_penalty: float = 0.05
+    # Its inputs: see `Preprocessor`.
+    steps: int = 8
+    channels: tuple[str, ...] = (
+        *("value", "magnitude", "count", "seen", "running_mean", "running_max", "running_min"),
+        *("spread", "jump", "excess"),
+    )
+    ranks: bool = True
+    static: bool = True
+    # Training: see `Hyper` and `fit`.
+    learning_rate: float = 3e-3
+    penalty: float = 7.0
+    penalty_per_case: float = 0.0
+    dropout: float = 0.2
+    input_dropout: float = 0.2
+    noise_scale: float = 1.0
+    sigma_weight: float = 1.0
+    bound: str = "elbo"
+    train_samples: int = 1
+    batch_size: int = 64
+    epochs: int = 60
+    patience: int = 5
+    averaging: float = 0.99
+    ensemble: int = 10
+    validation: float = 0.2
+    seed: int = 0
+    # Prediction and decisions.
+    samples: int = 60
+    calibrate: bool = False
+    score: str = "confidence"
+    coverage: float | None = None
+    max_risk: float | None = None
+    max_missed: float | None = None
+    delta: float = 0.1
+    conformal: float | None = None
+    conformal_by_class: bool = False
+    holdout: float = 0.25
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "channels", tuple(self.channels))
+        for names, (accepts, wanted) in _RANGES.items():
+            for name in names.split():
+                value = getattr(self, name)
+                if value is not None and not accepts(value):
+                    raise UajaxError(f"{name} is {value!r}; it must be {wanted}")
+        if self.coverage is not None and self.bounds_errors:
+            raise UajaxError("give either a coverage or a bound on errors, not both")
+        if self.conformal_by_class and self.conformal is None:
+            raise UajaxError("conformal sets by class need an error rate; give conformal too")
+
+    @classmethod
+    def preset(cls, name: str = "default", **changes: Any) -> "Settings":
+        """A preset, `default` or `paper`, with some fields changed."""
+        if name not in _PRESETS:
+            raise UajaxError(f"the preset is {name!r}; choose one of {', '.join(_PRESETS)}")
+        if unknown := set(changes) - {field.name for field in fields(cls)}:
+            raise UajaxError(f"no setting is named {min(unknown)!r}; see docs/settings.md")
+        if "penalty" in changes:
+            changes = {"penalty_per_case": 0.0, **changes}
+        return cls(**{**_PRESETS[name], **changes})
+
+    @property
+    def bounds_errors(self) -> bool:
+        """Whether the decisions carry a guarantee."""
+        return self.max_risk is not None or self.max_missed is not None
+
+    @property
+    def needs_holdout(self) -> bool:
+        """Whether a guarantee is asked for, which takes cases that nothing else has seen."""
+        return self.bounds_errors or self.conformal is not None
+
+
+_RANGES = {
+    "embedding_size hidden_size steps train_samples batch_size epochs patience ensemble samples": (
+        lambda v: isinstance(v, int) and v >= 1,
+        "a whole number of at least 1",
+    ),
+    "seed": (lambda v: isinstance(v, int) and 0 <= v < 2**31, "a whole number from 0 to 2^31 - 1"),
+    "learning_rate": (lambda v: 0 < v < math.inf, "above 0"),
+    "penalty penalty_per_case encoder_penalty noise_scale sigma_weight": (
+        lambda v: 0 <= v < math.inf,
+        "at least 0",
+    ),
+    "dropout input_dropout averaging": (lambda v: 0 <= v < 1, "at least 0 and below 1"),
+    "validation max_risk max_missed delta conformal holdout": (
+        lambda v: 0 < v < 1,
+        "between 0 and 1, such as 0.1 for 10%",
+    ),
+    "coverage": (lambda v: 0 < v <= 1, "above 0 and at most 1"),
+    "bound": (lambda v: v in ("elbo", "multi-sample"), "elbo or multi-sample"),
+    "score": (lambda v: v in SCORES, f"one of {', '.join(SCORES)}"),
+}
+
+_PRESETS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "paper": {
+        "embedding_size": 33,
+        "hidden_size": 33,
+        "reverse": True,
+        "time_aware": False,
+        "sigma_from": "encoder",
+        "gate_start": 0.0,
+        "encoder_penalty": 1.0,
+        "steps": 48,
+        "channels": ("mean",),
+        "ranks": False,
+        "static": False,
+        "learning_rate": 1e-4,
+        "penalty": 0.0,
+        "penalty_per_case": 1e-3,
+        "dropout": 0.25,
+        "input_dropout": 0.0,
+        "sigma_weight": 0.0,
+        "batch_size": 100,
+        "epochs": 100,
+        "patience": 10,
+        "averaging": 0.0,
+        "ensemble": 1,
+        "samples": 30,
+    },
+}

@@ -1,0 +1,91 @@
+"""What training has done so far: enough to report on it, stop it or resume it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from uajax.types import TrainState
+
+
+class History(NamedTuple):
+    """Figures by epoch: [epochs], or [epochs, members] with NaN after a member has stopped.
+
+    Attributes:
+        train_loss: the mean objective, penalty included.
+        validation_loss: the NLL of the Monte-Carlo mean; infinite once a member has diverged.
+        sigma_mean: σ's mean over training cases and steps.
+        sigma_std: its standard deviation.
+    """
+
+    train_loss: Any
+    validation_loss: Any
+    sigma_mean: Any
+    sigma_std: Any
+
+    @property
+    def best_epoch(self) -> Any:
+        """The index of the epoch with the lowest validation loss."""
+        return np.nanargmin(self.validation_loss, axis=0)
+
+    @property
+    def diverged(self) -> Any:
+        """Whether the loss blew up or stopped being finite."""
+        return np.isinf(self.validation_loss).any(axis=0)
+
+
+class Progress(NamedTuple):
+    """Training after an epoch, as NumPy arrays with a member axis.
+
+    Attributes:
+        state: the latest state.
+        average: the running average of its parameters, which validation scores.
+        best: the state of the best epoch, with the averaged parameters.
+        history: the epochs so far.
+    """
+
+    state: TrainState
+    average: Any
+    best: TrainState
+    history: History
+
+    @classmethod
+    def start(cls, states: TrainState) -> "Progress":
+        """Before the first epoch."""
+        states = jax.device_get(states)
+        empty = np.zeros((0, len(states.step)), np.float32)
+        return cls(states, states.params, states, History(empty, empty, empty, empty))
+
+    @property
+    def epoch(self) -> int:
+        """How many epochs are done."""
+        return len(self.history.train_loss)
+
+    def active(self, patience: int) -> np.ndarray:
+        """Which members go on: those that improved in the last `patience` epochs."""
+        if not self.epoch:
+            return np.ones(len(self.state.step), bool)
+        history = self.history
+        running = np.isfinite(history.validation_loss[-1])
+        return running & (self.epoch - 1 - history.best_epoch < patience)
+
+    def advance(
+        self, active: np.ndarray, state: TrainState, average: Any, figures: History
+    ) -> "Progress":
+        """Add an epoch, for the active members only."""
+        rows = (np.where(active, figure, np.float32(np.nan)) for figure in figures)
+        history = History(*(np.vstack(pair) for pair in zip(self.history, rows, strict=True)))
+        sound = active & ~history.diverged
+        improved = sound & (history.best_epoch == self.epoch)
+        return Progress(
+            _where(sound, state, self.state),
+            _where(sound, average, self.average),
+            _where(improved, state._replace(params=average), self.best),
+            history,
+        )
+
+
+def _where(chosen: np.ndarray, new: Any, old: Any) -> Any:
+    return jax.tree.map(
+        lambda a, b: np.where(chosen.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old
+    )

@@ -1,0 +1,128 @@
+"""The pytrees of arrays that flow through training and prediction.
+
+Shapes use N cases, T steps, F features, C classes, S weight draws and R noise draws.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from jax import Array
+
+
+class Batch(NamedTuple):
+    """Cases along the first axis of every field. Only `x` is required.
+
+    Attributes:
+        x: inputs, [N, T, F] for `Retain`. [N, T, F, J] describes each feature by J channels.
+        y: labels, [N].
+        mask: [N, T], True at real steps. Padding may hold anything, NaN included.
+        static: inputs that do not vary in time, [N, G] or [N, G, J].
+        times: [N, T], the time of each step as a share of the observation window.
+        ids: [N] integers that seed each case's noise, so that a prediction does not depend on
+            the case's place in the batch. Without them the position is used.
+        subjects: [N] integers; `fit` keeps a subject on one side of the split it makes.
+        weights: [N], each case's weight in the loss.
+        label_mask: shaped like `y`, True where the label is known.
+        damaged: shaped like `x`, a corrupted copy of it on which σ is trained.
+        sigma_prior: [N, T], the σ wanted on `damaged`.
+    """
+
+    x: Any
+    y: Any = None
+    mask: Any = None
+    static: Any = None
+    times: Any = None
+    ids: Any = None
+    subjects: Any = None
+    weights: Any = None
+    label_mask: Any = None
+    damaged: Any = None
+    sigma_prior: Any = None
+
+
+class Hyper(NamedTuple):
+    """Settings that are traced data: changing them never recompiles, and `jax.vmap` sweeps them.
+
+    Attributes:
+        learning_rate: passed to the optimiser's factory.
+        penalty: λ in λ‖M‖², for the summed log-likelihood.
+        dropout: the dropout rate, in training and in prediction.
+        input_dropout: the share of features hidden from each case, in training only.
+        noise_scale: multiplies σ when scores are drawn; 0 turns attention noise off.
+        sigma_weight: weight of the KL term that ties σ to `Batch.sigma_prior`, if given.
+    """
+
+    learning_rate: Any = 3e-3
+    penalty: Any = 3.0
+    dropout: Any = 0.1
+    input_dropout: Any = 0.0
+    noise_scale: Any = 1.0
+    sigma_weight: Any = 1.0
+
+
+class Keys(NamedTuple):
+    """The two sources of randomness of one case in one sample."""
+
+    dropout: Array
+    noise: Array
+
+
+class Output(NamedTuple):
+    """What a model gives for one case in one sample. A model may return bare logits instead.
+
+    Attributes:
+        logits: the likelihood's parameters; a scalar for a binary outcome.
+        weights: the drawn attention weights, [T].
+        mu: the scores' mean, [T].
+        sigma: the scores' standard deviation, [T].
+        log_prob: log-probability of the discrete draws, for the score-function gradient.
+        contributions: each feature's share of the logit at each step, [T, F].
+        static_contributions: each static input's share of the logit, [G].
+        bias: the constant share of the logit.
+        output_noise: the share of the logit that `ua+` draws.
+    """
+
+    logits: Any
+    weights: Any = None
+    mu: Any = None
+    sigma: Any = None
+    log_prob: Any = None
+    contributions: Any = None
+    static_contributions: Any = None
+    bias: Any = None
+    output_noise: Any = None
+
+
+class TrainState(NamedTuple):
+    """Everything that training changes. An ensemble has a leading member axis on every leaf."""
+
+    params: Any
+    opt_state: Any
+    step: Any
+    hyper: Hyper
+
+
+class Prediction(NamedTuple):
+    """A Monte-Carlo prediction.
+
+    Attributes:
+        mean: the mean probability over all samples, [N] or [N, C].
+        std: the standard deviation of that probability over all samples.
+        aleatoric: [N], in nats: the entropy left once the weights are fixed, noise averaged out.
+        epistemic: [N], in nats: the entropy of `mean` less `aleatoric`; never negative.
+        sigma: [N], the attention σ averaged over real steps and samples; 0 if the model has none.
+        logits: [S, R, N, ...] every sample's logit, when samples are asked for.
+        weights: [S, R, N, T] every sample's attention weights, likewise.
+    """
+
+    mean: Any
+    std: Any
+    aleatoric: Any
+    epistemic: Any
+    sigma: Any
+    logits: Any = None
+    weights: Any = None
+
+
+# A Flax module, or a function, called as (params, keys, case, hyper) on one case at a time.
+Model = Callable[..., Any]

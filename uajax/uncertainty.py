@@ -1,0 +1,57 @@
+"""Splitting predictive uncertainty into what the data and what the model is unsure of."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import entr
+from jax.typing import ArrayLike
+
+from uajax.ops.attention import as_float
+
+__all__ = ["Decomposition", "decompose", "entropy"]
+
+
+class Decomposition(NamedTuple):
+    """Entropies in nats, one for each case: total = aleatoric + epistemic."""
+
+    total: Array
+    aleatoric: Array
+    epistemic: Array
+
+
+def entropy(probs: ArrayLike) -> Array:
+    """H(p) = −Σ_c p_c log p_c over the last axis, in nats; 0 log 0 is 0."""
+    return jnp.sum(entr(as_float(probs)), axis=-1)
+
+
+def stable_mean(x: Array) -> Array:
+    """The mean over the first axis; exactly the common value where all entries are equal."""
+    return x[0] + jnp.mean(x - x[:1], axis=0)
+
+
+def decompose(probs: ArrayLike) -> Decomposition:
+    """Total = H(mean p), aleatoric = mean H(p), epistemic = their difference, never negative.
+
+    Args:
+        probs: class probabilities [S, N, C] of S samples. With flat samples "epistemic" counts
+            every sampled source. Give [S, R, N, C], R noise draws under each of S weight draws,
+            to average the noise first and count the weights alone.
+
+    >>> parts = decompose(jnp.array([[[1.0, 0.0]], [[0.0, 1.0]]]))
+    >>> round(float(parts.epistemic[0]), 4), float(parts.aleatoric[0])
+    (0.6931, 0.0)
+    """
+    probs = as_float(probs)
+    if probs.ndim not in (3, 4):
+        raise ValueError(
+            f"probs has shape {probs.shape}; give [S, N, C] or [S, R, N, C]. "
+            "For a binary outcome, stack 1 − p and p on the last axis."
+        )
+    if probs.ndim == 4:
+        probs = stable_mean(jnp.swapaxes(probs, 0, 1))
+    total = entropy(jnp.clip(stable_mean(probs), 0, 1))
+    gap = jnp.maximum(jnp.mean(total[None] - entropy(probs), axis=0), 0)
+    # A compiler may round the two entropies differently; equal samples must still give 0.
+    epistemic = jnp.where(jnp.all(probs == probs[:1], axis=(0, 2)), 0, gap)
+    return Decomposition(total, total - epistemic, epistemic)
