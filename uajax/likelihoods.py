@@ -24,8 +24,8 @@ class Likelihood(Protocol):
     def entropy(self, mean: Array) -> Array:
         """The entropy, in nats, of the outcome that has this mean."""
 
-    def base_logits(self, y: Array) -> Array:
-        """Logits that fit the labels y [N] of many cases without looking at any input."""
+    def base_logits(self, y: Array, weights: Array) -> Array:
+        """Logits that fit the weighted labels y [N] of many cases from no input."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,9 @@ class Bernoulli:
     def entropy(self, mean: Array) -> Array:
         return entropy(jnp.stack([1 - mean, mean], axis=-1))
 
-    def base_logits(self, y: Array) -> Array:
-        positives = jnp.sum(y.astype(jnp.float32), axis=0)
-        return jnp.log((positives + 1) / (len(y) - positives + 1))
+    def base_logits(self, y: Array, weights: Array) -> Array:
+        positives = jnp.tensordot(weights, y.astype(weights.dtype), 1)
+        return jnp.log((positives + 1) / (jnp.sum(weights) - positives + 1))
 
 
 @dataclass(frozen=True)
@@ -61,5 +61,5 @@ class Categorical:
     def entropy(self, mean: Array) -> Array:
         return entropy(mean)
 
-    def base_logits(self, y: Array) -> Array:
+    def base_logits(self, y: Array, weights: Array) -> Array:
         return jnp.zeros((), jnp.float32)

@@ -20,19 +20,20 @@ class Settings:
     reverse: bool = False
     time_aware: bool = True
     sigma_from: str = "inputs"
-    gate_start: float = 1.0
-    encoder_penalty: float = 0.05
+    gate_start: float = 0.5
+    relevance: bool = True
+    encoder_penalty: float = 0.03
     # Its inputs: see `Preprocessor`.
-    steps: int = 8
+    steps: int = 6
     channels: tuple[str, ...] = (
-        *("value", "magnitude", "count", "seen", "running_mean", "running_max", "running_min"),
-        *("spread", "jump", "excess"),
+        *("last", "magnitude", "measured", "seen", "running_mean", "running_max", "running_min"),
+        *("count", "spread", "jump", "excess"),
     )
     ranks: bool = True
     static: bool = True
     # Training: see `Hyper` and `fit`.
     learning_rate: float = 3e-3
-    penalty: float = 7.0
+    penalty: float = 11.0
     penalty_per_case: float = 0.0
     dropout: float = 0.2
     input_dropout: float = 0.2
@@ -123,6 +124,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
         "time_aware": False,
         "sigma_from": "encoder",
         "gate_start": 0.0,
+        "relevance": False,
         "encoder_penalty": 1.0,
         "steps": 48,
         "channels": ("mean",),

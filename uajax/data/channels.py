@@ -10,9 +10,14 @@ class Cells:
     """Scaled measurements, summarised on a grid [N, T, F]; `cell` is each one's flat index."""
 
     def __init__(
-        self, shape: tuple[int, int, int], cell: np.ndarray, score: np.ndarray, excess: np.ndarray
+        self,
+        shape: tuple[int, int, int],
+        cell: np.ndarray,
+        time: np.ndarray,
+        score: np.ndarray,
+        excess: np.ndarray,
     ):
-        self.shape, self.cell, self.score, self.excess = shape, cell, score, excess
+        self.shape, self.cell, self.time, self.score, self.excess = shape, cell, time, score, excess
         self.count = np.bincount(cell, minlength=int(np.prod(shape))).reshape(shape).astype("f4")
         self.measured = self.count > 0
         self.seen = np.logical_or.accumulate(self.measured, axis=1)
@@ -27,18 +32,24 @@ class Cells:
         return self.average(self.score)
 
     @cached_property
-    def carried(self) -> np.ndarray:
-        """The mean, carried forward over empty cells."""
-        values = self.mean.copy()
+    def last(self) -> np.ndarray:
+        """The latest measurement so far; those at one time are averaged, so order is immaterial."""
+        latest = np.zeros(self.count.size)
+        np.maximum.at(latest, self.cell, self.time)
+        final = self.time == latest[self.cell]
+        values = self.average(self.score * final) / np.maximum(self.average(final), 1e-9)
         for t in range(1, self.shape[1]):
             np.copyto(values[:, t], values[:, t - 1], where=~self.measured[:, t])
         return values
 
+    @cached_property
+    def level(self) -> np.ndarray:
+        """The step's mean, or the latest measurement where it has none."""
+        return np.where(self.measured, self.mean, self.last)
+
     def running(self, extreme: np.ufunc) -> np.ndarray:
-        """The most extreme measurement so far, by `np.fmax` or `np.fmin`."""
-        values = np.full(self.count.size, np.nan, "f4")
-        extreme.at(values, self.cell, self.score.astype("f4"))
-        return np.nan_to_num(extreme.accumulate(values.reshape(self.shape), axis=1))
+        """The most extreme step mean so far, by `np.fmax` or `np.fmin`."""
+        return np.nan_to_num(extreme.accumulate(np.where(self.measured, self.mean, np.nan), axis=1))
 
     def running_mean(self) -> np.ndarray:
         steps = np.cumsum(self.measured, axis=1, dtype="f4")
@@ -48,15 +59,16 @@ class Cells:
         return np.sqrt(self.average((self.score - self.mean.ravel()[self.cell]) ** 2))
 
     def jump(self) -> np.ndarray:
-        change = np.abs(np.diff(self.carried, axis=1)) * self.seen[:, :-1]
+        change = np.abs(np.diff(self.level, axis=1)) * self.seen[:, :-1]
         return np.pad(change, ((0, 0), (1, 0), (0, 0)))
 
 
 CHANNELS: dict[str, Callable[[Cells], np.ndarray]] = {
     "mean": lambda cells: cells.mean,
-    "value": lambda cells: cells.carried,
+    "last": lambda cells: cells.last,
     # Less the mean size of a normal score, so that an unmeasured variable looks ordinary.
-    "magnitude": lambda cells: (np.abs(cells.carried) - 0.7) * cells.seen,
+    "magnitude": lambda cells: (np.abs(cells.level) - 0.7) * cells.seen,
+    "measured": lambda cells: cells.measured,
     "count": lambda cells: np.log1p(cells.count),
     "seen": lambda cells: cells.seen,
     "running_mean": Cells.running_mean,

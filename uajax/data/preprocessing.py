@@ -103,7 +103,7 @@ class Preprocessor:
         used = (feature[events.variable] >= 0) & self._inside(events.time)
         case, time, variable, value = events.where(used)
         cell = np.ravel_multi_index((case, self.step_of(time), feature[variable]), shape)
-        return Cells(shape, cell, score[used], excess[used]), value
+        return Cells(shape, cell, time, score[used], excess[used]), value
 
     def step_of(self, time: np.ndarray) -> np.ndarray:
         """The step that holds each time. A step includes its start, and the last its end too."""

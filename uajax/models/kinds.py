@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-import jax.numpy as jnp
+import jax
 from jax import Array
 
 from uajax.errors import UajaxError
-from uajax.ops import bernoulli_weights, gaussian_scores, multinomial_weights, squash_scores
+from uajax.ops import bernoulli_weights, multinomial_weights, squash_scores
 
 
 class Kind(NamedTuple):
@@ -25,16 +25,17 @@ class Kind(NamedTuple):
     output_noise: bool = False
     mc_dropout: bool = True
 
-    def draw(
-        self, key: Array, mu: Array, sigma: Array, mask: Array
-    ) -> tuple[Array, Array, Array | None]:
-        """α [T], β [T, D] and any discrete draw's log-probability, from scores [T, 1 + D]."""
-        z = gaussian_scores(key, mu, sigma, mask=mask, per_channel=True) if self.sigma else mu
-        beta = jnp.tanh(z[:, 1:])
+    def scores(self, key: Array, rank: Array, mu: Array, sigma: Array) -> Array:
+        """One step's z = μ + σ ⊙ ε, where ε depends on the step's rank among the real ones."""
+        if self.sigma is None:
+            return mu
+        return mu + sigma * jax.random.normal(jax.random.fold_in(key, rank), mu.shape, mu.dtype)
+
+    def alpha(self, key: Array, scores: Array, mask: Array) -> tuple[Array, Array | None]:
+        """α [T] from its scores, and the log-probability of a discrete draw."""
         if self.discrete is None:
-            return squash_scores(z[:, 0], mask=mask), beta, None
-        alpha, log_prob = self.discrete(key, z[:, 0], mask=mask)
-        return alpha, beta, log_prob
+            return squash_scores(scores, mask=mask), None
+        return self.discrete(key, scores, mask=mask)
 
 
 KINDS = {

@@ -12,7 +12,7 @@ class MeasurementSigma(nn.Module):
     it learns of one feature's faults carries over to the others.
     """
 
-    width: int = 16
+    width: int = 8
 
     @nn.compact
     def __call__(self, x: Array) -> Array:

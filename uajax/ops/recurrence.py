@@ -1,6 +1,5 @@
-"""An LSTM over one sequence, with padding and a fixed recurrent dropout mask."""
+"""One step of an LSTM."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,23 +9,11 @@ def _sigmoid(x: Array) -> Array:
     return 0.5 * jnp.tanh(0.5 * x) + 0.5
 
 
-def lstm(
-    kernel: Array, bias: Array, inputs: Array, *, keep: Array, mask: Array, reverse: bool
-) -> Array:
-    """Hidden states [T, H] for inputs [T, D]. The state passes over padding unchanged.
+def lstm_step(kernel: Array, bias: Array, x: Array, h: Array, c: Array) -> tuple[Array, Array]:
+    """The next (h, c) from an input [D] and the state [H].
 
-    `kernel` [D + H, 4H] and `bias` [4H] give the input, forget, cell and output gates, in that
-    order. `keep` [H] multiplies the state where it enters the gates, the same at every step.
+    `kernel` [D + H, 4H] and `bias` [4H] give the input, forget, cell and output gates, in order.
     """
-
-    def step(
-        carry: tuple[Array, Array], item: tuple[Array, Array]
-    ) -> tuple[tuple[Array, Array], Array]:
-        (h, c), (x, real) = carry, item
-        i, f, g, o = jnp.split(jnp.concatenate([x, h * keep]) @ kernel + bias, 4)
-        new_c = _sigmoid(f) * c + _sigmoid(i) * jnp.tanh(g)
-        h = jnp.where(real, _sigmoid(o) * jnp.tanh(new_c), h)
-        return (h, jnp.where(real, new_c, c)), h
-
-    zero = jnp.zeros(keep.shape, inputs.dtype)
-    return jax.lax.scan(step, (zero, zero), (inputs, mask), reverse=reverse)[1]
+    i, f, g, o = jnp.split(jnp.concatenate([x, h]) @ kernel + bias, 4)
+    c = _sigmoid(f) * c + _sigmoid(i) * jnp.tanh(g)
+    return _sigmoid(o) * jnp.tanh(c), c

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from uajax.batching import stack, take
+from uajax.batching import stack
 from uajax.data.damage import with_damage
 from uajax.data.dataset import Dataset, concatenate
 from uajax.data.preprocessing import Preprocessor
@@ -54,7 +54,8 @@ class Job(NamedTuple):
             hyper = Hyper(**{name: getattr(s, name) for name in Hyper._fields})
             hyper = hyper._replace(penalty=s.penalty + s.penalty_per_case * len(split.train))
             init_key, train_key = jax.random.split(jax.random.fold_in(seed_key(s.seed), member))
-            own = take(self.batch._replace(damaged=None, sigma_prior=None), split.train)
+            weights = np.bincount(split.train, minlength=len(self.data)).astype(np.float32)
+            own = self.batch._replace(weights=weights)
             keys.append(train_key)
             states.append(init(init_key, self.recipe.model, own, hyper=hyper))
         return keys, stack(states)

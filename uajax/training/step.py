@@ -7,14 +7,13 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 
-from uajax.batching import is_traced, take, with_ids
+from uajax.batching import take, with_ids
 from uajax.errors import UajaxError
 from uajax.likelihoods import Bernoulli, Likelihood
-from uajax.objective import Bound, LossInfo, negative_elbo
+from uajax.objective import Bound, LossInfo, negative_elbo, usable_cases
 from uajax.types import Batch, Hyper, Keys, Model, TrainState
 
 # A factory such as `optax.adam`, which is given the traced learning rate, or a finished optimiser.
@@ -36,32 +35,38 @@ def init(
     Args:
         key: seeds the parameters.
         model: a Flax module, or an apply function together with `params`.
-        batch: gives the shapes and, to a model that has `start_at`, the labels' base rate.
+        batch: the training cases. Most models take only shapes from them; `Retain` also starts
+            from their base rate and from each input's relevance to the label.
         hyper: stored in the state.
         params: parameters to start from, in place of fresh ones.
         optimizer: the same as is given to `train_step` or `fit`.
         likelihood: likewise.
     """
+    if params is None and not isinstance(model, nn.Module):
+        raise UajaxError("an apply function cannot make its parameters; give init `params`")
     hyper = Hyper(*(jnp.asarray(value, jnp.float32) for value in hyper))
+    batch = with_ids(batch)._replace(subjects=None, damaged=None, sigma_prior=None)
+    return _init(key, model, batch, hyper, params, optimizer, likelihood)
+
+
+@partial(jax.jit, static_argnames=("model", "optimizer", "likelihood"))
+def _init(
+    key: Array,
+    model: Any,
+    batch: Batch,
+    hyper: Hyper,
+    params: Any,
+    optimizer: Optimizer,
+    likelihood: Likelihood,
+) -> TrainState:
     if params is None:
-        if not isinstance(model, nn.Module):
-            raise UajaxError("an apply function cannot make its parameters; give init `params`")
-        params = _fresh_params(key, model, take(with_ids(batch), 0), hyper)
-        if hasattr(model, "start_at") and batch.y is not None:
-            known = batch.label_mask is None or is_traced(batch)
-            y = batch.y if known else np.asarray(batch.y)[np.asarray(batch.label_mask, bool)]
-            params = model.start_at(params, jnp.nan_to_num(likelihood.base_logits(y)))
-    return _fresh_state(params, hyper, optimizer)
-
-
-@partial(jax.jit, static_argnames="model")
-def _fresh_params(key: Array, model: nn.Module, case: Batch, hyper: Hyper) -> Any:
-    params_key, dropout_key, noise_key = jax.random.split(key, 3)
-    return model.init(params_key, Keys(dropout_key, noise_key), case, hyper)["params"]
-
-
-@partial(jax.jit, static_argnames="optimizer")
-def _fresh_state(params: Any, hyper: Hyper, optimizer: Optimizer) -> TrainState:
+        params_key, dropout_key, noise_key = jax.random.split(key, 3)
+        keys = Keys(dropout_key, noise_key)
+        params = model.init(params_key, keys, take(batch, 0), hyper)["params"]
+        if hasattr(model, "adapt") and batch.y is not None:
+            batch, weights = usable_cases(batch)
+            logits = likelihood.base_logits(batch.y, weights)
+            params = model.adapt(params, batch._replace(weights=weights), logits)
     # Weakly typed leaves would turn strong in the first step, and compile it a second time.
     params = jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), params)
     opt_state = _transformation(optimizer, hyper).init(params)

@@ -1,0 +1,24 @@
+"""A prior scale for each input, from how well it alone tracks the label."""
+
+import jax.numpy as jnp
+from jax import Array
+
+
+def relevance(x: Array, y: Array, weights: Array) -> Array:
+    """(r² + 1/N)^¼ for each of K inputs, scaled to a mean square of 1.
+
+    r² is the input's squared correlation with the label, averaged over steps; 1/N is what chance
+    gives. `x` is [N, T, K], `y` is [N] or [N, C], and `weights` [N, T] is 0 at padding.
+    """
+    y = y.reshape(len(y), 1, -1).astype(x.dtype)
+    mass = jnp.sum(weights, axis=0).astype(x.dtype)
+    share = (weights.astype(x.dtype) / jnp.maximum(mass, 1e-30)[None])[..., None]
+
+    def standardise(values: Array) -> Array:
+        centred = values - jnp.sum(share * values, axis=0, keepdims=True)
+        return centred / (jnp.sqrt(jnp.sum(share * centred**2, axis=0, keepdims=True)) + 1e-3)
+
+    r = jnp.einsum("ntk,ntc->tkc", standardise(x), share * standardise(y))
+    chance = 1 / jnp.sum(jnp.any(weights > 0, axis=1)).astype(x.dtype)
+    scale = (jnp.average(jnp.mean(r**2, axis=-1), axis=0, weights=mass) + chance) ** 0.25
+    return scale / jnp.sqrt(jnp.mean(scale**2))
