@@ -15,9 +15,11 @@ if TYPE_CHECKING:
     from uajax import likelihoods as likelihoods
     from uajax import metrics as metrics
     from uajax import ops as ops
+    from uajax import report as report
     from uajax import uncertainty as uncertainty
     from uajax.errors import UajaxError as UajaxError
     from uajax.errors import UajaxWarning as UajaxWarning
+    from uajax.explanation import explain as explain
     from uajax.models.retain import Retain as Retain
     from uajax.objective import negative_elbo as negative_elbo
     from uajax.ops import attend as attend
@@ -38,9 +40,19 @@ if TYPE_CHECKING:
     from uajax.types import Prediction as Prediction
     from uajax.types import TrainState as TrainState
 
-_SUBMODULES = ("calibration", "data", "decisions", "likelihoods", "metrics", "ops", "uncertainty")
+_SUBMODULES = (
+    "calibration",
+    "data",
+    "decisions",
+    "likelihoods",
+    "metrics",
+    "ops",
+    "report",
+    "uncertainty",
+)
 _NAMES = {
     "errors": ("UajaxError", "UajaxWarning"),
+    "explanation": ("explain",),
     "models.retain": ("Retain",),
     "objective": ("negative_elbo",),
     "ops": ("attend",),

@@ -55,19 +55,28 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def map_chunks(function: Callable[..., _T], shared: Any, batch: Batch, chunk: int) -> _T:
+def map_chunks(
+    function: Callable[..., Any],
+    shared: Any,
+    batch: Batch,
+    chunk: int,
+    *,
+    then: Callable[[Any], Any] | None = None,
+) -> Any:
     """`function(shared, cases)` on `chunk` cases at a time; its results have cases first.
 
     The last chunk is padded, so the function compiles once. Concrete data stays where it is and
-    moves to the device a chunk at a time.
+    moves to the device a chunk at a time. `then` reduces each chunk's result on the host.
     """
+    if chunk < 1:
+        raise UajaxError(f"the batch size is {chunk}; it must be at least 1")
     cases = size(batch)
     chunks = -(-cases // chunk)
     rows = np.minimum(np.arange(chunks * chunk), cases - 1).reshape(chunks, chunk)
-    if is_traced((shared, batch)):
+    if then is None and is_traced((shared, batch)):
         batch = jax.tree.map(jnp.asarray, batch)
         results = jax.lax.map(lambda index: function(shared, take(batch, index)), rows)
         return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:cases], results)
     batch = jax.tree.map(np.asarray, batch)
-    parts = map_in_threads(lambda index: function(shared, take(batch, index)), list(rows))
+    parts = map_in_threads(lambda index: function(shared, take(batch, index)), list(rows), then)
     return take(concatenate(parts), slice(cases))

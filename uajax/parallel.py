@@ -3,12 +3,11 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 
 _Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 _MAX_THREADS = 8
 
 
@@ -17,24 +16,30 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def map_in_threads(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
-    """`function` on each item, with results on the host.
+def map_in_threads(
+    function: Callable[[_Item], Any],
+    items: Sequence[_Item],
+    then: Callable[[Any], Any] | None = None,
+) -> list[Any]:
+    """`function` on each item, with results on the host, where `then` may reduce them.
 
     XLA spreads a small model's operations poorly over a CPU's cores; whole calls spread well.
     The first call runs alone, so that the program is compiled once.
     """
 
-    def call(item: _Item) -> _Result:
-        return jax.device_get(function(item))
+    def fetch(result: Any) -> Any:
+        result = jax.device_get(result)
+        return then(result) if then else result
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     threads = min(cores or 1, _MAX_THREADS, len(items)) if on_cpu() else 1
     if threads < 2:
-        return [call(item) for item in items]
+        return [fetch(function(item)) for item in items]
     first = function(items[0])  # returns once compiled and dispatched
     with ThreadPoolExecutor(threads) as pool:
         try:
-            rest = list(pool.map(call, items[1:]))
+            head = pool.submit(fetch, first)
+            rest = list(pool.map(lambda item: fetch(function(item)), items[1:]))
+            return [head.result(), *rest]
         finally:
             pool.shutdown(cancel_futures=True)
-    return [jax.device_get(first), *rest]

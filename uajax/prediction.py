@@ -65,6 +65,8 @@ def predict(
         return_samples: also give every sample's logit (before the temperature) and weights.
         batch_size: the cases computed at a time, which bounds memory.
     """
+    if isinstance(temperature, int | float) and not temperature > 0:
+        raise UajaxError(f"the temperature is {temperature}; it must be above 0")
     members = as_members(state)
     plan = make_plan(samples, noise_samples, members)
     function = partial(
@@ -166,7 +168,9 @@ def _predict_chunk(
 
     total, kept = scan_draws(step, start, key, model, members, batch, plan)
     whole = entropy(total.mean)
-    epistemic = jnp.where(total.variance.reshape(*whole.shape, -1).any(-1), whole - total.entropy, 0)
+    epistemic = jnp.where(
+        total.variance.reshape(*whole.shape, -1).any(-1), whole - total.entropy, 0
+    )
     epistemic = jnp.maximum(epistemic, 0)
     std = jnp.sqrt(total.variance)
     return Prediction(total.mean, std, whole - epistemic, epistemic, total.sigma, *kept)

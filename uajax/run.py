@@ -11,6 +11,7 @@ from uajax.data.dataset import Dataset
 from uajax.data.preprocessing import Preprocessor
 from uajax.decisions import Rule
 from uajax.errors import UajaxError
+from uajax.explanation import Explained, explain
 from uajax.models.retain import Retain
 from uajax.prediction import predict
 from uajax.settings import Settings
@@ -79,3 +80,20 @@ class Run:
         samples = self.samples if samples is None else samples
         options = {"samples": samples, "temperature": self.temperature, **options}
         return predict(seed_key(seed), self.model, self.state, self.batch(data), **options)
+
+    def explain(
+        self,
+        data: Dataset,
+        *,
+        samples: int | None = None,
+        seed: int = 0,
+        level: float = 0.9,
+        **options: Any,
+    ) -> Explained:
+        """`uajax.explain` with the data's names, units and hours; options go to it."""
+        if self.preprocessor is None or not isinstance(data, Dataset):
+            raise UajaxError("arrays have no names or units; explain them with uajax.explain")
+        options = {"samples": self.samples if samples is None else samples, **options}
+        batch = self.preprocessor(data)
+        terms = explain(seed_key(seed), self.model, self.state, batch, level=level, **options)
+        return Explained.of(terms, data, self.preprocessor, level)

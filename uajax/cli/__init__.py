@@ -1,0 +1,67 @@
+"""The command line. Results go to standard output and progress to standard error."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from uajax.cli.parser import build_parser
+from uajax.errors import UajaxError, UajaxWarning
+
+__all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command. Returns 0, or 2 for bad input, or 130 after Ctrl-C."""
+    args = build_parser().parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", UajaxWarning)
+            warnings.showwarning = _show_warning
+            _use_compilation_cache()
+            from uajax.cli import commands  # imports JAX, which --help should not wait for
+
+            getattr(commands, args.command)(args)
+            sys.stdout.flush()
+    except UajaxError as error:
+        return _fail(str(error))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        return _fail(f"{where}{error.strerror or error}; check the path, its rights and the disk")
+    except KeyboardInterrupt:
+        advice = "; add --resume to go on from the last epoch" if args.command == "train" else ""
+        print(f"\nuajax: interrupted{advice}", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _fail(message: str) -> int:
+    print(f"uajax: error: {_printable(message)}", file=sys.stderr)
+    return 2
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"uajax: warning: {_printable(str(message))}", file=sys.stderr)
+
+
+def _printable(text: str) -> str:
+    """Messages quote users' files, whose control characters must not reach the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _use_compilation_cache() -> None:
+    """JAX reads these when it is imported; a user's own settings win."""
+    if "jax" in sys.modules or "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "uajax"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except (OSError, RuntimeError):
+        return
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")

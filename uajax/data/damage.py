@@ -1,7 +1,8 @@
 """Damaged copies of training records, which teach σ how far a record can be trusted.
 
-Three families are used: gaps, values swapped in from other cases, and spikes. Random removal,
-additive noise and wrong units are kept out, so that they can test what σ has learned.
+Three families are used: gaps, values swapped in from other cases, and artefacts that shift a
+variable for a while. Random removal, Gaussian noise and wrong units are kept out, so that they can
+test what σ has learned.
 """
 
 from dataclasses import replace
@@ -13,7 +14,8 @@ from uajax.data.preprocessing import Preprocessor
 from uajax.types import Batch
 
 _INTACT_SIGMA = 0.3
-_GROWTH = 0.35
+_GROWTH = 0.5
+_BLOCKS = (2, 4, 8, 16)
 
 
 def with_damage(
@@ -27,24 +29,26 @@ def with_damage(
 
 def _damage(rng: np.random.Generator, data: Dataset, preprocessor: Preprocessor) -> Dataset:
     events, cases = data.events, len(data)
-    family = rng.choice(["intact", "gaps", "swaps", "spikes"], cases)
+    family = rng.choice(["intact", "gaps", "swaps", "artefacts"], cases)
     strength = rng.random(cases)
 
     def struck(name: str, most: float, chance: np.ndarray) -> np.ndarray:
         return chance < (most * strength * (family == name))[events.case]
 
-    step = np.maximum(preprocessor.step_of(events.time), 0)
-    per_cell = rng.random((cases, preprocessor.steps, len(data.variables)), np.float32)
-    per_cell = per_cell[events.case, step, events.variable]
+    # Gaps and artefacts strike blocks of one variable, whose length differs from case to case.
+    blocks = rng.choice(_BLOCKS, cases)[events.case]
+    block = np.clip(events.time / preprocessor.hours * blocks, 0, blocks - 1).astype(int)
+    grid, cell = (cases, max(_BLOCKS), len(data.variables)), (events.case, block, events.variable)
+    per_block = rng.random(grid, np.float32)[cell]
     per_event = rng.random(len(events.value))
-    swapped, spiked = struck("swaps", 0.7, per_event), struck("spikes", 0.06, per_cell)
+    swapped, shifted = struck("swaps", 0.7, per_event), struck("artefacts", 0.1, per_block)
+    shift = (rng.choice([-1, 1], grid) * rng.uniform(0.5, 3, grid))[cell]
 
     value = events.value.copy()
     for name, rows in zip(data.variables, data.rows_by_variable(), strict=True):
         if name in preprocessor.scales and rows.size:
-            scale, swap, spike = preprocessor.scales[name], rows[swapped[rows]], rows[spiked[rows]]
+            scale, swap, off = preprocessor.scales[name], rows[swapped[rows]], rows[shifted[rows]]
             value[swap] = events.value[rng.choice(rows, swap.size)]
-            size = rng.choice([-1, 1], spike.size) * rng.uniform(0.5, 3, spike.size)
-            value[spike] += size * (scale.high - scale.low)
-    kept = ~struck("gaps", 0.9, per_cell)
+            value[off] += shift[off] * (scale.high - scale.low)
+    kept = ~struck("gaps", 0.9, per_block)
     return replace(data, events=events._replace(value=value).where(kept))

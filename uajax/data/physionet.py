@@ -110,7 +110,9 @@ class _Rows:
     def _mean(self, selected: np.ndarray) -> np.ndarray:
         file, size = self.file[selected], len(self.paths)
         with np.errstate(invalid="ignore"):
-            return np.bincount(file, self.rows.value[selected], size) / np.bincount(file, None, size)
+            return np.bincount(file, self.rows.value[selected], size) / np.bincount(
+                file, None, size
+            )
 
     def _descriptor(self, name: str) -> np.ndarray:
         rows = np.flatnonzero(self._of(name) & self.known)

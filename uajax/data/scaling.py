@@ -7,35 +7,42 @@ import numpy as np
 
 _LEVELS = np.array([NormalDist().cdf(z) for z in np.linspace(-2.9, 2.9, 59)])
 _CLIP = 5.0
+_MARGIN = 1.25
 
 
 class Scale(NamedTuple):
-    """A piecewise-linear map through (knots, scores), flat beyond them, and the usual range."""
+    """A piecewise-linear map through (knots, scores), flat beyond them, and the values'
+    2.5, 50 and 97.5% quantiles."""
 
     knots: list[float]
     scores: list[float]
     low: float
+    middle: float
     high: float
 
     @classmethod
     def fit(cls, values: np.ndarray, *, ranks: bool) -> "Scale":
         """To normal scores by rank, which outliers cannot move, or else to clipped z-scores."""
         values = np.sort(values)
-        low, high = np.quantile(values, [0.01, 0.99]).tolist()
+        usual = np.quantile(values, [0.025, 0.5, 0.975]).tolist()
         if ranks:
             knots = np.unique(np.quantile(values, _LEVELS, method="nearest"))
             rank = np.searchsorted(values, knots, "left") + np.searchsorted(values, knots, "right")
             shares = np.clip(rank / (2 * len(values)), _LEVELS[0], _LEVELS[-1])
-            return cls(knots.tolist(), [NormalDist().inv_cdf(s) for s in shares], low, high)
+            return cls(knots.tolist(), [NormalDist().inv_cdf(s) for s in shares], *usual)
         mean, reach = float(values.mean()), _CLIP * (float(values.std()) or 1.0)
-        return cls([mean - reach, mean + reach], [-_CLIP, _CLIP], low, high)
+        return cls([mean - reach, mean + reach], [-_CLIP, _CLIP], *usual)
 
     def score(self, values: np.ndarray) -> np.ndarray:
         """The values on the common scale."""
         return np.interp(values, self.knots, self.scores)
 
     def excess(self, values: np.ndarray) -> np.ndarray:
-        """How far the values lie outside the usual range, on a log scale from 0 to 3."""
-        unit = (self.high - self.low) / 8 or abs(self.high) or 1.0
-        outside = np.maximum(np.maximum(self.low - values, values - self.high), 0)
-        return np.minimum(np.log1p(outside / unit), 3.0)
+        """How far the values lie outside the usual range, on a log scale from 0 to 6.
+
+        Each side has its own yardstick, since laboratory values have a long tail on one.
+        """
+        reach = np.where(values > self.middle, self.high - self.middle, self.middle - self.low)
+        reach = np.maximum(reach, (self.high - self.low) / 8) if self.high > self.low else 1.0
+        beyond = np.maximum(np.abs(values - self.middle) / reach - _MARGIN, 0)
+        return np.minimum(4 * np.log1p(2 * beyond), 6.0)

@@ -4,6 +4,10 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+# Early stopping ends training after a few hundred Adam steps. Multiplying the weights makes each
+# of those steps count for more.
+_SPEED = 3.0
+
 
 class MeasurementSigma(nn.Module):
     """σ_t = softplus(Σ_k f(x_tk)), from inputs [T, F, J].
@@ -18,9 +22,10 @@ class MeasurementSigma(nn.Module):
     def __call__(self, x: Array) -> Array:
         features = x.shape[1]
         offset = self.param("offset", nn.initializers.zeros, (features * self.width,))
-        gain = self.param("gain", nn.initializers.ones, (features,))
-        hidden = nn.relu(nn.Dense(self.width, name="hidden")(x) + offset.reshape(1, features, -1))
+        gain = jnp.exp(2 * self.param("gain", nn.initializers.zeros, (features,)))
+        hidden = nn.Dense(self.width, name="hidden")(_SPEED * x)
+        hidden = nn.relu(hidden + _SPEED * offset.reshape(1, features, -1))
         pooled = jnp.sum(hidden * gain[None, :, None], axis=1) / features**0.5
         start = nn.initializers.constant(-1.0)
         head = nn.Dense(1, kernel_init=nn.initializers.zeros, bias_init=start, name="out")
-        return nn.softplus(head(pooled))
+        return nn.softplus(head(_SPEED * pooled))

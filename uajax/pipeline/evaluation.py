@@ -29,6 +29,17 @@ _METRICS: dict[str, metrics.Metric] = {
     "ece_debiased": partial(metrics.expected_calibration_error, debiased=True),
     "mce": metrics.maximum_calibration_error,
 }
+METRIC_NAMES = {
+    "auroc": "AUROC",
+    "auprc": "AUPRC",
+    "nll": "NLL",
+    "brier": "Brier score",
+    "ece": "ECE, positive class",
+    "ece_top": "ECE, top label",
+    "ece_equal_mass": "ECE, equal-mass bins",
+    "ece_debiased": "ECE, debiased",
+    "mce": "MCE",
+}
 
 
 @jax.jit
@@ -48,7 +59,7 @@ def assess(
     run: Run, data: Dataset, labels: np.ndarray, prediction: Prediction, seed: int
 ) -> dict[str, Any]:
     """`evaluate`, for a prediction that is already made."""
-    _warn_of_overlap(run, data)
+    overlap = _training_overlap(run, data)
     probs, y = prediction.mean, labels.astype(np.float32)
     groups = np.unique(data.subject_ids, return_inverse=True)[1]
     bootstrap_key, perfect_key = jax.random.split(seed_key(seed))
@@ -63,6 +74,7 @@ def assess(
         "task": run.task,
         "n": len(y),
         "positives": int(y.sum()),
+        "training_overlap": overlap,
         **dict(zip(_METRICS, values.tolist(), strict=True)),
         "ece_if_perfect": float(metrics.perfect_calibration_error(perfect_key, probs)),
         "intervals": dict(zip(_METRICS, intervals.tolist(), strict=True)),
@@ -86,7 +98,7 @@ def _conformal(sets: np.ndarray, y: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _warn_of_overlap(run: Run, data: Dataset) -> None:
+def _training_overlap(run: Run, data: Dataset) -> int:
     subjects = run.provenance.get("subjects", {})
     used = {*subjects.get("fitted", ()), *subjects.get("holdout", ())}
     if overlap := sum(subject in used for subject in data.subject_ids):
@@ -94,3 +106,4 @@ def _warn_of_overlap(run: Run, data: Dataset) -> None:
             f"{data.source}: {overlap} of {len(data)} cases are of subjects that this run used in "
             "training, so the figures are too good; evaluate on other subjects"
         )
+    return overlap

@@ -1,5 +1,6 @@
 """From trained members to a run: temperature, decision rule, conformal sets and provenance."""
 
+import json
 import platform
 from dataclasses import replace
 from importlib.metadata import version
@@ -9,14 +10,18 @@ import jax
 import numpy as np
 
 import uajax
-from uajax.batching import take
+from uajax.batching import concatenate, take
 from uajax.calibration import fit_conformal, fit_temperature
-from uajax.decisions import rule_for_coverage, rule_for_risk
+from uajax.data.dataset import Dataset
+from uajax.decisions import Rule, rule_for_coverage, rule_for_risk, summarise
 from uajax.errors import warn
+from uajax.files import to_json
 from uajax.pipeline.job import Job
 from uajax.prediction import inputs_only
 from uajax.run import GENERATOR, Run
+from uajax.settings import Settings
 from uajax.training import Progress
+from uajax.types import Prediction
 
 DEFAULT_COVERAGE = 0.8
 
@@ -27,45 +32,75 @@ def finish(job: Job, progress: Progress) -> Run:
     state = progress.best._replace(opt_state=None)
     run = Run(job.recipe.model, state, job.preprocessor, s, history=progress.history)
     if s.calibrate:
-        run = replace(run, temperature=_temperature(run, job))
-    rows = np.unique(np.concatenate([split.validation for split in job.splits]))
-    reference = run.predict(take(inputs_only(job.batch), rows))
-    rule = rule_for_coverage(reference, s.coverage or DEFAULT_COVERAGE, score=s.score)
+        drawn, labels = _validate(run, job, return_samples=True)
+        logits = drawn.logits.reshape(len(labels), -1).T
+        run = replace(run, temperature=fit_temperature(logits, labels, sampled=True))
+    # These two scores measure how the members differ, so no member can give them alone.
+    together = s.score in ("epistemic", "spread")
+    prediction, labels = _validate(run, job, together=together)
+    rule = rule_for_coverage(prediction, s.coverage or DEFAULT_COVERAGE, score=s.score)
+    cases = "training" if together and not _share_validation(job) else "validation"
     conformal = None
     if job.holdout is not None:
-        # Cases of one subject are not independent, so one stands for each.
-        order = np.random.default_rng(s.seed).permutation(len(job.holdout))
-        chosen = order[np.unique(job.holdout.subject_ids[order], return_index=True)[1]]
-        cases, labels = job.holdout.take(chosen).labelled()
-        held = run.predict(cases)
+        reference, cases = prediction, "held-out"
+        held, labels = _one_for_each_subject(job.holdout, s.seed).labelled()
+        prediction = run.predict(held)
         if s.bounds_errors:
-            bounds: dict[str, Any] = {"max_risk": s.max_risk, "max_missed": s.max_missed}
-            rule = rule_for_risk(
-                held, labels, reference=reference, delta=s.delta, score=s.score, **bounds
-            )
-            if rule.declines_all:
-                warn(
-                    f"the bound on errors cannot be met with {1 - s.delta:.0%} confidence on "
-                    f"{len(cases)} held-out cases, so every case will be declined; loosen it, or "
-                    "give more data"
-                )
+            rule = _certified_rule(prediction, labels, reference, s)
         if s.conformal is not None:
-            conformal = fit_conformal(held.mean, labels, s.conformal, by_class=s.conformal_by_class)
+            by_class = s.conformal_by_class
+            conformal = fit_conformal(prediction.mean, labels, s.conformal, by_class=by_class)
             if np.isinf(conformal).any():
                 warn("too few held-out cases for this conformal level: a class is in every set")
-    return replace(run, rule=rule, conformal=conformal, provenance=_provenance(job))
+    figures = json.loads(to_json({"cases": cases, **summarise(rule(prediction), labels)}))
+    provenance = {**_provenance(job), "rule": figures}
+    return replace(run, rule=rule, conformal=conformal, provenance=provenance)
 
 
-def _temperature(run: Run, job: Job) -> float:
-    """Each member predicts its own validation cases, which it did not train on."""
-    logits, labels = [], []
-    for member, split in enumerate(job.splits):
-        alone = replace(run, state=take(run.state, member))
-        cases = take(inputs_only(job.batch), split.validation)
-        drawn = alone.predict(cases, samples=min(run.samples, 30), return_samples=True).logits
-        logits.append(drawn.reshape(-1, drawn.shape[-1]))
-        labels.append(job.batch.y[split.validation])
-    return fit_temperature(np.concatenate(logits, axis=1), np.concatenate(labels), sampled=True)
+def _share_validation(job: Job) -> bool:
+    return all(np.array_equal(split.validation, job.splits[0].validation) for split in job.splits)
+
+
+def _validate(
+    run: Run, job: Job, *, together: bool = False, **options: Any
+) -> tuple[Prediction, np.ndarray]:
+    """The validation cases' prediction, with cases first in every field, and their labels.
+
+    Unless `together`, a case is predicted only by the members that did not train on it.
+    """
+    everyone = np.arange(len(job.splits))
+    if together or _share_validation(job):
+        parts = [(everyone, np.unique(np.concatenate([s.validation for s in job.splits])))]
+    else:
+        # A member fills every place of the ensemble, so that one compiled program serves.
+        parts = [(np.full_like(everyone, m), s.validation) for m, s in enumerate(job.splits)]
+    predictions = []
+    for members, rows in parts:
+        own = replace(run, state=take(run.state, members))
+        result = own.predict(take(inputs_only(job.batch), rows), **options)
+        logits = None if result.logits is None else np.moveaxis(result.logits, 2, 0)
+        predictions.append(result._replace(logits=logits, weights=None))
+    return concatenate(predictions), np.concatenate([job.batch.y[rows] for _, rows in parts])
+
+
+def _one_for_each_subject(data: Dataset, seed: int) -> Dataset:
+    """Cases of one subject are not independent, so one stands for each."""
+    order = np.random.default_rng(seed).permutation(len(data))
+    return data.take(order[np.unique(data.subject_ids[order], return_index=True)[1]])
+
+
+def _certified_rule(
+    held: Prediction, labels: np.ndarray, reference: Prediction, settings: Settings
+) -> Rule:
+    options = {n: getattr(settings, n) for n in ("max_risk", "max_missed", "delta", "score")}
+    rule = rule_for_risk(held, labels, reference=reference, **options)
+    if rule.declines_all:
+        warn(
+            f"the bound on errors cannot be met with {1 - settings.delta:.0%} confidence on "
+            f"{len(labels)} held-out cases, so every case will be declined; loosen it, or give "
+            "more data"
+        )
+    return rule
 
 
 def _provenance(job: Job) -> dict[str, Any]:

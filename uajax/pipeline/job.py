@@ -64,7 +64,9 @@ class Job(NamedTuple):
 def build_model(settings: Settings) -> Retain:
     """The module that these settings describe."""
     values = dataclasses.asdict(settings)
-    return Retain(**{f.name: values[f.name] for f in dataclasses.fields(Retain) if f.name in values})
+    return Retain(
+        **{f.name: values[f.name] for f in dataclasses.fields(Retain) if f.name in values}
+    )
 
 
 def prepare(data: Dataset, settings: Settings, validation: Dataset | None = None) -> Job:

@@ -52,7 +52,9 @@ def run_epoch(members: Member, data: Batch, recipe: Recipe) -> tuple[TrainState,
         state, average, info = _train(train_key, member, data, recipe)
         loss = _validate(validation_key, state._replace(params=average), member, data, recipe)
         sound = jnp.isfinite(loss) & jnp.isfinite(info.loss)
-        figures = History(info.loss, jnp.where(sound, loss, jnp.inf), info.sigma_mean, info.sigma_std)
+        figures = History(
+            info.loss, jnp.where(sound, loss, jnp.inf), info.sigma_mean, info.sigma_std
+        )
         return state, average, figures
 
     if len(members.train_rows) == 1:
@@ -78,7 +80,9 @@ def _train(key: Array, member: Member, data: Batch, recipe: Recipe) -> tuple[Tra
         )
         age = state.step.astype(jnp.float32)
         rate = 1 - jnp.minimum(averaging, age / (age + 9))
-        average = optax.incremental_update(state.params, old[1], rate) if averaging else state.params
+        average = (
+            optax.incremental_update(state.params, old[1], rate) if averaging else state.params
+        )
         # A member with fewer cases than the others sits out the last batches.
         return jax.tree.map(partial(jnp.where, rows[0] >= 0), (state, average), old), info
 

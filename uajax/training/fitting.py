@@ -100,7 +100,10 @@ def _join(key: Array, train: Batch, validation: Batch | float) -> tuple[Batch, S
         rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         subjects = np.arange(cases) if train.subjects is None else train.subjects
         return train, hold_out(rng, subjects, train.y, float(validation))
-    parts = [_with_defaults(train, train, validation), _with_defaults(validation, train, validation)]
+    parts = [
+        _with_defaults(train, train, validation),
+        _with_defaults(validation, train, validation),
+    ]
     shapes = [jax.tree.map(lambda leaf: leaf.shape[1:], part) for part in parts]
     differing = [name for name, a, b in zip(Batch._fields, *shapes, strict=True) if a != b]
     if differing:

@@ -1,0 +1,64 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import settings
+
+import uajax
+from tests.helpers import TINY
+from uajax.data.physionet import write_physionet
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+# The models here are tiny, so compiling is nearly all of the time.
+jax.config.update("jax_disable_most_optimizations", True)
+jax.config.update("jax_default_matmul_precision", "highest")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Commands run in subprocesses must not fill the user's compilation cache."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def physionet():
+    folder = Path(__file__).parents[2] / "shared" / "data" / "physionet2012"
+    if not folder.is_dir():
+        pytest.skip("needs PhysioNet 2012 in ../shared/data/physionet2012")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def cohort():
+    return uajax.data.simulate(240, seed=3)[0]
+
+
+@pytest.fixture(scope="session")
+def unseen():
+    return uajax.data.simulate(90, seed=4)[0]
+
+
+@pytest.fixture(scope="session")
+def files(tmp_path_factory, cohort, unseen):
+    """The two cohorts as `set-a` and `set-b`, with their outcomes."""
+    folder = tmp_path_factory.mktemp("data")
+    for letter, data in (("a", cohort), ("b", unseen)):
+        write_physionet(data, folder / f"set-{letter}", folder / f"Outcomes-{letter}.txt")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def run_folder(tmp_path_factory, cohort):
+    folder = tmp_path_factory.mktemp("run")
+    uajax.train(cohort, TINY, out=folder, progress=False)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def run(run_folder):
+    return uajax.load(run_folder)

@@ -1,0 +1,66 @@
+"""Small models and data that several test files share, so that each is compiled once."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import uajax
+from uajax import Batch, Output, Prediction, Settings
+
+TINY = Settings(
+    embedding_size=4, hidden_size=3, ensemble=2, epochs=4, samples=4, learning_rate=0.02
+)
+TINY_FLAGS = ["--embedding-size", "4", "--hidden-size", "3", "--ensemble", "2", "--samples", "4"]
+TINY_FLAGS += ["--learning-rate", "0.02", "--epochs", "4"]
+
+
+def key(seed=0):
+    return jax.random.key(seed, impl="philox4x32")
+
+
+def sequences(cases=6, steps=5, features=3, seed=0):
+    """Cases of different lengths; the first has no real step."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(cases, steps, features)).astype("f4")
+    lengths = np.r_[0, steps, rng.integers(1, steps + 1, cases - 2)]
+    return Batch(
+        x=x,
+        y=(x[:, 0, 0] + 0.5 * rng.normal(size=cases) > 0).astype("f4"),
+        mask=np.arange(steps) < lengths[:, None],
+        static=rng.normal(size=(cases, 2)).astype("f4"),
+        ids=np.arange(100, 100 + cases, dtype=np.uint32),
+    )
+
+
+def pooling(params, keys, case, hyper):
+    """A user's own model: attention pooling over the raw steps."""
+    x = uajax.ops.dropout(keys.dropout, case.x, hyper.dropout, shared=(0,))
+    mu = x @ params["score"][:, 0]
+    sigma = jnp.full_like(mu, jax.nn.softplus(params["sigma"]) * hyper.noise_scale)
+    context, weights = uajax.attend(keys.noise, mu, sigma, x, mask=case.mask)
+    return Output(context @ params["read"][:, 0] + params["bias"], weights, mu, sigma)
+
+
+def pooling_state(batch, **hyper):
+    features = batch.x.shape[-1]
+    params = {
+        "score": jnp.linspace(-0.5, 0.5, features)[:, None],
+        "read": jnp.linspace(0.8, -0.3, features)[:, None],
+        "sigma": jnp.float32(0.2),
+        "bias": jnp.float32(0.1),
+    }
+    return uajax.init(key(), pooling, batch, params=params, hyper=uajax.Hyper(**hyper))
+
+
+def prediction_of(probs):
+    probs = np.asarray(probs, float)
+    zeros = np.zeros_like(probs)
+    return Prediction(probs, zeros, zeros, zeros, zeros)
+
+
+def assert_trees_equal(first, second):
+    jax.tree.map(np.testing.assert_array_equal, first, second)
+
+
+def assert_trees_close(first, second, atol=1e-5):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=atol, rtol=1e-5), first, second)

@@ -1,0 +1,138 @@
+import csv
+import json
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+
+import uajax
+from tests.helpers import TINY_FLAGS
+from uajax.cli import main
+from uajax.files import write_csv
+
+
+def call(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def table(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_train_evaluate_and_predict(files, unseen, tmp_path, capsys):
+    run, out = tmp_path / "run", tmp_path / "predictions.csv"
+    assert call("train", files / "set-a", "--task", "mortality", "--out", run, *TINY_FLAGS) == 0
+    printed = capsys.readouterr()
+    assert "sigma" in printed.err and "label 1:" in printed.out
+    assert call("evaluate", run, files / "set-b", "--json") == 0
+    result = json.loads(capsys.readouterr().out)
+    for name in ("auroc", "auprc", "nll", "brier"):
+        assert result["intervals"][name][0] < result[name] < result["intervals"][name][1]
+    assert result["n"] == 90 and 0 < result["ece"] < 1
+
+    unlabelled = shutil.copytree(files / "set-b", tmp_path / "new")
+    (unlabelled / "7.txt").write_text("Time,Parameter,Value\n00:00,RecordID,7\n")
+    assert call("predict", run, unlabelled, "--out", out) == 0
+    rows = table(out)
+    assert list(rows[0]) == ["id", "probability", "std", "aleatoric", "epistemic", "decision"]
+    assert [row["id"] for row in rows] == ["7", *unseen.ids]
+    assert {"0", "unknown"} <= {row["decision"] for row in rows} <= {"0", "1", "unknown"}
+    probs = [float(row["probability"]) for row in rows]
+    assert roc_auc_score(unseen.labels, probs[1:]) == pytest.approx(result["auroc"], abs=1e-5)
+
+
+def test_guarantees_can_be_added_and_are_shown(files, tmp_path, capsys):
+    flags = ["--max-risk", "0.45", "--conformal", "0.2", "--calibrate", "--ensemble", "1"]
+    assert call("train", files / "set-a", "--out", tmp_path, *TINY_FLAGS, *flags) == 0
+    assert "On 60 held-out cases" in capsys.readouterr().out
+    assert call("evaluate", tmp_path, files / "set-b") == 0
+    assert "Conformal sets hold" in capsys.readouterr().out
+    assert call("predict", tmp_path, files / "set-b", "--out", tmp_path / "p.csv", "--sigma") == 0
+    rows = table(tmp_path / "p.csv")
+    assert {row["set"] for row in rows} <= {"{}", "{0}", "{1}", "{0 1}"}
+    assert all(float(row["sigma"]) > 0 for row in rows)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_resume_after_a_signal(files, tmp_path, how):
+    flags = [str(files / "set-a"), "--out", str(tmp_path), *TINY_FLAGS]
+    command = [
+        sys.executable,
+        "-m",
+        "uajax",
+        "train",
+        *flags,
+        "--epochs",
+        "9999",
+        "--patience",
+        "9999",
+    ]
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as process:
+        next(line for line in process.stderr if line.startswith("epoch 2"))
+        process.send_signal(how)
+        rest = process.stderr.read()
+    if how == signal.SIGINT:
+        assert process.returncode == 130 and "--resume" in rest and "Traceback" not in rest
+    done = len(np.load(tmp_path / "checkpoint.npz")["history/train_loss"])
+    assert call("train", flags[0], "--out", tmp_path, "--resume", "--epochs", done + 1) == 0
+    run = uajax.load(tmp_path)
+    assert len(run.history.train_loss) == done + 1 and run.settings.hidden_size == 3
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train {data}/nothing --out {tmp}/run", "no such file"),
+        ("train {data}/set-a --out {run}", "already holds a run"),
+        ("train {data}/set-a --out {tmp}/run --task fever", "choose one of mortality"),
+        ("train {data}/set-a --out {tmp}/run --attention soft", "choose one of"),
+        ("train {data}/set-a --out {tmp}/run --task short-stay", "Length_of_stay"),
+        ("train {data}/set-a --out {tmp}/run --coverage 0.5 --max-risk 0.1", "not both"),
+        ("train {data}/set-a --out {tmp}/run {tiny} --learning-rate 1e20", "lower the learning"),
+        ("evaluate {tmp} {data}/set-b", "is not a run"),
+        ("evaluate {run} {data}/set-b --labels {data}/Outcomes-a.txt", "lists none"),
+        ("predict {run} {data}/set-b --out {tmp}", "is a folder"),
+        ("predict {run} {data}/set-b --out {run}/run.json", "one of this command's inputs"),
+        ("predict {run} {data}/set-b --out {data}/Outcomes-b.txt/p.csv", "check the path"),
+        ("predict {run} {data}/set-b --out {tmp}/p.csv --samples 0", "at least 1"),
+        ("explain {run} {data}/set-b --id 5 --out {tmp}/e.csv", "no case has the id '5'"),
+        ("explain {run} {data}/set-b --out {tmp}/e.pdf", "must end in"),
+        ("demo --out {data}", "--overwrite"),
+    ],
+)
+def test_bad_input_exits_with_two(files, run_folder, tmp_path, capsys, command, message):
+    words = command.replace("{tiny}", " ".join(TINY_FLAGS)).split()
+    assert call(*(word.format(data=files, run=run_folder, tmp=tmp_path) for word in words)) == 2
+    printed = capsys.readouterr()
+    assert message in printed.err.splitlines()[-1] and not printed.out
+
+
+def test_explain_writes_each_format(files, run_folder, unseen, tmp_path):
+    for chosen in (["--id", unseen.ids[3]], []):
+        for suffix in ("png", "html", "csv"):
+            out = tmp_path / f"{len(chosen)}.{suffix}"
+            assert call("explain", run_folder, files / "set-b", *chosen, "--out", out) == 0
+        assert (tmp_path / f"{len(chosen)}.png").read_bytes().startswith(b"\x89PNG")
+    rows = table(tmp_path / "2.csv")
+    assert list(rows[0])[:5] == ["feature", "time", "mean", "low", "high"]
+    assert len(rows) == 12 * 6 + 3 + 1 and len(table(tmp_path / "0.csv")) == 12 + 3
+
+
+@given(st.text(max_size=8).filter(lambda text: "\0" not in text), st.sampled_from("=+-@\ta"))
+def test_text_stays_text_in_a_csv(tmp_path_factory, text, first):
+    path = tmp_path_factory.getbasetemp() / "text.csv"
+    write_csv(path, ["id", "value"], [[first + "x" + text, -1.5]])
+    expected = ("a" if first == "a" else "'" + first) + "x" + text
+    assert table(path) == [{"id": expected, "value": "-1.5"}]

@@ -1,0 +1,90 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit
+
+import uajax
+from tests.helpers import assert_trees_close, key, pooling, pooling_state, sequences
+from uajax.likelihoods import Categorical
+
+BATCH = sequences(cases=11)
+STATE = pooling_state(BATCH, dropout=0.3)
+
+
+def predict(batch=BATCH, state=STATE, **options):
+    return uajax.predict(key(), pooling, state, batch, **{"samples": 14, **options})
+
+
+def test_summaries_are_those_of_the_samples():
+    result = predict(return_samples=True, temperature=2.0)
+    assert (result.logits.shape, result.weights.shape) == ((14, 4, 11), (14, 4, 11, 5))
+    probs = expit(result.logits / 2)
+    np.testing.assert_allclose(result.mean, probs.mean((0, 1)), atol=1e-6)
+    np.testing.assert_allclose(result.std, probs.std((0, 1)), atol=1e-6)
+    parts = uajax.uncertainty.decompose(np.stack([1 - probs, probs], axis=-1))
+    assert_trees_close((result.aleatoric, result.epistemic), (parts.aleatoric, parts.epistemic))
+    assert result.epistemic[1:].min() > 0
+
+
+@given(st.lists(st.integers(0, 10), min_size=1, max_size=11), st.sampled_from([1, 4, None]))
+def test_a_case_does_not_depend_on_its_company_or_the_batch_size(rows, batch_size):
+    def take(tree):
+        return jax.tree.map(lambda leaf: leaf[rows], tree)
+
+    assert_trees_close(predict(take(BATCH), batch_size=batch_size), take(predict()), atol=1e-6)
+
+
+def test_draws_do_not_depend_on_how_they_are_chunked():
+    few, many = (predict(samples=count, return_samples=True).logits for count in (5, 14))
+    np.testing.assert_allclose(few, many[:5], atol=1e-6)
+
+
+def test_no_two_draws_share_a_key():
+    def noise(params, keys, case, hyper):
+        return uajax.Output(0.0 * params["bias"], jnp.stack([jax.random.key_data(k) for k in keys]))
+
+    with jax.debug_key_reuse(True):
+        drawn = uajax.predict(key(), noise, STATE, BATCH, samples=7, return_samples=True).weights
+    dropout, attention = drawn[..., 0, :], drawn[..., 1, :]
+    assert (dropout == dropout[:, :1]).all()  # noise draws are nested under a weight draw
+    keys = np.concatenate([dropout[:, :1], attention], axis=1).reshape(7 * 5 * 11, -1)
+    assert len(np.unique(keys, axis=0)) == len(keys)
+
+
+def test_identical_samples_have_no_spread():
+    result = predict(state=pooling_state(BATCH, dropout=0.0, noise_scale=0.0))
+    assert not result.std.any() and not result.epistemic.any()
+
+
+def test_a_sweep_of_the_noise_scale_runs_under_vmap():
+    def spread(scale):
+        hyper = STATE.hyper._replace(dropout=0.0, noise_scale=scale)
+        return predict(state=STATE._replace(hyper=hyper)).std[1]
+
+    none, some, much = jax.jit(jax.vmap(spread))(jnp.array([0.0, 0.5, 2.0]))
+    assert none == 0 < some < much
+
+
+def test_an_ensemble_averages_its_members_probabilities():
+    first = pooling_state(BATCH, dropout=0.0, noise_scale=0.0)
+    second = first._replace(params={**first.params, "bias": jnp.float32(3)})
+    both = predict(state=jax.tree.map(lambda *leaves: np.stack(leaves), first, second))
+    alone = np.array([predict(state=state).mean for state in (first, second)])
+    assert_trees_close((both.mean, both.std), (alone.mean(0), alone.std(0)))
+
+
+def test_classes_get_probabilities_that_add_up():
+    model, batch = uajax.Retain(classes=3, hidden_size=2), BATCH._replace(y=np.arange(11) % 3)
+    state = uajax.init(key(), model, batch, likelihood=Categorical())
+    result = uajax.predict(key(), model, state, batch, samples=2, likelihood=Categorical())
+    assert result.mean.shape == (11, 3) and result.epistemic.shape == (11,)
+    np.testing.assert_allclose(result.mean.sum(1), 1, atol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{"samples": 0}, {"batch_size": -1}, {"temperature": 0.0}])
+def test_bad_options_are_refused(options):
+    with pytest.raises(uajax.UajaxError, match="must be"):
+        predict(**options)

@@ -1,0 +1,136 @@
+import os
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from sklearn.metrics import roc_auc_score
+
+from uajax import report
+from uajax.decisions import UNKNOWN
+from uajax.report import cases
+
+HOSTILE = "<b>x</b></script><img src=x>$\\frac$"
+
+
+@pytest.fixture(scope="module")
+def hostile(run, unseen):
+    """A run and data in which a variable, a category and an id look like markup."""
+
+    def rename(name):
+        return HOSTILE if name == "HR" else name
+
+    scales = {rename(name): scale for name, scale in run.preprocessor.scales.items()}
+    data = replace(
+        unseen,
+        variables=tuple(map(rename, unseen.variables)),
+        ids=np.array([HOSTILE, *unseen.ids[1:]]),
+        static={**unseen.static, "Ward": np.full(90, HOSTILE)},
+    )
+    return replace(run, preprocessor=replace(run.preprocessor, scales=scales)), data
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
+    if not chromium:
+        pytest.skip("needs chromium on the PATH, or its path in CHROMIUM")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def visit(browser):
+    page, trouble = browser.new_page(), []
+    page.on("console", lambda message: trouble.append(message.text))
+    page.on("pageerror", lambda error: trouble.append(str(error)))
+    page.on("request", lambda r: r.is_navigation_request() or trouble.append(r.url))
+
+    def go(path):
+        page.goto(path.as_uri())
+        return page
+
+    yield go
+    page.close()
+    assert [text for text in trouble if not text.startswith("data:")] == []
+
+
+def test_the_report_in_a_browser(hostile, visit, tmp_path):
+    run, data = hostile
+    report.write_report(tmp_path / "report.html", run, data)
+    page = visit(tmp_path / "report.html")
+    page.wait_for_selector("#map .tile")
+    text = page.inner_text("body")
+    assert "research tool" in text and "patient-level" in text and f"Ward = {HOSTILE}" in text
+    assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 7
+
+    decisions = run.rule(run.predict(data))
+    answered = decisions != UNKNOWN
+    groups = {"confident": answered, "declined": ~answered, "all": answered | True}
+    for group, member in {"wrong": answered & (decisions != data.labels), **groups}.items():
+        page.select_option("#group", group)
+        assert page.locator("#list button").count() == member.sum() > 0
+
+    page.fill("#search", "<B>x")
+    assert page.inner_text("#title") == f"Case {HOSTILE}" and page.locator("b").count() == 0
+    explained = run.explain(data)
+    f = explained.features.index(HOSTILE)
+    tiles = page.locator("#map tr", has_text=HOSTILE).locator(".tile")
+    shown = [float(value) for value in tiles.all_inner_texts()]
+    np.testing.assert_allclose(shown, explained.values[0, :, f], rtol=0.01)
+    tiles.nth(5).hover()
+    mean = page.inner_text("#detail").split("Contribution ")[1].split()[0].replace("−", "-")
+    assert float(mean) == pytest.approx(explained.terms.contributions.mean[0, 5, f], abs=0.005)
+    page.fill("#search", "nobody")
+    assert page.inner_text("#title") == "No case matches"
+
+
+def test_one_explanation_as_a_page_and_a_picture(hostile, visit, tmp_path):
+    for name in ("case.html", "case.png"):
+        report.write_explanation(tmp_path / name, *hostile, HOSTILE)
+    page = visit(tmp_path / "case.html")
+    page.wait_for_selector("#map .tile")
+    assert page.locator("#map .tile").count() == 12 * 6 + 3 and page.locator("b").count() == 0
+
+
+def test_no_cases_leaves_out_every_id_and_value(run, unseen, tmp_path):
+    report.write_report(tmp_path / "report.html", run, unseen, cases=False)
+    text = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "<script" not in text and "Subgroups" in text
+    assert not any(case in text for case in unseen.ids)
+
+
+def test_a_large_cohort_keeps_its_rare_kinds_of_case(monkeypatch):
+    monkeypatch.setattr(cases, "MAX_CASES", 6)
+    decisions = np.array([0] * 20 + [UNKNOWN] * 5 + [1])
+    assert decisions[cases.choose_cases(decisions, np.zeros(26), 10)].tolist() == [
+        0,
+        0,
+        -1,
+        -1,
+        -1,
+        1,
+    ]
+
+
+def test_subgroups_match_scikit_learn(run, unseen):
+    prediction = run.predict(unseen)
+    rows = {g["name"]: g for g in report.subgroups(unseen, prediction.mean, run.rule(prediction))}
+    member, row = unseen.static["Gender"] == "1", rows["Gender = 1"]
+    expected = roc_auc_score(unseen.labels[member], prediction.mean[member])
+    assert row["auroc_interval"][0] < row["auroc"] == pytest.approx(expected, abs=1e-5)
+    assert sum(g["n"] for name, g in rows.items() if "Age" in name) == 90
+    assert min(g["n"] for g in rows.values()) >= 20
+
+
+def test_figures_draw_their_data_on_the_given_axes(run, unseen):
+    first, second = Figure().subplots(2)
+    report.plot_reliability(first, [0.15, 0.15, 0.85], [0, 1, 1])
+    np.testing.assert_allclose(first.lines[1].get_xydata(), [[0.15, 0.5], [0.85, 1]], atol=1e-6)
+    explained = run.explain(unseen)
+    report.plot_contributions(second, explained, unseen.ids[2])
+    expected = np.r_[explained.terms.contributions.mean[2].ravel(), explained.terms.static.mean[2]]
+    np.testing.assert_array_equal(np.sort(second.collections[0].get_array()), np.sort(expected))

@@ -1,0 +1,145 @@
+"""One contract for every kind of attention, and RETAIN against the equations in NumPy."""
+
+from functools import cache, partial
+
+import jax
+import numpy as np
+import pytest
+from scipy.special import expit, softmax
+
+import uajax
+from tests.helpers import assert_trees_close, key, sequences
+from uajax import Hyper, Keys, Retain
+from uajax.models.kinds import KINDS
+
+BATCH = sequences()
+SMALL = {"embedding_size": 4, "hidden_size": 3}
+PAPER = {"reverse": True, "time_aware": False, "sigma_from": "encoder", "gate_start": 0.0}
+PAPER |= {"relevance": False, "encoder_penalty": 1.0}
+MODELS = {kind: Retain(kind, **SMALL, **PAPER) for kind in KINDS} | {"default": Retain(**SMALL)}
+every_model = pytest.mark.parametrize("name", MODELS)
+
+
+@cache
+def state_of(name):
+    """Random values everywhere, so that no term is hidden by a zero start."""
+    state = uajax.init(key(), MODELS[name], BATCH, hyper=Hyper(dropout=0.3))
+    rng = np.random.default_rng(0)
+    return state._replace(
+        params=jax.tree.map(lambda p: rng.normal(0, 0.6, p.shape).astype("f4"), state.params)
+    )
+
+
+def explain(name, batch=BATCH, state=None):
+    options = {"samples": 3, "noise_samples": 2, "return_samples": True}
+    return uajax.explain(key(), MODELS[name], state or state_of(name), batch, **options)
+
+
+def without(name, **hyper):
+    state = state_of(name)
+    return state._replace(hyper=state.hyper._replace(**hyper))
+
+
+@every_model
+def test_terms_add_up_to_the_logit_in_every_sample(name):
+    terms = explain(name)
+    total = terms.contributions.samples.sum((-1, -2)) + terms.static.samples.sum(-1)
+    total += terms.bias.samples + terms.output_noise.samples
+    np.testing.assert_allclose(total, terms.logit.samples, atol=1e-5)
+    assert terms.output_noise.samples.any() == (name == "ua+")
+
+
+@every_model
+def test_nan_in_padding_changes_nothing(name):
+    dirty = BATCH._replace(x=np.where(BATCH.mask[..., None], BATCH.x, np.nan))
+    assert_trees_close(explain(name, dirty), explain(name), atol=0)
+    assert not explain(name).weights.samples[:, :, ~BATCH.mask].any()
+
+
+@every_model
+def test_gradients_are_finite_reach_every_parameter_and_reuse_no_key(name):
+    def loss(params, rng, batch):
+        return uajax.negative_elbo(rng, MODELS[name], params, batch, Hyper(penalty=0.0))[0]
+
+    dirty = BATCH._replace(x=np.where(BATCH.mask[..., None], BATCH.x, np.nan))
+    with jax.debug_key_reuse(True):
+        gradient = jax.jit(jax.grad(loss))(state_of(name).params, key(), dirty)
+    gradient.pop("relevance", None)
+    for place, leaf in jax.tree.leaves_with_path(gradient):
+        assert np.isfinite(leaf).all() and leaf.any(), place
+
+
+@every_model
+def test_each_kind_varies_by_its_own_sources(name):
+    logit = explain(name).logit
+    assert logit.noise_variance.any() == (name not in ("deterministic", "mc-dropout"))
+    assert np.ptp(logit.samples, axis=(0, 1)).any() == (name != "deterministic")
+
+
+@pytest.mark.parametrize("name", ["default", "ua"])
+def test_more_padding_changes_nothing(name):
+    pad = ((0, 0), (2, 1))
+    longer = BATCH._replace(x=np.pad(BATCH.x, (*pad, (0, 0))), mask=np.pad(BATCH.mask, pad))
+    assert_trees_close(explain(name, longer).logit.samples, explain(name).logit.samples)
+
+
+def test_sigma_depends_on_the_input_only_where_it_should():
+    varies = {
+        n: np.ptp(explain(n).sigma[BATCH.mask]) > 1e-4 for n in ("independent", "ua", "default")
+    }
+    assert varies == {"independent": False, "ua": True, "default": True}
+
+
+def test_discrete_kinds_draw_zeros_and_ones():
+    for name in ("bernoulli", "multinomial"):
+        assert set(np.unique(explain(name).weights.samples)) == {0, 1}
+    assert (explain("multinomial").weights.samples.sum(-1)[..., 1:] == 1).all()
+
+
+def retain_by_hand(params, x, static):
+    def read_backwards(name):
+        h, c, states = np.zeros(3), np.zeros(3), []
+        for v_t in v[::-1]:
+            gates = np.r_[v_t, h] @ params[f"lstm_{name}"] + params[f"lstm_{name}_bias"]
+            i, f, g, o = np.split(gates, 4)
+            c = expit(f) * c + expit(i) * np.tanh(g)
+            h = expit(o) * np.tanh(c)
+            states.append(h)
+        return np.array(states[::-1]) @ params["mu"] + params["mu_bias"]
+
+    v = x @ params["embed"][:, 0] + static @ params["embed_static"][:, 0]
+    alpha, beta = softmax(read_backwards("alpha")[:, 0]), np.tanh(read_backwards("beta")[:, 1:])
+    w = params["readout"][:, 0]
+    contributions = alpha[:, None] * ((beta * w) @ params["embed"][:, 0].T) * x
+    return alpha @ (beta * v) @ w + params["bias"][0], contributions
+
+
+@pytest.mark.parametrize("name", ["deterministic", "independent", "ua", "ua+"])
+def test_no_noise_and_no_dropout_is_the_deterministic_retain(name):
+    terms = explain(name, state=without(name, dropout=0.0, noise_scale=0.0))
+    for n in range(1, 6):
+        real = BATCH.mask[n]
+        logit, parts = retain_by_hand(state_of(name).params, BATCH.x[n, real], BATCH.static[n])
+        np.testing.assert_allclose(terms.logit.samples[..., n], logit, atol=1e-5)
+        np.testing.assert_allclose(terms.contributions.mean[n, real], parts, atol=1e-5)
+
+
+def test_scores_are_drawn_with_the_reported_mu_and_sigma():
+    case = jax.tree.map(lambda leaf: leaf[1], BATCH)
+    apply = partial(MODELS["ua"].apply, {"params": state_of("ua").params})
+    draw = jax.jit(jax.vmap(lambda noise: apply(Keys(key(1), noise), case, Hyper())))
+    out = jax.device_get(draw(jax.random.split(key(), 20_000)))
+    gap = np.log(out.weights[:, 0] / out.weights[:, 1])  # z₀ − z₁
+    assert gap.mean() == pytest.approx(out.mu[0, 0] - out.mu[0, 1], abs=0.04)
+    assert gap.std() == pytest.approx(np.hypot(*out.sigma[0, :2]), rel=0.03)
+
+
+def test_a_forward_encoder_does_not_look_ahead():
+    later = BATCH._replace(x=np.where(np.arange(5)[:, None] >= 3, 9, BATCH.x).astype("f4"))
+    np.testing.assert_array_equal(explain("default", later).mu[:, :3], explain("default").mu[:, :3])
+    assert not np.allclose(explain("ua", later).mu[1, :3], explain("ua").mu[1, :3])
+
+
+def test_unknown_options_are_refused():
+    with pytest.raises(uajax.UajaxError, match="choose one of deterministic"):
+        Retain("soft")

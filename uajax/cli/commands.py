@@ -1,0 +1,99 @@
+"""What each command calls and prints. Matplotlib is imported only by those that draw."""
+
+import sys
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+
+import uajax
+from uajax.cli.parser import SETTINGS
+from uajax.cli.tables import evaluation_text, run_text
+from uajax.data import Dataset, read
+from uajax.errors import UajaxError
+from uajax.files import to_json
+from uajax.pipeline.predictions import write_predictions
+from uajax.pipeline.train import saved_training
+from uajax.run import Run
+from uajax.settings import Settings
+from uajax.storage.layout import MANIFEST, check_destination
+
+
+def demo(args: Namespace) -> None:
+    from uajax.demo import run_demo
+
+    result = run_demo(args.out, overwrite=args.overwrite)
+    print(evaluation_text(result))
+    print(
+        f"\nThe true risk scores AUROC {result['truth']['best_auroc']:.3f}. Sigma finds the "
+        f"noisily measured cases with AUROC {result['truth']['sigma_auroc']:.3f}."
+        f"\nOpen {args.out / 'report.html'}"
+    )
+
+
+def train(args: Namespace) -> None:
+    names = [name for group in SETTINGS.values() for name in group]
+    changes = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+    task, settings = "mortality", Settings.preset(args.preset or "default", **changes)
+    check_destination(args.out, overwrite=args.overwrite, resuming=args.resume)
+    if args.resume and (saved := saved_training(args.out)):
+        task = saved[0]
+        if args.preset is None:
+            settings = replace(saved[1], **{name: getattr(settings, name) for name in changes})
+    options = {"task": args.task or task, "labels": args.labels or True}
+    run = uajax.train(
+        read(*args.data, **options),
+        settings,
+        validation=args.validation and read(args.validation, **options),
+        out=args.out,
+        resume=args.resume,
+        overwrite=args.overwrite,
+    )
+    print(f"{run_text(run)}\nSaved the run in {args.out}")
+
+
+def predict(args: Namespace) -> None:
+    run, data = _open(args)
+    prediction = run.predict(data, samples=args.samples, seed=args.seed)
+    write_predictions(args.out, run, data, prediction, sigma=args.sigma)
+    print(f"Wrote {len(data)} predictions to {args.out}", file=sys.stderr)
+
+
+def evaluate(args: Namespace) -> None:
+    result = uajax.evaluate(*_open(args), samples=args.samples, seed=args.seed)
+    print(to_json(result) if args.json else evaluation_text(result))
+
+
+def explain(args: Namespace) -> None:
+    run, data = _open(args)
+    uajax.report.write_explanation(
+        args.out, run, data, args.id, samples=args.samples, seed=args.seed
+    )
+    print(f"Wrote {args.out}", file=sys.stderr)
+
+
+def report(args: Namespace) -> None:
+    run, data = _open(args)
+    uajax.report.write_report(
+        args.out, run, data, cases=not args.no_cases, samples=args.samples, seed=args.seed
+    )
+    note = "" if args.no_cases else "; it holds patient-level values, which --no-cases leaves out"
+    print(f"Wrote {args.out}{note}", file=sys.stderr)
+
+
+def _open(args: Namespace) -> tuple[Run, Dataset]:
+    """The run, and the data with the labels of its task if the command takes any."""
+    if "out" in args:
+        saved = [args.run / MANIFEST, *args.run.glob("*.npz")]
+        _check_output(args.out, [args.data, getattr(args, "labels", None), *saved])
+    run = uajax.load(args.run)
+    if run.preprocessor is None:
+        raise UajaxError("was trained on arrays; use it from Python", path=args.run)
+    labels = (args.labels or True) if "labels" in args else False
+    return run, read(args.data, task=run.task, labels=labels)
+
+
+def _check_output(out: Path, inputs: list[Path | None]) -> None:
+    if out.is_dir():
+        raise UajaxError("is a folder; give --out a file name", path=out)
+    if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
+        raise UajaxError("is one of this command's inputs; give --out another name", path=out)

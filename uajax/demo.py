@@ -1,0 +1,43 @@
+"""The main job on a simulated cohort, through the same files as real data."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uajax.data import read, simulate
+from uajax.data.physionet import write_physionet
+from uajax.errors import UajaxError
+from uajax.files import to_json, write_atomically
+from uajax.metrics import auroc
+from uajax.pipeline.evaluation import assess
+from uajax.pipeline.predictions import write_predictions
+from uajax.pipeline.train import train
+from uajax.report import write_explanation, write_report
+from uajax.settings import Settings
+
+CASES = {"train": 3000, "test": 1000}
+SETTINGS = Settings(ensemble=4, samples=32)
+
+
+def run_demo(folder: Path, *, overwrite: bool) -> dict[str, Any]:
+    """Fill `folder`, and return the evaluation, with how it compares to the `truth`."""
+    if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not overwrite):
+        raise UajaxError("is not an empty folder; choose another, or add --overwrite", path=folder)
+    for seed, (name, cases) in enumerate(CASES.items()):
+        cohort, truth = simulate(cases, seed=seed)
+        write_physionet(cohort, folder / f"set-{name}", folder / f"Outcomes-{name}.txt")
+    run = train(read(folder / "set-train"), SETTINGS, out=folder / "run", overwrite=True)
+    test, labels = read(folder / "set-test").labelled()
+    prediction = run.predict(test)
+    result = assess(run, test, labels, prediction, seed=0)
+    result["truth"] = {
+        "best_auroc": float(auroc(truth.risk, labels)),
+        "sigma_auroc": float(auroc(prediction.sigma, truth.noisy_measurements)),
+    }
+    write_atomically(folder / "evaluation.json", to_json(result) + "\n")
+    write_predictions(folder / "predictions.csv", run, test, prediction)
+    riskiest = test.ids[np.argmax(prediction.mean)]
+    write_explanation(folder / "explanation.png", run, test, riskiest)
+    write_report(folder / "report.html", run, test)
+    return result

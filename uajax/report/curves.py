@@ -1,0 +1,94 @@
+"""Figures of a model's quality. Each draws on the axes that it is given."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from numpy.typing import ArrayLike
+
+from uajax.decisions import RiskCoverage
+from uajax.metrics import reliability_bins
+from uajax.report import style
+from uajax.training import History
+
+
+def plot_reliability(ax: Axes, probs: ArrayLike, labels: ArrayLike, *, num_bins: int = 10) -> None:
+    """How often y = 1 in equal bins of p(y = 1), with 95% Wilson intervals and the bins' sizes."""
+    bins = reliability_bins(np.asarray(probs), np.asarray(labels), num_bins=num_bins)
+    predicted, observed, cases = (np.asarray(part)[np.asarray(bins.cases) > 0] for part in bins)
+    low, high = _wilson(observed, cases)
+    ax.plot([0, 1], [0, 1], color=style.GREY, linestyle=":", label="perfect calibration")
+    ax.vlines(predicted, low, high, color=style.BLUE, linewidth=1)
+    ax.plot(predicted, observed, "o-", color=style.BLUE, markersize=4, label="model, 95% interval")
+    for x, y, count in zip(predicted, high, cases, strict=True):
+        place: dict[str, Any] = {"xytext": (0, 2), "textcoords": "offset points", "ha": "center"}
+        ax.annotate(f"{count:.0f}", (x, y), fontsize=7, color=style.GREY, **place)
+    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.08))
+    ax.legend(frameon=False, loc="lower right", fontsize="small")
+    style.label(ax, "predicted probability of the outcome", "share of cases with the outcome")
+
+
+def _wilson(share: np.ndarray, cases: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    pull = 1.96**2 / cases
+    margin = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return (share + pull / 2 - margin) / (1 + pull), (share + pull / 2 + margin) / (1 + pull)
+
+
+def plot_risk_coverage(
+    ax: Axes, curves: Mapping[str, RiskCoverage], *, point: tuple[float, float] | None = None
+) -> None:
+    """Error among answered cases against the share answered. `point` marks a rule's two values."""
+    for (name, curve), line in zip(curves.items(), cycle(style.LINES)):
+        steady = curve.coverage >= 0.02  # the first few cases would set the scale
+        text = f"{name} (area {curve.area:.3f})"
+        ax.plot(curve.coverage[steady], curve.risk[steady], label=text, **line)
+    if point is not None:
+        ax.plot(*point, "ko", label="this run's rule")
+    _finish_shares(ax, "cases answered", "error among answered cases")
+
+
+def plot_declining(ax: Axes, curves: Mapping[str, RiskCoverage]) -> None:
+    """The paper's "I don't know" curve: shares of all cases answered wrongly and rightly."""
+    for (name, curve), line in zip(curves.items(), cycle(style.LINES)):
+        ax.plot(curve.wrong, curve.right, label=name, **line)
+    _finish_shares(ax, "all cases answered wrongly", "all cases answered rightly")
+
+
+def _finish_shares(ax: Axes, x: str, y: str) -> None:
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    ax.set(xlim=(0, None), ylim=(0, None))
+    for text in ax.legend(frameon=False, fontsize="small").get_texts():
+        text.set_parse_math(False)
+    style.label(ax, x, y)
+
+
+def plot_subgroups(ax: Axes, groups: Sequence[Mapping[str, Any]]) -> None:
+    """The AUROC of each of `subgroups`' rows, with its interval."""
+    rows = np.arange(len(groups))
+    low, high = np.array([group["auroc_interval"] for group in groups]).reshape(-1, 2).T
+    ax.hlines(rows, low, high, color=style.BLUE)
+    ax.plot([group["auroc"] for group in groups], rows, "o", color=style.BLUE, markersize=4)
+    style.name_rows(ax, [group["name"] for group in groups])
+    ax.grid(axis="x", color="#e5e5e5")
+    style.label(ax, "AUROC, 95% interval")
+
+
+def plot_training(ax: Axes, history: History, *, sigma: bool = False) -> None:
+    """Each member's validation loss by epoch, its best one marked; or else σ's mean and spread."""
+    figures = History(*(np.reshape(part, (len(part), -1)) for part in history))
+    epochs = np.arange(1, len(figures.train_loss) + 1)
+    shown = figures.sigma_mean if sigma else figures.validation_loss
+    ax.plot(epochs, shown, color=style.BLUE, linewidth=1, alpha=0.6)
+    if sigma:
+        mean, std = np.nanmean(shown, axis=1), np.nanmean(figures.sigma_std, axis=1)
+        ax.fill_between(epochs, mean - std, mean + std, color=style.BLUE, alpha=0.15, linewidth=0)
+    else:
+        best = figures.best_epoch
+        ax.plot(best + 1, shown[best, np.arange(len(best))], "ko", markersize=4, label="kept")
+        ax.legend(frameon=False, fontsize="small")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    style.label(ax, "epoch", "attention σ, mean ± spread" if sigma else "validation NLL")
