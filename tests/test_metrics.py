@@ -10,6 +10,7 @@ from tests.helpers import key
 from uajax import metrics
 from uajax.uncertainty import decompose
 
+pytestmark = pytest.mark.usefixtures("strict_dtypes")
 ece = metrics.expected_calibration_error
 PEERS = {
     metrics.auroc: sk.roc_auc_score,
@@ -79,7 +80,8 @@ def test_a_perfect_model_shows_the_predicted_ece_and_debiasing_lowers_it():
 
 def test_debiasing_keeps_a_real_gap():
     probs, labels = calibrated(5000)
-    assert ece(probs / 2, labels, debiased=True) == pytest.approx(0.125, abs=0.015)
+    gap = labels.mean() - probs.mean() / 2
+    assert ece(probs / 2, labels, debiased=True) == pytest.approx(gap, abs=0.002)
 
 
 def test_bootstrap_has_the_standard_error_and_respects_subjects():

@@ -13,6 +13,7 @@ import uajax
 from tests.helpers import key, pooling, pooling_state, sequences
 from uajax import Batch, Hyper, Output, negative_elbo, ops
 
+pytestmark = pytest.mark.usefixtures("strict_dtypes")
 VALUES = np.array([1.5, -2.0], "f4")
 THETA = np.array([0.3, -0.4, 0.8, 1.2, 0.9])  # μ₁, μ₂, σ₁, σ₂, w
 ONE_CASE = Batch(VALUES.reshape(1, 2, 1), np.ones(1, "f4"))
@@ -82,9 +83,9 @@ def test_discrete_gradient_is_unbiased(kind, bound, draws):
     np.testing.assert_allclose(gradient, expected, atol=8e-3)
 
 
-@jax.jit
 def _info(batch, hyper=Hyper()):
-    return negative_elbo(key(), pooling, pooling_state(batch).params, batch, hyper)[1]
+    loss = jax.jit(negative_elbo, static_argnums=1)
+    return jax.tree.map(float, loss(key(), pooling, pooling_state(batch).params, batch, hyper)[1])
 
 
 def test_a_weight_of_two_counts_a_case_twice():

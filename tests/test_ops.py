@@ -11,6 +11,7 @@ from scipy.special import expit, softmax
 from tests.helpers import key
 from uajax import attend, ops
 
+pytestmark = pytest.mark.usefixtures("strict_dtypes")
 RNG = np.random.default_rng(0)
 MU, VALUES = RNG.normal(size=(2, 5)).astype("f4"), RNG.normal(size=(2, 5, 3)).astype("f4")
 MASK = np.array([[1, 1, 0, 1, 0], [0, 0, 0, 0, 0]], bool)

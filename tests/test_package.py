@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import uajax
+from experiments import tables
 from uajax.cli.parser import SETTINGS
 
 ROOT = Path(__file__).parents[1]
@@ -51,3 +52,16 @@ def test_every_setting_and_flag_is_documented():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_tables_are_those_of_the_result_files(page):
+    assert tables.refreshed(page) == page.read_text(encoding="utf-8")
+
+
+def test_the_python_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, names = (ROOT / "docs" / "python.md").read_text(encoding="utf-8"), {}
+    for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(example, names)
+    assert names["spreads"][0] < names["spreads"][2] and names["weights"].shape == (30, 2, 5)

@@ -10,6 +10,7 @@ import uajax
 from tests.helpers import assert_trees_close, key, pooling, pooling_state, sequences
 from uajax.likelihoods import Categorical
 
+pytestmark = pytest.mark.usefixtures("strict_dtypes")
 BATCH = sequences(cases=11)
 STATE = pooling_state(BATCH, dropout=0.3)
 

@@ -12,6 +12,7 @@ from tests.helpers import assert_trees_close, key, sequences
 from uajax import Hyper, Keys, Retain
 from uajax.models.kinds import KINDS
 
+pytestmark = pytest.mark.usefixtures("strict_dtypes")
 BATCH = sequences()
 SMALL = {"embedding_size": 4, "hidden_size": 3}
 PAPER = {"reverse": True, "time_aware": False, "sigma_from": "encoder", "gate_start": 0.0}
@@ -26,7 +27,10 @@ def state_of(name):
     state = uajax.init(key(), MODELS[name], BATCH, hyper=Hyper(dropout=0.3))
     rng = np.random.default_rng(0)
     return state._replace(
-        params=jax.tree.map(lambda p: rng.normal(0, 0.6, p.shape).astype("f4"), state.params)
+        params=jax.tree.map(
+            lambda p: rng.normal(0, 0.2 if name == "default" else 0.6, p.shape).astype("f4"),
+            state.params,
+        )
     )
 
 

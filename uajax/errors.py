@@ -8,7 +8,9 @@ from pathlib import Path
 class UajaxError(ValueError):
     """Bad input or settings. The command line prints it without a traceback and exits with 2."""
 
-    def __init__(self, message: str, *, path: str | Path | None = None, line: int | None = None):
+    def __init__(
+        self, message: str, *, path: str | Path | None = None, line: int | None = None
+    ) -> None:
         where = "" if path is None else f"{path}: " if line is None else f"{path}, line {line}: "
         super().__init__(where + message)
         self.path = path

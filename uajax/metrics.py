@@ -36,7 +36,7 @@ Metric = Callable[..., Array]
 
 
 class ReliabilityBins(NamedTuple):
-    """For each bin: mean confidence, observed frequency (both NaN if it is empty), and their number."""
+    """Each bin's mean confidence and observed frequency (NaN if it is empty), and its size."""
 
     confidence: Array
     frequency: Array

@@ -16,7 +16,7 @@ class Cells:
         time: np.ndarray,
         score: np.ndarray,
         excess: np.ndarray,
-    ):
+    ) -> None:
         self.shape, self.cell, self.time, self.score, self.excess = shape, cell, time, score, excess
         self.count = np.bincount(cell, minlength=int(np.prod(shape))).reshape(shape).astype("f4")
         self.measured = self.count > 0

@@ -77,7 +77,7 @@ def _record_files(files: dict[str, bytes], path: Path) -> dict[str, bytes]:
 class _Rows:
     """The rows of all records side by side, with each row's file and line for messages."""
 
-    def __init__(self, files: dict[str, bytes]):
+    def __init__(self, files: dict[str, bytes]) -> None:
         parser = RecordParser()
         records = [parser(raw, name) for name, raw in files.items()]
         self.paths, self.names = list(files), parser.names

@@ -45,7 +45,7 @@ class Record(NamedTuple):
 class _Memo(dict[str, _T]):
     """Parses each distinct text once; a cohort repeats a few thousand of them."""
 
-    def __init__(self, parse: Callable[[str], _T]):
+    def __init__(self, parse: Callable[[str], _T]) -> None:
         super().__init__()
         self._parse = parse
 

@@ -43,7 +43,7 @@ def is_missing(cell: str) -> bool:
 class Numbers:
     """Reads the numbers of one file, whose decimal mark is a point or a comma."""
 
-    def __init__(self, cells: Sequence[str] = ()):
+    def __init__(self, cells: Sequence[str] = ()) -> None:
         clear = [cell for cell in cells if not _MAYBE_THOUSANDS.fullmatch(cell)]
         self._comma = any(_NUMBER.fullmatch(c.replace(",", ".")) for c in clear if "," in c)
 

@@ -10,8 +10,8 @@ GREY = "#666666"
 LINES = tuple(
     {"color": colour, "linestyle": dashes}
     for colour, dashes in zip(
-        (BLUE, VERMILION, GREEN, PURPLE, ORANGE),
-        ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1))),
+        (BLUE, VERMILION, GREEN, PURPLE, ORANGE, "black"),
+        ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (1, 3))),
         strict=True,
     )
 )

@@ -99,7 +99,7 @@ def _pad(rows: Sequence[np.ndarray], batch_size: int) -> np.ndarray:
 class _Bar(tqdm):
     """A progress bar on a terminal, and a line for each epoch in a log."""
 
-    def __init__(self, total: int, done: int, show: bool):
+    def __init__(self, total: int, done: int, show: bool) -> None:
         super().__init__(total=total, initial=done, unit="epoch", disable=None if show else True)
         self._log = show and self.disable
 

@@ -1,0 +1,28 @@
+"""`python -m experiments [STAGE ...]` runs stages, all by default, and rewrites the docs' tables.
+
+Finished trainings and predictions are kept in `experiments/work`, so a killed run goes on where
+it was. Delete that folder after changing the model.
+"""
+
+import argparse
+
+from experiments import ablation, claims, explanations, guarantees, headline, sigma, tables
+
+STAGES = {
+    "cross-validation": headline.run_cross_validation,
+    "ablation": ablation.run,
+    "headline": headline.run,
+    "sigma": sigma.run,
+    "guarantees": guarantees.run,
+    "explanations": explanations.run,
+    "paper": claims.run,
+}
+
+parser = argparse.ArgumentParser(prog="python -m experiments", description=__doc__)
+parser.add_argument("stages", nargs="*", metavar="STAGE", help=", ".join(STAGES))
+stages = parser.parse_args().stages or list(STAGES)
+if unknown := set(stages) - set(STAGES):
+    parser.error(f"no stage is named {min(unknown)}; choose from {', '.join(STAGES)}")
+for stage in stages:
+    STAGES[stage]()
+tables.refresh_docs()
