@@ -73,9 +73,7 @@ def deletion(run: uajax.Run, data: Dataset, found: Arrays) -> Arrays:
 def _planted() -> dict[str, Any]:
     data, truth = simulate(CASES, seed=102)
     found = [
-        cached(
-            f"explanations/simulated-{seed}", lambda s=seed: attributions(simulated_run(s), data)
-        )  # type: ignore[misc]
+        cached(f"explanations/simulated-{seed}", partial(attributions, simulated_run(seed), data))
         for seed in SEEDS
     ]
     shape = found[0]["sure"].shape

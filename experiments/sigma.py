@@ -84,7 +84,9 @@ def _on_set_b(name: str, change: Callable[[Dataset], Dataset]) -> Arrays:
 
 
 def _degradation() -> tables.Table:
-    y, rows, before = labels(physionet("b")), {}, {}
+    y = labels(physionet("b"))
+    rows: dict[str, Any] = {}
+    before: dict[bool, Any] = {}
     for name, change in _DEGRADED.items():
         scores = _on_set_b(name, change)
         row = {column: estimate(mean, scores[column]) for column in ("σ", "spread")}

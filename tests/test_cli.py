@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -63,23 +64,12 @@ def test_guarantees_can_be_added_and_are_shown(files, tmp_path, capsys):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_resume_after_a_signal(files, tmp_path, how):
     flags = [str(files / "set-a"), "--out", str(tmp_path), *TINY_FLAGS]
-    command = [
-        sys.executable,
-        "-m",
-        "uajax",
-        "train",
-        *flags,
-        "--epochs",
-        "9999",
-        "--patience",
-        "9999",
-    ]
-    with subprocess.Popen(
-        command,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-    ) as process:
+    endless = ["--epochs", "9999", "--patience", "9999"]
+    command = [sys.executable, "-m", "uajax", "train", *flags, *endless]
+    # A job in the background ignores SIGINT, and its children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    quick = {**os.environ, "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=quick) as process:
         next(line for line in process.stderr if line.startswith("epoch 2"))
         process.send_signal(how)
         rest = process.stderr.read()

@@ -104,16 +104,10 @@ def test_no_cases_leaves_out_every_id_and_value(run, unseen, tmp_path):
 
 
 def test_a_large_cohort_keeps_its_rare_kinds_of_case(monkeypatch):
-    monkeypatch.setattr(cases, "MAX_CASES", 6)
+    monkeypatch.setattr(cases, "MAX_CASES", 5)
     decisions = np.array([0] * 20 + [UNKNOWN] * 5 + [1])
-    assert decisions[cases.choose_cases(decisions, np.zeros(26), 10)].tolist() == [
-        0,
-        0,
-        -1,
-        -1,
-        -1,
-        1,
-    ]
+    kept = decisions[cases.choose_cases(decisions, np.zeros(26), 10)]
+    assert kept.tolist() == [0, 0, UNKNOWN, UNKNOWN, 1]
 
 
 def test_subgroups_match_scikit_learn(run, unseen):

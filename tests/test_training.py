@@ -84,9 +84,8 @@ def test_the_padded_last_batch_counts_each_case_once():
     still = Hyper(learning_rate=0.0, penalty=0.0, dropout=0.0, noise_scale=0.0)
     history = fit(hyper=still, epochs=1)[1]
     for batch, loss in ((TRAIN, history.train_loss), (VALIDATION, history.validation_loss)):
-        assert loss[0] == pytest.approx(
-            uajax.negative_elbo(key(), pooling, START.params, batch, still)[0], abs=1e-5
-        )
+        whole = uajax.negative_elbo(key(), pooling, START.params, batch, still)[0]
+        assert whole == pytest.approx(loss[0], abs=1e-5)
 
 
 def test_fit_makes_its_own_split_and_parameters():

@@ -45,6 +45,24 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike, *, sampled: bool = Fal
     return math.exp(min(0.0, found, key=nll))
 
 
+def fit_line(logits: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """The slope and shift of sampled binary logits [K, N] whose mean probability fits best.
+
+    A N(0, 0.3²) prior on the shift and on the slope's logarithm steadies it on few cases.
+    """
+    from scipy.optimize import minimize
+    from scipy.special import log_expit, logsumexp
+
+    z, sign = np.asarray(logits, float), 2.0 * labels - 1
+
+    def loss(line: np.ndarray) -> float:
+        fit = logsumexp(log_expit(sign * (np.exp(line[0]) * z + line[1])), axis=0).sum()
+        return (line @ line / (2 * 0.3**2) - fit) / len(sign)
+
+    log_slope, shift = minimize(loss, np.zeros(2), bounds=[(-2, 2), (-5, 5)]).x
+    return math.exp(log_slope), float(shift)
+
+
 def conformal_quantile(scores: ArrayLike, alpha: float) -> float:
     """The ⌈(n + 1)(1 − α)⌉-th smallest of n scores; infinite if there are too few.
 

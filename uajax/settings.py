@@ -22,7 +22,7 @@ class Settings:
     sigma_from: str = "inputs"
     gate_start: float = 0.5
     relevance: bool = True
-    encoder_penalty: float = 0.03
+    encoder_penalty: float = 0.02
     # Its inputs: see `Preprocessor`.
     steps: int = 6
     channels: tuple[str, ...] = (
@@ -33,23 +33,24 @@ class Settings:
     static: bool = True
     # Training: see `Hyper` and `fit`.
     learning_rate: float = 3e-3
-    penalty: float = 11.0
+    penalty: float = 20.0
     penalty_per_case: float = 0.0
     dropout: float = 0.2
-    input_dropout: float = 0.2
+    input_dropout: float = 0.25
     noise_scale: float = 1.0
     sigma_weight: float = 1.0
     bound: str = "elbo"
     train_samples: int = 1
     batch_size: int = 64
     epochs: int = 60
-    patience: int = 5
+    patience: int = 8
     averaging: float = 0.99
     ensemble: int = 10
     validation: float = 0.2
     seed: int = 0
     # Prediction and decisions.
     samples: int = 60
+    rescale: bool = True
     calibrate: bool = False
     score: str = "confidence"
     coverage: float | None = None
@@ -142,5 +143,6 @@ _PRESETS: dict[str, dict[str, Any]] = {
         "averaging": 0.0,
         "ensemble": 1,
         "samples": 30,
+        "rescale": False,
     },
 }

@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import uajax
 from uajax.cli.parser import SETTINGS
@@ -39,7 +40,7 @@ def train(args: Namespace) -> None:
         task = saved[0]
         if args.preset is None:
             settings = replace(saved[1], **{name: getattr(settings, name) for name in changes})
-    options = {"task": args.task or task, "labels": args.labels or True}
+    options: dict[str, Any] = {"task": args.task or task, "labels": args.labels or True}
     run = uajax.train(
         read(*args.data, **options),
         settings,

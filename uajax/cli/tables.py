@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from uajax.pipeline.evaluation import METRIC_NAMES
 from uajax.run import Run
 
@@ -36,14 +34,14 @@ def evaluation_text(result: dict[str, Any]) -> str:
 def run_text(run: Run) -> str:
     """How training went, and what the decision rule did on the cases that it was fitted to."""
     assert run.history is not None
-    best, losses = run.history.best_epoch + 1, np.nanmin(run.history.validation_loss, axis=0)
+    best = run.history.best_epoch[0]
     rule = run.provenance["rule"]
     by_class = "; ".join(
         f"label {label}: {_show(part['coverage'], '.0%')}, {_show(part['error'], '.1%')}"
         for label, part in rule["by_class"].items()
     )
     return (
-        f"Validation NLL {losses.mean():.4f}, at epoch {', '.join(map(str, best))}\n"
+        f"Kept epoch {best + 1}, with validation NLL {run.history.criterion[best, 0]:.4f}\n"
         f"On {rule['n']} {rule['cases']} cases the rule answers {rule['coverage']:.0%} with error "
         f"{_show(rule['error'], '.1%')} ({by_class})"
     )

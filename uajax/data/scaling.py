@@ -43,6 +43,6 @@ class Scale(NamedTuple):
         Each side has its own yardstick, since laboratory values have a long tail on one.
         """
         reach = np.where(values > self.middle, self.high - self.middle, self.middle - self.low)
-        reach = np.maximum(reach, (self.high - self.low) / 8) if self.high > self.low else 1.0
+        reach = np.maximum(reach, (self.high - self.low) / 8 or 1.0)
         beyond = np.maximum(np.abs(values - self.middle) / reach - _MARGIN, 0)
         return np.minimum(4 * np.log1p(2 * beyond), 6.0)

@@ -66,7 +66,7 @@ class Retain(nn.Module):
     sigma_from: str = "inputs"
     gate_start: float = 0.5
     relevance: bool = True
-    encoder_penalty: float = 0.03
+    encoder_penalty: float = 0.02
 
     def __post_init__(self) -> None:
         get_kind(self.attention)
@@ -102,6 +102,15 @@ class Retain(nn.Module):
             weights = jnp.where(mask, batch.weights[:, None], 0)
             params["relevance"] = relevance(x.reshape(*mask.shape, -1), y, weights)
         return params
+
+    @nn.nowrap
+    def rescale(self, params: Any, slope: float, shift: float) -> Any:
+        """The parameters whose logit, output noise aside, is slope · logit + shift."""
+        return {
+            **params,
+            "readout": slope * params["readout"],
+            "bias": slope * params["bias"] + shift,
+        }
 
     @nn.compact
     def __call__(self, keys: Keys, case: Batch, hyper: Hyper) -> Output:

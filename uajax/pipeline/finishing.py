@@ -11,12 +11,12 @@ import numpy as np
 
 import uajax
 from uajax.batching import concatenate, take
-from uajax.calibration import fit_conformal, fit_temperature
+from uajax.calibration import fit_conformal, fit_line, fit_temperature
 from uajax.data.dataset import Dataset
 from uajax.decisions import Rule, rule_for_coverage, rule_for_risk, summarise
 from uajax.errors import warn
 from uajax.files import to_json
-from uajax.pipeline.job import Job
+from uajax.pipeline.job import Job, build_model
 from uajax.prediction import inputs_only
 from uajax.run import GENERATOR, Run
 from uajax.settings import Settings
@@ -30,11 +30,14 @@ def finish(job: Job, progress: Progress) -> Run:
     """The run of the members' best epochs. Only a guarantee ever sees the held-out cases."""
     s = job.settings
     state = progress.best._replace(opt_state=None)
-    run = Run(job.recipe.model, state, job.preprocessor, s, history=progress.history)
+    run = Run(build_model(s), state, job.preprocessor, s, history=progress.history)
+    if s.rescale:
+        # Input dropout and the penalty shrink the logits. Stretching w and b undoes that, and
+        # keeps the contributions exact.
+        params = run.model.rescale(state.params, *fit_line(*_sampled_logits(run, job)))
+        run = replace(run, state=state._replace(params=params))
     if s.calibrate:
-        drawn, labels = _validate(run, job, return_samples=True)
-        logits = drawn.logits.reshape(len(labels), -1).T
-        run = replace(run, temperature=fit_temperature(logits, labels, sampled=True))
+        run = replace(run, temperature=fit_temperature(*_sampled_logits(run, job), sampled=True))
     # These two scores measure how the members differ, so no member can give them alone.
     together = s.score in ("epistemic", "spread")
     prediction, labels = _validate(run, job, together=together)
@@ -55,6 +58,11 @@ def finish(job: Job, progress: Progress) -> Run:
     figures = json.loads(to_json({"cases": cases, **summarise(rule(prediction), labels)}))
     provenance = {**_provenance(job), "rule": figures}
     return replace(run, rule=rule, conformal=conformal, provenance=provenance)
+
+
+def _sampled_logits(run: Run, job: Job) -> tuple[np.ndarray, np.ndarray]:
+    drawn, labels = _validate(run, job, samples=min(run.samples, 10), return_samples=True)
+    return drawn.logits.reshape(len(labels), -1).T, labels
 
 
 def _share_validation(job: Job) -> bool:

@@ -15,6 +15,7 @@ from uajax.data.splits import Split, folds, hold_out
 from uajax.errors import UajaxError
 from uajax.models.kinds import get_kind
 from uajax.models.retain import Retain
+from uajax.objective import Bound
 from uajax.run import seed_key
 from uajax.settings import Settings
 from uajax.training import init
@@ -39,13 +40,14 @@ class Job(NamedTuple):
     def recipe(self) -> Recipe:
         """The model and its objective."""
         s = self.settings
-        bound = "elbo" if s.bound == "elbo" else "multi-sample"
+        bound: Bound = "elbo" if s.bound == "elbo" else "multi-sample"
         return Recipe(build_model(s), samples=s.train_samples, bound=bound, averaging=s.averaging)
 
     @property
     def schedule(self) -> Schedule:
         """When training stops."""
-        return Schedule(self.settings.epochs, self.settings.patience, self.settings.batch_size)
+        s = self.settings
+        return Schedule(s.epochs, s.patience, s.batch_size, together=True)
 
     def members(self) -> tuple[list[Array], TrainState]:
         """Each member's training key, and their fresh states along a member axis."""

@@ -19,7 +19,7 @@ from uajax.training.loop import Callback, train_members
 # These do not change what any epoch computes. Asking for a guarantee changes the training cases,
 # which the data's hash catches.
 _FREE_ON_RESUME = {"epochs", "samples", "calibrate", "score", "coverage", "max_risk", "max_missed"}
-_FREE_ON_RESUME |= {"delta", "conformal", "conformal_by_class"}
+_FREE_ON_RESUME |= {"rescale", "delta", "conformal", "conformal_by_class"}
 
 
 def train(

@@ -22,7 +22,7 @@ def _strongest(explained: Explained, n: int, top: int) -> tuple[np.ndarray, list
 
 def _totals(explained: Explained, n: int) -> Term:
     pairs = zip(explained.terms.features[:-1], explained.terms.static[:-1], strict=True)
-    return Term(*(np.r_[a[n], b[n]] for a, b in pairs))  # type: ignore[index]
+    return Term(*(np.r_[a[n], b[n]] for a, b in pairs))
 
 
 def plot_contributions(

@@ -1,13 +1,14 @@
 """Colours that stay apart under colour blindness (Okabe and Ito), and what all figures share."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
 BLUE, VERMILION, GREEN, PURPLE, ORANGE = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"
 GREY = "#666666"
-LINES = tuple(
+LINES: tuple[dict[str, Any], ...] = tuple(
     {"color": colour, "linestyle": dashes}
     for colour, dashes in zip(
         (BLUE, VERMILION, GREEN, PURPLE, ORANGE, "black"),

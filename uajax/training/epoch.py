@@ -36,7 +36,7 @@ class Recipe(NamedTuple):
 class Member(NamedTuple):
     """One model's inputs to an epoch. Rows index the data, a batch to a line; −1 is padding."""
 
-    key: Array
+    key: Any
     state: TrainState
     average: Any
     train_rows: Any
@@ -51,10 +51,8 @@ def run_epoch(members: Member, data: Batch, recipe: Recipe) -> tuple[TrainState,
         train_key, validation_key = jax.random.split(member.key)
         state, average, info = _train(train_key, member, data, recipe)
         loss = _validate(validation_key, state._replace(params=average), member, data, recipe)
-        sound = jnp.isfinite(loss) & jnp.isfinite(info.loss)
-        figures = History(
-            info.loss, jnp.where(sound, loss, jnp.inf), info.sigma_mean, info.sigma_std
-        )
+        loss = jnp.where(jnp.isfinite(loss) & jnp.isfinite(info.loss), loss, jnp.inf)
+        figures = History(info.loss, loss, info.sigma_mean, info.sigma_std, loss)
         return state, average, figures
 
     if len(members.train_rows) == 1:

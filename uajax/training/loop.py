@@ -21,11 +21,16 @@ Callback = Callable[[Progress], bool | None]
 
 
 class Schedule(NamedTuple):
-    """When to stop, and how many cases make a step."""
+    """When to stop, and how many cases make a step.
+
+    Members that stop `together` keep the epoch with the lowest mean validation loss. For folds of
+    one model that is far less noisy than each fold's own best.
+    """
 
     epochs: int
     patience: int
     batch_size: int
+    together: bool = False
 
 
 def train_members(
@@ -45,7 +50,7 @@ def train_members(
     Members are vmapped `chunk` at a time through one compiled program. On a CPU that defaults to
     one member for each call and one call for each core, which is faster there than `vmap`.
     """
-    if min(*schedule, recipe.samples) < 1 or not 0 <= recipe.averaging < 1:
+    if min(*schedule[:3], recipe.samples) < 1 or not 0 <= recipe.averaging < 1:
         raise UajaxError("epochs, patience, batch size and samples must be ≥ 1, and averaging < 1")
     data = with_ids(data)._replace(subjects=None)
     if data.weights is None:
@@ -72,7 +77,11 @@ def train_members(
             return run_epoch(chosen._replace(key=key), data, recipe)
 
         results = concatenate(map_in_threads(run, list(groups)))
-        return now.advance(active, *take(results, np.maximum(np.cumsum(active) - 1, 0)))
+        state, average, figures = take(results, np.maximum(np.cumsum(active) - 1, 0))
+        if schedule.together:
+            pooled = np.full_like(figures.criterion, figures.criterion[active].mean())
+            figures = figures._replace(criterion=pooled)
+        return now.advance(active, state, average, figures)
 
     with _Bar(schedule.epochs, progress.epoch, show) as bar:
         while progress.epoch < schedule.epochs:
@@ -106,9 +115,9 @@ class _Bar(tqdm):
     def report(self, progress: Progress) -> None:
         last = take(progress.history, -1)
         ran = ~np.isnan(last.validation_loss)
-        loss, validation, mean, std = (np.mean(figure[ran]) for figure in last)
+        loss, validation, mean, std = (np.mean(figure[ran]) for figure in last[:4])
         text = f"loss {loss:.4f}, validation {validation:.4f}, sigma {mean:.3f} +- {std:.3f}"
-        if len(ran) > 1:
+        if not ran.all():
             text += f", {ran.sum()} of {len(ran)} members"
         if self._log:
             print(f"epoch {progress.epoch}: {text}", file=sys.stderr)

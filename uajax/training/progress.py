@@ -16,17 +16,20 @@ class History(NamedTuple):
         validation_loss: the NLL of the Monte-Carlo mean; infinite once a member has diverged.
         sigma_mean: σ's mean over training cases and steps.
         sigma_std: its standard deviation.
+        criterion: what early stopping goes by: the validation loss, or its mean over members
+            that stop together.
     """
 
     train_loss: Any
     validation_loss: Any
     sigma_mean: Any
     sigma_std: Any
+    criterion: Any
 
     @property
     def best_epoch(self) -> Any:
-        """The index of the epoch with the lowest validation loss."""
-        return np.nanargmin(self.validation_loss, axis=0)
+        """The index of the epoch that is kept."""
+        return np.nanargmin(self.criterion, axis=0)
 
     @property
     def diverged(self) -> Any:
@@ -54,7 +57,7 @@ class Progress(NamedTuple):
         """Before the first epoch."""
         states = jax.device_get(states)
         empty = np.zeros((0, len(states.step)), np.float32)
-        return cls(states, states.params, states, History(empty, empty, empty, empty))
+        return cls(states, states.params, states, History(*[empty] * len(History._fields)))
 
     @property
     def epoch(self) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import flax.linen as nn
 import jax
@@ -17,7 +17,7 @@ from uajax.objective import Bound, LossInfo, negative_elbo, usable_cases
 from uajax.types import Batch, Hyper, Keys, Model, TrainState
 
 # A factory such as `optax.adam`, which is given the traced learning rate, or a finished optimiser.
-Optimizer = Callable[[Any], optax.GradientTransformation] | optax.GradientTransformation
+Optimizer: TypeAlias = Callable[[Any], optax.GradientTransformation] | optax.GradientTransformation
 
 
 def init(
