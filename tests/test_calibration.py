@@ -7,7 +7,13 @@ from hypothesis import strategies as st
 from scipy.special import expit, log_expit, softmax
 
 from uajax import UajaxError
-from uajax.calibration import conformal_quantile, conformal_sets, fit_conformal, fit_temperature
+from uajax.calibration import (
+    conformal_quantile,
+    conformal_sets,
+    fit_conformal,
+    fit_line,
+    fit_temperature,
+)
 
 
 def test_ten_logits_of_two_with_eight_positives():
@@ -33,6 +39,13 @@ def test_temperature_of_a_monte_carlo_average_and_of_three_classes():
     logits = drawn[:3].T
     classes = (softmax(logits / 3, axis=1).cumsum(1) < rng.random((20_000, 1))).sum(1)
     assert fit_temperature(logits, classes) == pytest.approx(3, rel=0.05)
+
+
+def test_a_line_undoes_shrunken_logits():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(-1, 1.5, (1, 20_000))
+    labels = rng.random(20_000) < expit(1.4 * logits[0] + 0.5)
+    assert fit_line(logits, labels) == pytest.approx((1.4, 0.5), abs=0.06)
 
 
 def test_conformal_quantiles_of_small_cases():

@@ -42,6 +42,18 @@ def test_a_run_is_never_replaced_or_continued_by_mistake(cohort, run_folder):
     assert content(run_folder) == before
 
 
+def test_members_keep_the_epoch_with_the_best_mean_and_rescaling_is_a_line(cohort, run, unseen):
+    best = np.argmin(run.history.validation_loss.mean(axis=1))
+    assert (
+        run.history.best_epoch.tolist() == [best] * 2 and (run.state.step == 3 * (best + 1)).all()
+    )
+    plain = train(cohort, settings=replace(TINY, rescale=False))
+    before, after = (r.predict(unseen, return_samples=True).logits.ravel() for r in (plain, run))
+    line = np.polyfit(before, after, 1)
+    np.testing.assert_allclose(np.polyval(line, before), after, atol=1e-4)
+    assert abs(line[0] - 1) > 1e-3
+
+
 def test_a_stay_is_predicted_alike_alone_and_among_others(run, unseen):
     together = run.predict(unseen).mean
     np.testing.assert_allclose(run.predict(unseen.take([7])).mean, together[[7]], atol=1e-6)

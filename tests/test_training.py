@@ -4,8 +4,20 @@ import optax
 import pytest
 
 import uajax
-from tests.helpers import assert_trees_equal, key, pooling, pooling_state, sequences
+from tests.helpers import (
+    assert_trees_close,
+    assert_trees_equal,
+    key,
+    pooling,
+    pooling_state,
+    sequences,
+)
 from uajax import Hyper, UajaxError
+from uajax.batching import stack
+from uajax.data.splits import Split
+from uajax.training import Progress
+from uajax.training.epoch import Recipe
+from uajax.training.loop import Schedule, train_members
 
 TRAIN, VALIDATION = sequences(cases=150, steps=2), sequences(cases=50, steps=2, seed=1)
 START = pooling_state(TRAIN, learning_rate=0.05, penalty=0.1)
@@ -32,6 +44,23 @@ def test_the_best_epoch_is_returned_and_patience_stops():
     assert len(history.validation_loss) == best + 4 < 30
     assert_trees_equal(state.params, jax.tree.map(lambda leaf: leaf[0], seen[best].average))
     assert state.params["bias"] != seen[-1].average["bias"][0]
+
+
+def test_a_member_stops_alone_and_its_divergence_harms_no_other():
+    rates = [0.05, 1e20, 0.0]
+    states = stack(
+        [START._replace(hyper=START.hyper._replace(learning_rate=np.float32(r))) for r in rates]
+    )
+    split = Split(np.arange(100), np.arange(100, 150))
+
+    def train(chunk):
+        arguments = (Progress.start(states), TRAIN, [split] * 3, Schedule(5, 2, 32))
+        return train_members([key()] * 3, Recipe(pooling), *arguments, show=False, chunk=chunk)
+
+    mapped, apart = train(3), train(1)
+    assert mapped.history.diverged.tolist() == [False, True, False]
+    assert np.sum(~np.isnan(mapped.history.validation_loss), axis=0).tolist() == [5, 1, 3]
+    assert_trees_close(mapped.best.params, apart.best.params, atol=1e-4)
 
 
 def test_two_epochs_and_two_resumed_ones_equal_four():
