@@ -8,8 +8,8 @@ from experiments.estimates import HEADLINE, estimate
 from experiments.headline import cross_validated
 from uajax import Settings
 
-# Two members in place of ten keep the table affordable.
-BASE: dict[str, Any] = {"ensemble": 2, "samples": 8}
+# One member in place of ten keeps the table affordable.
+BASE: dict[str, Any] = {"ensemble": 1, "samples": 6}
 
 
 def _without(*channels: str) -> dict[str, Any]:
@@ -17,6 +17,7 @@ def _without(*channels: str) -> dict[str, Any]:
 
 
 CHANGES: dict[str, dict[str, Any]] = {
+    "nothing but the seed": {"first_seed": 5},
     "no attention noise": {"noise_scale": 0.0},
     "attention that ignores the input": {"encoder_penalty": 1e4, "noise_scale": 0.0},
     "the paper's σ and objective": {"sigma_from": "encoder", "sigma_weight": 0.0},
@@ -28,13 +29,10 @@ CHANGES: dict[str, dict[str, Any]] = {
     "no static inputs": {"static": False},
     "no relevance": {"relevance": False},
     "no trends in time": {"time_aware": False},
-    "no additive start": {"gate_start": 0.0},
-    "full penalty on the attention": {"encoder_penalty": 1.0},
+    "no additive start": {"gate_start": 0.0, "encoder_penalty": 1.0},
     "no input dropout": {"input_dropout": 0.0},
     "no rescaling": {"rescale": False},
     "no weight averaging": {"averaging": 0.0},
-    "reverse time": {"reverse": True},
-    "one member": {"ensemble": 1},
 }
 
 
@@ -45,7 +43,7 @@ def predictions(name: str) -> Any:
 
 
 def run() -> None:
-    """Write the table: each row's paired difference from the two-member model."""
+    """Write the table: each row's paired difference from the one-member model."""
     y = labels(physionet("a"))
     probs = {name: predictions(name) for name in CHANGES}
     probs["ten members: the default"] = cross_validated()["mean"]

@@ -41,11 +41,12 @@ def out_of_fold(name: str, predict: Callable[[int, Dataset, Dataset], Arrays]) -
     return {field: np.concatenate([part[field] for part in parts])[order] for field in parts[0]}
 
 
-def cross_validated(name: str = "default", **changes: Any) -> Arrays:
+def cross_validated(name: str = "default", first_seed: int = 0, **changes: Any) -> Arrays:
     """The out-of-fold prediction of the default model with some settings changed."""
 
     def predict(fold: int, train: Dataset, test: Dataset) -> Arrays:
-        return summary(fit(f"cv/{name}-{fold}", train, seed=fold, **changes).predict(test))
+        run = fit(f"cv/{name}-{fold}", train, seed=first_seed + fold, **changes)
+        return summary(run.predict(test))
 
     return out_of_fold(name, predict)
 

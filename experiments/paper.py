@@ -14,6 +14,8 @@ KINDS = ("deterministic", "bernoulli", "multinomial", "independent", "ua", "ua+"
 # (learning rate, λ / N). The authors' rate of 1e-4 takes ten times the epochs.
 CANDIDATES = ((3e-3, 1e-3), (1e-2, 1e-3), (3e-3, 2.5e-4))
 SAMPLES = 30
+# Four-hour steps. The preset's hourly ones cost four times as much, for 132 trainings.
+STEPS = 12
 
 
 def _train(task: str, kind: str, seed: int, candidate: int) -> uajax.Run:
@@ -22,6 +24,7 @@ def _train(task: str, kind: str, seed: int, candidate: int) -> uajax.Run:
         settings = uajax.Settings.preset(
             "paper",
             attention=kind,
+            steps=STEPS,
             learning_rate=rate,
             penalty_per_case=penalty,
             epochs=40,
@@ -35,14 +38,14 @@ def _train(task: str, kind: str, seed: int, candidate: int) -> uajax.Run:
     return trained_once(f"paper/{task}-{kind}-{seed}-{candidate}", train)
 
 
-def best_candidate(task: str, kind: str) -> int:
-    """The candidate with the lowest validation loss on the first seed's split."""
-    runs = [_train(task, kind, 0, candidate) for candidate in range(len(CANDIDATES))]
+def best_candidate(kind: str) -> int:
+    """The candidate with the lowest validation loss for mortality, on the first seed's split."""
+    runs = [_train("mortality", kind, 0, candidate) for candidate in range(len(CANDIDATES))]
     return int(np.argmin([np.nanmin(run.history.validation_loss) for run in runs if run.history]))
 
 
 def _score(task: str, kind: str, seed: int) -> Arrays:
-    run = _train(task, kind, seed, best_candidate(task, kind))
+    run = _train(task, kind, seed, best_candidate(kind))
     predict = partial(uajax.Run.predict, seed=seed, noise_samples=1)
     test = run.batch(physionet("b", task))
     if kind != "deterministic":
@@ -69,7 +72,7 @@ def sigma_response(seed: int) -> Arrays:
     """The σ of `ua` on set B's stays, as they are and degraded, and by epoch of training."""
 
     def compute() -> Arrays:
-        run = _train("mortality", "ua", seed, best_candidate("mortality", "ua"))
+        run = _train("mortality", "ua", seed, best_candidate("ua"))
         data = physionet("b")
         versions = {
             "intact": data,
