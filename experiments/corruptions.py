@@ -1,4 +1,4 @@
-"""Faults to test uncertainty with. Training uses none of these families."""
+"""Faults to test uncertainty with. Training draws none of them, though it has their relatives."""
 
 from dataclasses import replace
 

@@ -61,6 +61,8 @@ def estimate(metric: Metric, scores: Any, targets: Any = None, *, groups: Any = 
         draws.append(metrics.bootstrap(key, metric, *pair, groups=groups, resamples=RESAMPLES))
     seeds = np.random.default_rng(0).integers(len(scores), size=(len(scores), RESAMPLES))
     resamples = np.take_along_axis(np.array(draws), seeds, axis=0).mean(axis=0)
+    if metric is metrics.expected_calibration_error:  # resampling's noise can only raise it
+        resamples = np.maximum(resamples - resamples.mean() + np.mean(values), 0)
     return Estimate(float(np.mean(values)), resamples)
 
 

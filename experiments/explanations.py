@@ -1,5 +1,6 @@
-"""Are the explanations true? Planted cells, deletion and retraining, beside integrated gradients."""
+"""Are explanations true? Planted cells, deletion and retraining, beside integrated gradients."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -70,7 +71,8 @@ def deletion(run: uajax.Run, data: Dataset, found: Arrays) -> Arrays:
     return moved
 
 
-def _planted() -> dict[str, Any]:
+def _planted(rank: Callable[[np.ndarray], np.ndarray]) -> dict[str, Any]:
+    """A step's cell counts as planted if any of its hours is."""
     data, truth = simulate(CASES, seed=102)
     found = [
         cached(f"explanations/simulated-{seed}", partial(attributions, simulated_run(seed), data))
@@ -80,7 +82,7 @@ def _planted() -> dict[str, Any]:
     planted = truth.effects.reshape(CASES, shape[1], -1, shape[2]).any(axis=2).ravel()
     cases = np.repeat(np.arange(CASES), shape[1] * shape[2])
     return {
-        m: estimate(uajax.metrics.auroc, [f[m].ravel() for f in found], planted, groups=cases)
+        m: estimate(uajax.metrics.auroc, [rank(f[m]).ravel() for f in found], planted, groups=cases)
         for m in METHODS
     }
 
@@ -110,7 +112,8 @@ def run() -> None:
     ours = METHODS[0]
     marked = estimate(mean, [own["sure"].mean(axis=(1, 2)) for own in found])
     table = {
-        "AUROC for the simulator's planted cells": _planted(),
+        "AUROC for the simulator's planted cells, by size": _planted(np.abs),
+        "the same by signed value (planted cells raise the risk)": _planted(np.positive),
         f"change in probability when the top {DELETED} cells are deleted": {
             m: moved[m] for m in METHODS
         },

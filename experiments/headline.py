@@ -64,7 +64,8 @@ def _compare(probs: dict[str, Any], y: np.ndarray) -> tuple[tables.Table, tables
     rows = {name: {m: estimate(f, p, y) for m, f in HEADLINE.items()} for name, p in probs.items()}
     leads = {
         f"uajax − {peer}": {f"Δ {m}": rows[OURS][m] - rows[peer][m] for m in HEADLINE}
-        for peer in peers.PEERS
+        for peer in probs
+        if peer != OURS
     }
     return rows, leads
 
@@ -72,7 +73,8 @@ def _compare(probs: dict[str, Any], y: np.ndarray) -> tuple[tables.Table, tables
 def run_cross_validation() -> None:
     """The comparison on which the defaults were chosen. It does not score set B."""
     probs = {OURS: cross_validated()["mean"]}
-    probs |= {peer: out_of_fold(peer, partial(_peer_in_fold, peer))["mean"] for peer in peers.PEERS}
+    for peer in ("logistic regression", "LightGBM"):
+        probs[peer] = out_of_fold(peer, partial(_peer_in_fold, peer))["mean"]
     rows, leads = _compare(probs, labels(physionet("a")))
     tables.save("cross-validation", rows)
     tables.save("cross-validation-lead", leads)

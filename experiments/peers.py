@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import lightgbm
 import numpy as np
+from scipy.special import logit
 from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
@@ -94,13 +95,13 @@ PEERS: dict[str, tuple[Callable[..., Predictor], list[dict[str, Any]]]] = {
 
 
 def tuned(peer: str, task: str) -> Callable[[Dataset, Dataset, int], Predictor]:
-    """The peer with the options that have the lowest validation NLL: over the five seeds' splits
+    """The peer with the options that have the lowest validation NLL: over three seeds' splits
     for mortality, and on the first for the other tasks."""
     fit, grid = PEERS[peer]
 
     def search() -> dict[str, Any]:
         losses = []
-        for seed in SEEDS if task == "mortality" else SEEDS[:1]:
+        for seed in SEEDS[:3] if task == "mortality" else SEEDS[:1]:
             train, held = split(physionet("a", task), seed)
             losses.append([log_loss(labels(held), fit(train, held, seed, **o)(held)) for o in grid])
         return {"loss": np.mean(losses, axis=0)}
@@ -119,10 +120,16 @@ def on_split(peer: str, task: str, seed: int) -> np.ndarray:
 
 
 def on_folds_of(run: uajax.Run, peer: str, data: Dataset, test: Dataset) -> np.ndarray:
-    """Probabilities for `test`, averaged over the very folds of `data` that a run's members had."""
+    """Probabilities for `test`, averaged over the very folds of `data` that a run's members had.
+
+    Like the run's, the logits get a slope and a shift that are fitted out of fold.
+    """
     assert run.settings
-    fit, probs = tuned(peer, data.task), []
+    fit, logits, out_of_fold = tuned(peer, data.task), [], np.zeros(len(data))
     for member, subjects in enumerate(run.provenance["subjects"]["validation"]):
         held = np.isin(data.ids, subjects)
-        probs.append(fit(data.take(~held), data.take(held), 100 * run.settings.seed + member)(test))
-    return np.mean(probs, axis=0)
+        predict = fit(data.take(~held), data.take(held), 100 * run.settings.seed + member)
+        out_of_fold[held] = logit(predict(data.take(held)))
+        logits.append(logit(predict(test)))
+    line = LogisticRegression(C=1e4).fit(out_of_fold[:, None], labels(data))
+    return np.mean([line.predict_proba(z[:, None])[:, 1] for z in logits], axis=0)

@@ -1,4 +1,4 @@
-"""Does σ inform? Faults of families that training never saw, beside simpler scores."""
+"""Does σ inform? Faults that training never drew, beside simpler scores."""
 
 import warnings
 from collections.abc import Callable
@@ -50,6 +50,13 @@ def _trivial(train: Dataset, data: Dataset) -> Arrays:
     return {"missing values": np.sum(~filled, axis=(1, 2)), "largest z-score": largest}
 
 
+def _out_of_range(run: uajax.Run, batch: uajax.Batch) -> np.ndarray:
+    """The `excess` channel that σ reads, summed with no training: what preprocessing alone gives.
+    A variable counts by its mean over the steps, so one stray value counts little."""
+    assert run.settings
+    return batch.x[..., run.settings.channels.index("excess")].mean(axis=1).sum(axis=1)
+
+
 def _scores(name: str, run: uajax.Run, train: Dataset, data: Dataset) -> Arrays:
     """Every score of doubt. The deep ensemble has the run's settings but for its attention, and
     MC dropout is its first member."""
@@ -68,6 +75,7 @@ def _scores(name: str, run: uajax.Run, train: Dataset, data: Dataset) -> Arrays:
         "MC dropout alone": dropout.predict(batch, samples=SAMPLES, noise_samples=1).epistemic,
         "deep ensemble": ensemble.predict(batch, noise_samples=1).epistemic,
         **_trivial(train, data),
+        "values out of range": _out_of_range(run, batch),
     }
 
 

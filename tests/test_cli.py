@@ -59,6 +59,16 @@ def test_guarantees_can_be_added_and_are_shown(files, tmp_path, capsys):
     rows = table(tmp_path / "p.csv")
     assert {row["set"] for row in rows} <= {"{}", "{0}", "{1}", "{0 1}"}
     assert all(float(row["sigma"]) > 0 for row in rows)
+    changes = ["--coverage", "0.7", "--conformal-by-class", "--no-calibrate"]
+    assert call("train", files / "set-a", "--out", tmp_path, "--resume", *changes) == 0
+    run = uajax.load(tmp_path)
+    assert (run.settings.max_risk, run.settings.conformal, run.temperature) == (None, 0.2, 1)
+
+
+def test_a_private_file_stays_private(tmp_path):
+    (tmp_path / "p.csv").touch(mode=0o600)
+    write_csv(tmp_path / "p.csv", ["id"], [])
+    assert (tmp_path / "p.csv").stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
@@ -94,7 +104,9 @@ def test_resume_after_a_signal(files, tmp_path, how):
         ("evaluate {tmp} {data}/set-b", "is not a run"),
         ("evaluate {run} {data}/set-b --labels {data}/Outcomes-a.txt", "lists none"),
         ("predict {run} {data}/set-b --out {tmp}", "is a folder"),
-        ("predict {run} {data}/set-b --out {run}/run.json", "one of this command's inputs"),
+        ("predict {run} {data}/set-b --out {run}/run.json", "named like a run's"),
+        ("predict {run} {data}/set-b --out {data}/set-b/p.csv", "among this command's inputs"),
+        ("report {run} {data}/set-b --out {data}/Outcomes-b.txt", "a set's file"),
         ("predict {run} {data}/set-b --out {data}/Outcomes-b.txt/p.csv", "check the path"),
         ("predict {run} {data}/set-b --out {tmp}/p.csv --samples 0", "at least 1"),
         ("explain {run} {data}/set-b --id 5 --out {tmp}/e.csv", "no case has the id '5'"),

@@ -119,3 +119,10 @@ def test_nested_noise_is_not_epistemic():
     assert decompose(noisy).epistemic[0] == pytest.approx(np.log(2))
     nested = decompose(np.stack([noisy, noisy[::-1]]))
     assert (nested.epistemic[0], nested.aleatoric[0]) == pytest.approx((0, np.log(2)))
+
+
+def test_signed_labels_and_logits_are_refused():
+    with pytest.raises(ValueError, match="recode them"):
+        metrics.auroc(np.array([0.1, 0.9]), np.array([-1, 1]))
+    with pytest.raises(ValueError, match="not logits"):
+        metrics.expected_calibration_error(np.array([-2.0, 3.0]), np.array([0, 1]))

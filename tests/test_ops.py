@@ -116,3 +116,15 @@ def test_bad_arguments_are_named():
         attend(key(), MU[:, :4], 1.0, VALUES)
     with pytest.raises(ValueError, match="squash is 'relu'"):
         attend(key(), MU, 1.0, VALUES, squash="relu")
+
+
+def test_jaxs_own_softmax_respects_the_mask():
+    options = {"mask": np.array([True, True, False]), "squash": jax.nn.softmax}
+    weights = attend(key(), np.zeros(3, "f4"), 0.0, np.ones((3, 2), "f4"), **options)[1]
+    assert weights.tolist() == [0.5, 0.5, 0]
+
+
+def test_a_sigma_for_each_step_serves_all_its_channels():
+    zeros = np.zeros((2, 2), "f4")
+    weights = attend(key(), zeros, np.array([0, 1], "f4"), zeros, squash="tanh")[1]
+    assert (weights != 0).tolist() == [[False, False], [True, True]]

@@ -39,6 +39,7 @@ VARIANTS = {
     "empty rows": lambda text: text.replace("\n", "\n,,\n\n").encode(),
     "spaces": lambda text: text.replace(",", " , ").encode(),
     "quotes": lambda t: "\n".join('"' + r.replace(",", '","') + '"' for r in t.split()).encode(),
+    "comments": lambda text: text.replace("\n", '\n# bed 3,"east\n').encode(),
     "NA": lambda text: text.replace("-1", "NA").encode(),
     "no last line end": lambda text: text.rstrip().encode(),
 }
@@ -107,6 +108,8 @@ def test_archives_equal_the_folder_and_truncation_is_noticed(tmp_path, form):
         ("03:00,HR", "has 2 fields"),
         ("03:00,HR,1,5", "has 4 fields"),
         ('03:00,Urine,"1,200"', "ambiguous"),
+        ('03:00,HR,"70\n04:00,HR,71', "a quote is not closed"),
+        ("#VALUE!,HR,70", "not a time"),
     ],
 )
 def test_an_unreadable_line_is_named(tmp_path, line, message):
@@ -120,6 +123,11 @@ def test_an_unreadable_line_is_named(tmp_path, line, message):
         (RECORD.replace("00:00,RecordID,1\n", ""), OUTCOMES, r"1\.txt: has no RecordID"),
         (RECORD.replace("RecordID,1", "RecordID,2"), OUTCOMES, "RecordID 2 is also in"),
         (RECORD.replace("ICUType,2", "ICUType,7"), OUTCOMES, "line 6: ICUType must be one of"),
+        (RECORD.replace("RecordID,1", "RecordID,P1"), OUTCOMES, "line 2: the RecordID must be"),
+        (RECORD.replace("Value", "Value,") + "03:00,Temp,37,5", OUTCOMES, "line 12: .*4 fields"),
+        (RECORD.replace(",", ";").replace(".", "") + "03:00;Urine;1.200", OUTCOMES, "ambiguous"),
+        ("00:10,HR,70\n" + RECORD, OUTCOMES, "line 1: has data above its header"),
+        (RECORD, "RecordID,Died\n1,0", "no header with In-hospital_death;"),
         ("", OUTCOMES, r"1\.txt, line 1: found no header"),
         (RECORD, OUTCOMES + "3,1,1,1,1,2\n", r"Outcomes-a\.txt, line 4: .*write 0 or 1"),
         (RECORD, OUTCOMES + "1,1,1,1,1,1\n", "line 4: record 1 has two values"),
@@ -150,6 +158,28 @@ def test_unknown_variables_get_a_counted_warning(tmp_path, name, message, kept):
     with pytest.warns(UajaxWarning, match=f"line 12: .*{message}"):
         data = read(write(tmp_path, RECORD + f"03:00,{name},5\n04:00,{name},6\n"))
     assert (name in data.variables) == kept
+
+
+def test_punctuation_tells_variables_apart_and_warnings_are_few(tmp_path):
+    names = [f"CD{number}{sign}" for number in range(9) for sign in "+-"]
+    with pytest.warns(UajaxWarning) as caught:
+        data = read(write(tmp_path, RECORD + "".join(f"03:00,{name},5\n" for name in names)))
+    assert {*names} < {*data.variables} and "8 more names" in str(caught[-1].message)
+
+
+def test_hidden_folders_are_passed_over_and_broken_links_counted(tmp_path):
+    folder = write(tmp_path / ".data")
+    (folder / ".ipynb_checkpoints").mkdir()
+    shutil.copy(folder / "1.txt", folder / ".ipynb_checkpoints")
+    (folder / "3.txt").symlink_to("nothing")
+    with pytest.warns(UajaxWarning, match="passed over 1 links"):
+        assert len(read(folder)) == 2
+
+
+def test_a_failed_download_is_named(tmp_path):
+    (tmp_path / "set-a.tar.gz").write_text("<html>Not found</html>")
+    with pytest.raises(UajaxError, match="download or pack it again"):
+        read(tmp_path / "set-a.tar.gz")
 
 
 def test_too_large_an_archive_is_refused(tmp_path, monkeypatch):

@@ -1,12 +1,15 @@
+import shutil
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import uajax
-from tests.helpers import TINY, assert_trees_equal
+from tests.helpers import TINY, assert_trees_equal, prediction_of
 from uajax import Settings, UajaxError, UajaxWarning
 from uajax.decisions import UNKNOWN
+from uajax.pipeline.evaluation import assess
 
 
 def train(data, out=None, *, settings=TINY, **options):
@@ -33,6 +36,10 @@ def test_two_epochs_and_two_resumed_ones_equal_four(cohort, run_folder, tmp_path
 
 def test_a_run_is_never_replaced_or_continued_by_mistake(cohort, run_folder):
     before = content(run_folder)
+    with pytest.raises(UajaxError, match="other validation cases"):
+        train(
+            cohort.take(np.s_[:192]), run_folder, validation=cohort.take(np.s_[192:]), resume=True
+        )
     with pytest.raises(UajaxError, match="--overwrite"):
         train(cohort, run_folder)
     with pytest.raises(UajaxError, match=r"was trained with dropout 0\.2"):
@@ -40,6 +47,22 @@ def test_a_run_is_never_replaced_or_continued_by_mistake(cohort, run_folder):
     with pytest.raises(UajaxError, match="other cases or labels"):
         train(replace(cohort, labels=1 - cohort.labels), run_folder, resume=True)
     assert content(run_folder) == before
+
+
+def test_a_training_stopped_before_its_first_epoch_is_resumed_and_not_mistaken(
+    cohort, run_folder, tmp_path, monkeypatch
+):
+    shutil.copytree(run_folder, tmp_path, dirs_exist_ok=True)
+    other = replace(TINY, dropout=0.5)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("uajax.training.loop.run_epoch", Mock(side_effect=KeyboardInterrupt))
+        train(cohort, tmp_path, settings=other, overwrite=True)
+    with pytest.warns(UajaxWarning, match="from before a training"):
+        assert uajax.load(tmp_path).settings == TINY
+    train(cohort, tmp_path, settings=other, resume=True)
+    assert uajax.load(tmp_path).settings == other
+    with pytest.warns(UajaxWarning, match="nothing to resume"):
+        train(cohort, tmp_path / "mistyped", resume=True)
 
 
 def test_members_keep_the_epoch_with_the_best_mean_and_rescaling_is_a_line(cohort, run, unseen):
@@ -96,6 +119,15 @@ def test_evaluation_warns_of_training_subjects(run, cohort):
         assert uajax.evaluate(run, cohort.take(np.s_[:90]))["training_overlap"] == 90
 
 
+def test_the_interval_of_a_calibrated_models_debiased_ece_reaches_zero(run, unseen):
+    rng, lows = np.random.default_rng(0), []
+    for _ in range(10):
+        probs = rng.beta(1, 3, len(unseen)).astype("f4")
+        result = assess(run, unseen, rng.random(len(probs)) < probs, prediction_of(probs), 0)
+        lows.append(result["intervals"]["ece_debiased"][0])
+    assert lows.count(0) >= 7
+
+
 def test_one_class(run, cohort, unseen):
     with pytest.raises(UajaxError, match="two cases of each class"):
         train(replace(cohort, labels=0 * cohort.labels))
@@ -120,3 +152,5 @@ def test_the_paper_preset_is_the_papers(cohort):
         (1e-4, 0.192)
     )
     assert run.batch(cohort).x.shape == (240, 48, 12, 1) and run.batch(cohort).static is None
+    rows = run.explain(cohort.take([0])).table(cohort.ids[0])
+    assert {row["source"] for row in rows} == {"measured", "missing", "model"}  # nothing is carried

@@ -69,6 +69,12 @@ def test_a_sweep_of_the_noise_scale_runs_under_vmap():
     assert none == 0 < some < much
 
 
+def test_it_runs_under_jit_with_nothing_traced():
+    fixed = key()
+    inside = jax.jit(lambda: uajax.predict(fixed, pooling, STATE, BATCH, samples=14))()
+    assert_trees_close(inside, predict())
+
+
 def test_an_ensemble_averages_its_members_probabilities():
     first = pooling_state(BATCH, dropout=0.0, noise_scale=0.0)
     second = first._replace(params={**first.params, "bias": jnp.float32(3)})
@@ -83,6 +89,8 @@ def test_classes_get_probabilities_that_add_up():
     result = uajax.predict(key(), model, state, batch, samples=2, likelihood=Categorical())
     assert result.mean.shape == (11, 3) and result.epistemic.shape == (11,)
     np.testing.assert_allclose(result.mean.sum(1), 1, atol=1e-6)
+    with pytest.raises(uajax.UajaxError, match="give the likelihood"):
+        uajax.Run(model, state).predict(batch)
 
 
 @pytest.mark.parametrize("options", [{"samples": 0}, {"batch_size": -1}, {"temperature": 0.0}])

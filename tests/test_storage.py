@@ -59,7 +59,7 @@ def test_a_newer_format_an_unfinished_run_and_no_run(copy):
     (copy / "run.json").unlink()
     with pytest.raises(UajaxError, match="--resume"):
         uajax.load(copy)
-    with pytest.raises(UajaxError, match="is not a run"):
+    with pytest.raises(UajaxError, match="does not exist"):
         uajax.load(copy / "nothing")
 
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import optax
@@ -109,6 +111,37 @@ def test_a_case_of_weight_zero_has_no_say():
     assert_trees_equal(fit(spoilt), fit(weighted))
 
 
+def test_rare_heavy_cases_get_their_full_weight():
+    def constant(params, keys, case, hyper):
+        return params
+
+    y = (np.arange(640) % 80 == 0).astype("f4")
+    balanced = uajax.Batch(np.zeros((640, 1, 1), "f4"), y, weights=1 + 78 * y)
+    start = uajax.init(
+        key(), constant, balanced, params=np.float32(0), hyper=Hyper(learning_rate=0.02)
+    )
+    seen = []
+    fit(balanced, balanced, constant, start=start, epochs=30, patience=30, callback=seen.append)
+    assert seen[-1].average[0] == pytest.approx(0, abs=0.2)
+
+
+def test_no_key_serves_two_draws_in_training():
+    keys = []
+
+    def noting(params, drawn, case, hyper):
+        note = partial(jax.debug.callback, lambda key: keys.append(np.asarray(key).tobytes()))
+        jax.tree.map(note, jax.tree.map(jax.random.key_data, drawn))
+        return pooling(params, drawn, case, hyper)
+
+    few = sequences(cases=8, steps=2)
+    twins = few._replace(damaged=few.x, sigma_prior=np.ones((8, 2), "f4"))
+    state = START
+    for _ in range(3):
+        state = uajax.train_step(key(), noting, state, twins, num_train=8, samples=2)[0]
+    jax.effects_barrier()
+    assert len(set(keys)) == len(keys) == 3 * 8 * (2 + 1) * 2  # steps, cases, draws, kinds of key
+
+
 def test_the_padded_last_batch_counts_each_case_once():
     still = Hyper(learning_rate=0.0, penalty=0.0, dropout=0.0, noise_scale=0.0)
     history = fit(hyper=still, epochs=1)[1]
@@ -143,3 +176,11 @@ def test_a_diverged_loss_names_the_remedy():
 def test_bad_batches_are_refused(change, message):
     with pytest.raises(UajaxError, match=message):
         fit(TRAIN._replace(**change))
+
+
+def test_times_in_hours_are_refused():
+    hours = TRAIN._replace(times=np.tile([0.0, 6.0], (150, 1)))
+    with pytest.raises(UajaxError, match="between 0 and 1"):
+        fit(hours, 0.2)
+    with pytest.raises(UajaxError, match="between 0 and 1"):
+        uajax.predict(key(), pooling, START, hours)

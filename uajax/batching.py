@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from uajax.compiling import is_traced
 from uajax.errors import UajaxError
 from uajax.parallel import map_in_threads
 from uajax.types import Batch
@@ -50,9 +51,13 @@ def concatenate(trees: list[_T]) -> _T:
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
 
 
-def is_traced(tree: Any) -> bool:
-    """Whether a leaf is being traced by `jit`, `vmap` or `grad`."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+def check_times(batch: Batch) -> None:
+    """Refuse times in hours or days, which a model would read as all at the window's end."""
+    if batch.times is None or is_traced(batch):
+        return
+    real = True if batch.mask is None else np.asarray(batch.mask, bool)
+    if np.any(real & (np.abs(np.asarray(batch.times) - 0.5) > 0.5)):
+        raise UajaxError("Batch.times must lie between 0 and 1; divide them by the window's length")
 
 
 def map_chunks(

@@ -50,6 +50,13 @@ def _leaning(prediction: Prediction) -> np.ndarray:
     return (np.asarray(prediction.mean) > 0.5).astype(int)
 
 
+def _labels(labels: ArrayLike, cases: ArrayLike) -> np.ndarray:
+    y = np.asarray(labels)
+    if y.shape != np.shape(cases) or not np.isin(y, (0, 1)).all():
+        raise UajaxError(f"give one label, 0 or 1, for each case, in the shape {np.shape(cases)}")
+    return y
+
+
 class Rule(NamedTuple):
     """Answer with the likelier class if the score is at most that class's threshold."""
 
@@ -92,7 +99,7 @@ def rule_for_risk(
     """The widest rule that learn-then-test (Angelopoulos et al. 2021) can certify.
 
     With probability 1 − δ over these cases, all the bounds asked for hold on new exchangeable
-    ones. If no threshold passes, the rule declines every case.
+    ones. If no threshold passes, the rule declines every case that a bound is about.
 
     Args:
         prediction: on cases that nothing else was fitted on, one for each subject.
@@ -110,10 +117,10 @@ def rule_for_risk(
     asked = [bound for bound in (max_risk, max_missed) if bound is not None]
     if not asked or not all(0 < value < 1 for value in (*asked, delta)):
         raise UajaxError("give max_risk or max_missed; they and delta must lie between 0 and 1")
-    y = np.asarray(labels)
+    y = _labels(labels, prediction.mean)
     shares = np.arange(1, _CANDIDATES) / _CANDIDATES
     limits = [*np.quantile(uncertainty_score(reference, score), shares).tolist(), math.inf]
-    best, budget = Rule(score, (-math.inf, -math.inf)), 0.0
+    best, budget = Rule(score, (-math.inf, math.inf if max_risk is None else -math.inf)), 0.0
     for step, limit in enumerate(limits, start=1):
         # The fallback procedure: a test that passes hands its share of δ to the next.
         budget += delta * _BUDGET.get(step / _CANDIDATES, 0.0)
@@ -131,7 +138,7 @@ def rule_for_risk(
 
 def summarise(decisions: ArrayLike, labels: ArrayLike) -> dict[str, Any]:
     """Coverage and error among answered cases, in all and by true class; NaN where undefined."""
-    d, y = np.asarray(decisions), np.asarray(labels)
+    d, y = np.asarray(decisions), _labels(labels, decisions)
 
     def rate(events: np.ndarray) -> float:
         return float(events.mean()) if events.size else math.nan
@@ -176,6 +183,6 @@ def risk_coverage(
     """The curve of one score. Tied cases share their errors, so their order does not matter."""
     _, tie = np.unique(uncertainty_score(prediction, score), return_inverse=True)
     sizes = np.bincount(tie)
-    errors = np.bincount(tie, _leaning(prediction) != np.asarray(labels)) / sizes
+    errors = np.bincount(tie, _leaning(prediction) != _labels(labels, tie)) / sizes
     answered = np.arange(1, len(tie) + 1)
     return RiskCoverage(answered / len(tie), np.cumsum(np.repeat(errors, sizes)) / answered)

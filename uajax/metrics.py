@@ -15,6 +15,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from uajax.compiling import is_traced
+from uajax.errors import UajaxError
 from uajax.ops.attention import as_float
 
 __all__ = [
@@ -44,23 +46,29 @@ class ReliabilityBins(NamedTuple):
 
 
 def _inputs(
-    probs: ArrayLike, labels: ArrayLike, weights: ArrayLike | None
+    probs: ArrayLike, labels: ArrayLike, weights: ArrayLike | None, *, any_scale: bool = False
 ) -> tuple[Array, Array, Array]:
     probs = as_float(probs)
     probs = probs.astype(jnp.promote_types(probs.dtype, jnp.float32))
     labels = jnp.asarray(labels)
     if probs.ndim not in (1, 2) or labels.shape != probs.shape[:1] or not labels.size:
-        raise ValueError(
+        raise UajaxError(
             f"probs has shape {probs.shape} and labels {labels.shape}; "
             "give probs [N] or [N, C], and labels [N], for at least one case"
         )
+    if not is_traced((probs, labels)):
+        classes = 2 if probs.ndim == 1 else probs.shape[1]
+        if not np.isin(labels, range(classes)).all():
+            raise UajaxError(f"labels must be whole numbers from 0 to {classes - 1}; recode them")
+        if not any_scale and np.any(np.abs(np.asarray(probs) - 0.5) > 0.50001):
+            raise UajaxError("probs must lie between 0 and 1; give probabilities, not logits")
     weights = jnp.ones(labels.shape) if weights is None else jnp.asarray(weights)
     return probs, labels.astype(probs.dtype), weights.astype(probs.dtype)
 
 
 def _positive(probs: Array) -> Array:
     if probs.ndim == 2 and probs.shape[1] != 2:
-        raise ValueError(f"{probs.shape[1]} classes have no positive one; for ECE use kind='top'")
+        raise UajaxError(f"{probs.shape[1]} classes have no positive one; for ECE use kind='top'")
     return probs if probs.ndim == 1 else probs[:, 1]
 
 
@@ -91,7 +99,7 @@ def reliability_bins(
     """
     probs, labels, weights = _inputs(probs, labels, weights)
     if kind not in ("positive", "top") or binning not in ("width", "mass") or num_bins < 1:
-        raise ValueError("kind is 'positive' or 'top', binning 'width' or 'mass', and num_bins ≥ 1")
+        raise UajaxError("kind is 'positive' or 'top', binning 'width' or 'mass', and num_bins ≥ 1")
     if kind == "positive":
         confidence, hit = _positive(probs), labels
     else:
@@ -202,7 +210,7 @@ def _ranked(
 ) -> tuple[Array, Array, Array]:
     """By falling score: each case's positive weight, and the [positive, negative] weight that
     scores above it, and that scores at least as high."""
-    scores, labels, weights = _inputs(scores, labels, weights)
+    scores, labels, weights = _inputs(scores, labels, weights, any_scale=True)
     falling = -_positive(scores)
     order = jnp.argsort(falling)
     falling = falling[order]

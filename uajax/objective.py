@@ -36,6 +36,7 @@ def negative_elbo(
     hyper: Hyper,
     *,
     num_train: int | Array | None = None,
+    total_weight: float | Array | None = None,
     samples: int = 1,
     noise_samples: int | None = None,
     bound: Bound = "elbo",
@@ -56,6 +57,9 @@ def negative_elbo(
         batch: the cases; their log-likelihoods are averaged with `batch.weights`.
         hyper: λ, the dropout rate and the noise scale.
         num_train: N, the size of the training set; by default the batch is all of it.
+        total_weight: divides the weighted sum; by default the sum of the batch's weights. For a
+            minibatch give its cases times the training set's mean weight, as `fit` does, or rare
+            heavy cases count for too little.
         samples: weight draws for each case.
         noise_samples: noise draws under each; by default the model's `noise_samples`, or 1.
         bound: "elbo" is (1/K) Σ_k log p(y | z̃_k); "multi-sample" is log (1/K) Σ_k p(y | z̃_k),
@@ -72,22 +76,23 @@ def negative_elbo(
     outputs = draw_batch(key, model, params, batch, hyper, jnp.arange(samples), noise_samples)
     outputs = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), outputs)
 
-    def average(per_case: Array) -> Array:
-        return jnp.sum(weights * per_case) / jnp.maximum(jnp.sum(weights), 1e-30)
+    def average(per_case: Array, total: Any = None) -> Array:
+        total = jnp.sum(weights) if total is None else total
+        return jnp.sum(weights * per_case) / jnp.maximum(total, 1e-30)
 
     log_lik = log_likelihoods(likelihood, outputs.logits, batch)
     value = combine(log_lik, bound)
     if outputs.log_prob is not None:
         value += _discrete_surrogate(log_lik, outputs.log_prob, bound)
-    nll = -average(value)
+    nll = -average(value, total_weight)
     cases = jnp.asarray(size(batch) if num_train is None else num_train, nll.dtype)
     penalty = hyper.penalty * getattr(model, "squared_norm", squared_norm)(params) / cases
 
     kl = mean = std = jnp.zeros_like(nll)
     if (sigma := outputs.sigma) is not None:
 
-        def pooled(values: Array) -> Array:
-            return average(jnp.mean(mean_over_steps(values, batch.mask), axis=0))
+        def pooled(values: Array, total: Any = None) -> Array:
+            return average(jnp.mean(mean_over_steps(values, batch.mask), axis=0), total)
 
         mean = pooled(sigma)
         std = jnp.sqrt(jax.lax.stop_gradient(pooled((sigma - mean) ** 2)))
@@ -95,7 +100,7 @@ def negative_elbo(
             # Only σ is read, so the compiler drops the rest of this pass.
             twins = batch._replace(x=batch.damaged)
             sigma = draw_batch(key, model, params, twins, hyper, jnp.array([samples]), 1).sigma
-            kl = pooled(sigma_divergence(sigma[0], batch.sigma_prior[None]))
+            kl = pooled(sigma_divergence(sigma[0], batch.sigma_prior[None]), total_weight)
     loss = nll + penalty + hyper.sigma_weight * kl
     return loss, LossInfo(loss, nll, penalty, kl, mean, std)
 

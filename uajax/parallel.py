@@ -7,13 +7,10 @@ from typing import Any, TypeVar
 
 import jax
 
+from uajax.compiling import on_cpu
+
 _Item = TypeVar("_Item")
 _MAX_THREADS = 8
-
-
-def on_cpu() -> bool:
-    """Whether computations run on a CPU by default."""
-    return jax.default_backend() == "cpu"
 
 
 def map_in_threads(

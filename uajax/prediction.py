@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from uajax.batching import map_chunks, size, take, with_ids
+from uajax.batching import check_times, map_chunks, size, take, with_ids
+from uajax.compiling import on_cpu, tuned_jit
 from uajax.errors import UajaxError
 from uajax.likelihoods import Bernoulli, Likelihood
-from uajax.parallel import on_cpu
 from uajax.sampling import draw_batch, for_prediction, mean_over_steps
 from uajax.types import Batch, Hyper, Model, Output, Prediction, TrainState
 from uajax.uncertainty import stable_mean
@@ -81,6 +81,7 @@ def predict(
 def inputs_only(batch: Batch) -> Batch:
     """The fields that a prediction may depend on."""
     batch = with_ids(batch)
+    check_times(batch)
     return Batch(batch.x, mask=batch.mask, static=batch.static, times=batch.times, ids=batch.ids)
 
 
@@ -139,7 +140,7 @@ def scan_draws(
     return carry, jax.tree.map(lambda x: jnp.moveaxis(jax.lax.collapse(x, 0, 2), 2, 0), kept)
 
 
-@partial(jax.jit, static_argnames=("model", "plan", "likelihood", "keep"))
+@tuned_jit("model", "plan", "likelihood", "keep")
 def _predict_chunk(
     shared: Any, batch: Batch, *, model: Model, plan: Plan, likelihood: Likelihood, keep: bool
 ) -> Prediction:

@@ -77,6 +77,10 @@ class Run:
         self, data: Dataset | Batch, *, samples: int | None = None, seed: int = 0, **options: Any
     ) -> Prediction:
         """`uajax.predict` with this run's preprocessing and temperature; options go to it."""
+        if self.model.classes and "likelihood" not in options:
+            raise UajaxError(
+                "this model has several logits; give the likelihood it was fitted with"
+            )
         samples = self.samples if samples is None else samples
         options = {"samples": samples, "temperature": self.temperature, **options}
         return predict(seed_key(seed), self.model, self.state, self.batch(data), **options)

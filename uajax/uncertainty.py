@@ -7,6 +7,7 @@ from jax import Array
 from jax.scipy.special import entr
 from jax.typing import ArrayLike
 
+from uajax.errors import UajaxError
 from uajax.ops.attention import as_float
 
 __all__ = ["Decomposition", "decompose", "entropy"]
@@ -44,7 +45,7 @@ def decompose(probs: ArrayLike) -> Decomposition:
     """
     probs = as_float(probs)
     if probs.ndim not in (3, 4):
-        raise ValueError(
+        raise UajaxError(
             f"probs has shape {probs.shape}; give [S, N, C] or [S, R, N, C]. "
             "For a binary outcome, stack 1 − p and p on the last axis."
         )

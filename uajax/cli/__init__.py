@@ -27,6 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.flush()
     except UajaxError as error:
         return _fail(str(error))
+    except MemoryError:
+        return _fail("out of memory; use fewer samples, a smaller model, or fewer cases at a time")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

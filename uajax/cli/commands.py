@@ -10,6 +10,7 @@ import uajax
 from uajax.cli.parser import SETTINGS
 from uajax.cli.tables import evaluation_text, run_text
 from uajax.data import Dataset, read
+from uajax.data.physionet_outcomes import is_outcomes
 from uajax.errors import UajaxError
 from uajax.files import to_json
 from uajax.pipeline.predictions import write_predictions
@@ -34,12 +35,15 @@ def demo(args: Namespace) -> None:
 def train(args: Namespace) -> None:
     names = [name for group in SETTINGS.values() for name in group]
     changes = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
-    task, settings = "mortality", Settings.preset(args.preset or "default", **changes)
     check_destination(args.out, overwrite=args.overwrite, resuming=args.resume)
-    if args.resume and (saved := saved_training(args.out)):
-        task = saved[0]
-        if args.preset is None:
-            settings = replace(saved[1], **{name: getattr(settings, name) for name in changes})
+    task, saved = (args.resume and saved_training(args.out)) or ("mortality", None)
+    if saved is None or args.preset:
+        settings = Settings.preset(args.preset or "default", **changes)
+    else:
+        # A new way to decline replaces the saved one.
+        bounds, coverage = {"max_risk", "max_missed"}, {"coverage"}
+        cleared = bounds if coverage & set(changes) else coverage if bounds & set(changes) else ()
+        settings = replace(saved, **{**dict.fromkeys(cleared), **changes})
     options: dict[str, Any] = {"task": args.task or task, "labels": args.labels or True}
     run = uajax.train(
         read(*args.data, **options),
@@ -84,8 +88,7 @@ def report(args: Namespace) -> None:
 def _open(args: Namespace) -> tuple[Run, Dataset]:
     """The run, and the data with the labels of its task if the command takes any."""
     if "out" in args:
-        saved = [args.run / MANIFEST, *args.run.glob("*.npz")]
-        _check_output(args.out, [args.data, getattr(args, "labels", None), *saved])
+        _check_output(args.out, [args.data, getattr(args, "labels", None)])
     run = uajax.load(args.run)
     if run.preprocessor is None:
         raise UajaxError("was trained on arrays; use it from Python", path=args.run)
@@ -96,5 +99,8 @@ def _open(args: Namespace) -> tuple[Run, Dataset]:
 def _check_output(out: Path, inputs: list[Path | None]) -> None:
     if out.is_dir():
         raise UajaxError("is a folder; give --out a file name", path=out)
-    if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
-        raise UajaxError("is one of this command's inputs; give --out another name", path=out)
+    real = out.resolve()
+    if any(path and real.is_relative_to(path.resolve()) for path in inputs):
+        raise UajaxError("is among this command's inputs; give --out another place", path=out)
+    if real.name == MANIFEST or real.suffix == ".npz" or is_outcomes(real.name):
+        raise UajaxError("is named like a run's or a set's file; give --out another name", path=out)

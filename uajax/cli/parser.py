@@ -111,7 +111,7 @@ def _train_flags(parser: argparse.ArgumentParser) -> None:
         group = parser.add_argument_group(title)
         for name, (metavar, text) in flags.items():
             default = getattr(Settings, name)
-            options: dict[str, Any] = {"action": "store_true", "default": None}
+            options: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
             if not isinstance(default, bool):
                 options = {"type": float if default is None else type(default), "metavar": metavar}
                 text += "" if default is None else f" ({default})"

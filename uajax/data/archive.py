@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from uajax.errors import UajaxError
+from uajax.errors import UajaxError, name_some, warn
 
 MAX_BYTES = 2**30
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
@@ -30,10 +30,15 @@ def read_files(path: Path) -> dict[str, bytes]:
     if not path.exists():
         raise UajaxError("no such file or folder; check the path", path=path)
     if path.is_dir():
-        files = sorted(file for file in path.rglob("*") if file.is_file())
+        entries = sorted(path.rglob("*"))
+        files = [entry for entry in entries if entry.is_file()]
+        if links := [entry for entry in entries if entry.is_symlink() and not entry.is_file()]:
+            warn(f"passed over {len(links)} links to a folder or to nothing ({name_some(links)})")
         _check_size(sum(file.stat().st_size for file in files), path)
         return {str(file): file.read_bytes() for file in files}
     _check_size(path.stat().st_size, path)
+    if path.suffix.casefold() in (".xls", ".xlsx", ".ods"):
+        raise UajaxError("is a spreadsheet; save it as CSV", path=path)
     raw = path.read_bytes()
     try:
         return _unpack(raw, path)
@@ -44,7 +49,7 @@ def read_files(path: Path) -> dict[str, bytes]:
 
 
 def _unpack(raw: bytes, path: Path) -> dict[str, bytes]:
-    if raw.startswith(b"PK"):
+    if raw.startswith((b"PK\3\4", b"PK\5\6")):
         with zipfile.ZipFile(io.BytesIO(raw)) as packed:
             entries = [entry for entry in packed.infolist() if not entry.is_dir()]
             _check_size(sum(entry.file_size for entry in entries), path)
@@ -55,6 +60,8 @@ def _unpack(raw: bytes, path: Path) -> dict[str, bytes]:
                 raw = stream.read(MAX_BYTES + 1)
             _check_size(len(raw), path)
     if raw[257:262] != b"ustar":
+        if {".tar", ".tgz", ".zip"} & set(path.suffixes[-2:]):
+            raise EOFError("it does not begin as one")
         return {str(path): raw}
     with tarfile.open(fileobj=io.BytesIO(raw), mode="r:") as archive:
         members = [member for member in archive if not member.isdir()]

@@ -78,6 +78,8 @@ CHANNELS: dict[str, Callable[[Cells], np.ndarray]] = {
     "jump": Cells.jump,
     "excess": lambda cells: cells.average(cells.excess),
 }
+# These show a step without a measurement what was measured before it.
+CARRYING = frozenset({"last", "magnitude", "running_mean", "running_max", "running_min"})
 
 
 def describe(cells: Cells, channels: Sequence[str]) -> np.ndarray:

@@ -1,8 +1,8 @@
 """Damaged copies of training records, which teach σ how far a record can be trusted.
 
 Three families are used: gaps, values swapped in from other cases, and artefacts that shift a
-variable for a while. Random removal, Gaussian noise and wrong units are kept out, so that they can
-test what σ has learned.
+variable for a while. Random removal, Gaussian noise and wrong units are never drawn, so that
+they can test what σ has learned; `docs/method.md` says how near they come to these.
 """
 
 from dataclasses import replace

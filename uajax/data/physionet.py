@@ -1,7 +1,7 @@
 """The PhysioNet/Computing in Cardiology Challenge 2012 format and its four tasks."""
 
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
@@ -22,6 +22,7 @@ TASKS = ("mortality", "short-stay", "cardiac", "surgery")
 _POSITIVE_ICU_TYPES = {"cardiac": ("1", "2"), "surgery": ("2", "4")}
 _DESCRIPTORS = ("RecordID", "Age", "Gender", "Height", "ICUType")
 _CATEGORIES = {"Gender": (0, 1), "ICUType": (1, 2, 3, 4)}
+_MOST_WARNINGS = 10
 
 
 def read_physionet(path: Path, *, task: str, labels: Path | bool) -> Dataset:
@@ -31,6 +32,8 @@ def read_physionet(path: Path, *, task: str, labels: Path | bool) -> Dataset:
     files = read_files(path)
     data = _Rows(_record_files(files, path)).dataset(str(path))
     if task in _POSITIVE_ICU_TYPES:
+        if isinstance(labels, Path):
+            warn(f"{labels} is not used: the label of {task} comes from each record's ICUType")
         # The label is a function of ICUType, so that leaves the inputs, labelled or not.
         unit = data.static["ICUType"]
         data = replace(data, static={k: v for k, v in data.static.items() if k != "ICUType"})
@@ -55,9 +58,10 @@ def _record_files(files: dict[str, bytes], path: Path) -> dict[str, bytes]:
         return files
     records, others = {}, []
     for name, raw in files.items():
-        base = name.replace("\\", "/").rpartition("/")[2].casefold()
-        if base.startswith(".") or is_outcomes(base):
-            continue  # file managers' hidden files, and the labels
+        parts = PurePosixPath(name.removeprefix(f"{path}/").replace("\\", "/")).parts
+        base, below = parts[-1].casefold(), [part for part in parts if part != ".."]
+        if any(part.startswith(".") for part in below) or is_outcomes(base):
+            continue  # editors' and file managers' hidden files, and the labels
         is_text = base.endswith((".txt", ".csv", ".tsv"))
         if is_text and not base.startswith(("readme", "license", "sha256sums")):
             records[name] = raw
@@ -65,7 +69,8 @@ def _record_files(files: dict[str, bytes], path: Path) -> dict[str, bytes]:
             others.append(name)
     if not records:
         raise UajaxError(
-            "holds no records; give a set's archive or folder, with a .txt file for each stay",
+            f"holds no records{f', only {name_some(others)}' if others else ''}; give one set's "
+            "archive or folder, with a .txt file for each stay",
             path=path,
         )
     if others:
@@ -144,8 +149,10 @@ class _Rows:
         """Which rows are measurements. Warns of every name that the format does not have."""
         keep = np.array([name not in _DESCRIPTORS for name in self.names])
         outcomes = {fold(column) for column in OUTCOME_COLUMNS}
-        extra = self.rows.parameter >= len(UNITS)
-        found = np.unique(self.rows.parameter[extra], return_index=True, return_counts=True)
+        rows = np.flatnonzero(self.rows.parameter >= len(UNITS))
+        found = np.unique(self.rows.parameter[rows], return_index=True, return_counts=True)
+        unknown = np.bincount(self.rows.parameter[~self.known], minlength=len(self.names))
+        messages = []
         for index, first, count in zip(*found, strict=True):
             name = self.names[index]
             keep[index] = bool(name) and fold(name) not in outcomes
@@ -154,12 +161,16 @@ class _Rows:
             elif not keep[index]:
                 what = f"left out {count} values of {name!r}: an outcome is never an input"
             else:
+                but = f", but for {unknown[index]} that are -1 or empty" if unknown[index] else ""
                 what = (
                     f"{name!r} is not a PhysioNet 2012 variable; its {count} values are read as "
-                    "a series of their own. If it is misspelt, rename it"
+                    f"a series of their own{but}. If it is misspelt, rename it"
                 )
-            place = self._fail(np.flatnonzero(extra)[first], what)
-            warn(str(place))
+            messages.append((keep[index], str(self._fail(rows[first], what))))
+        for _, message in sorted(messages)[:_MOST_WARNINGS]:  # what is left out comes first
+            warn(message)
+        if len(messages) > _MOST_WARNINGS:
+            warn(f"{len(messages) - _MOST_WARNINGS} more names are read as series of their own")
         return keep[self.rows.parameter]
 
 

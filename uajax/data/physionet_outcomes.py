@@ -5,10 +5,11 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from uajax.data.text import Numbers, decode, read_rows
+from uajax.data.text import decode, read_rows
 from uajax.errors import UajaxError
 
 OUTCOME_COLUMNS = ("SAPS-I", "SOFA", "Length_of_stay", "Survival", "In-hospital_death")
+BAD_ID = "the RecordID must be a whole number of at most 15 digits; mend it"
 
 
 def is_outcomes(name: str) -> bool:
@@ -37,8 +38,7 @@ def read_outcomes(files: Mapping[str, bytes], column: str) -> dict[str, float]:
     """One column by record id, NaN where it is unknown."""
     values: dict[str, float] = {}
     for path, raw in files.items():
-        rows = read_rows(decode(raw), ("RecordID", column), path)
-        number = Numbers([cell for _, cells in rows for cell in cells])
+        rows, number = read_rows(decode(raw), ("RecordID", column), path)
         for line, (id_cell, cell) in rows:
             try:
                 record, value = record_id(number(id_cell)), _check(column, number(cell))
@@ -53,7 +53,7 @@ def read_outcomes(files: Mapping[str, bytes], column: str) -> dict[str, float]:
 def record_id(value: float) -> str:
     """A RecordID as text."""
     if not (0 <= value < 2**53 and value.is_integer()):
-        raise ValueError("the RecordID must be a whole number of at most 15 digits; mend it")
+        raise ValueError(BAD_ID)
     return str(int(value))
 
 

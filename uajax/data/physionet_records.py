@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from uajax.data.text import Numbers, decode, fold, read_rows
+from uajax.data.physionet_outcomes import BAD_ID
+from uajax.data.text import Numbers, decode, fold_variable, read_rows
 from uajax.errors import UajaxError
 
 COLUMNS = ("Time", "Parameter", "Value")
@@ -59,7 +60,7 @@ class RecordParser:
 
     def __init__(self) -> None:
         self.names = list(UNITS)
-        self._folded = {fold(name): index for index, name in enumerate(self.names)}
+        self._folded = {fold_variable(name): index for index, name in enumerate(self.names)}
         self._hours = _Memo(_hours)
         self._parameter = _Memo(self._number)
         self._value = _Memo(Numbers())
@@ -74,10 +75,11 @@ class RecordParser:
         return self._careful(text, path)
 
     def _number(self, name: str) -> int:
-        if fold(name) not in self._folded:
-            self._folded[fold(name)] = len(self.names)
-            self.names.append(name if fold(name) else "")
-        return self._folded[fold(name)]
+        folded = fold_variable(name)
+        if folded not in self._folded:
+            self._folded[folded] = len(self.names)
+            self.names.append(name if folded else "")
+        return self._folded[folded]
 
     def _clean(self, body: str) -> Record:
         cells = body.replace("\n", ",").split(",")
@@ -90,14 +92,14 @@ class RecordParser:
         )
 
     def _careful(self, text: str, path: str) -> Record:
-        rows = read_rows(text, COLUMNS, path)
-        number = Numbers([cells[2] for _, cells in rows])
+        rows, number = read_rows(text, COLUMNS, path)
         table = np.empty((4, len(rows)))
         for i, (line, (time, name, value)) in enumerate(rows):
             try:
                 table[:, i] = line, self._hours[time], self._parameter[name], number(value)
             except ValueError as error:
-                raise UajaxError(str(error), path=path, line=line) from error
+                message = BAD_ID if fold_variable(name) == "recordid" else str(error)
+                raise UajaxError(message, path=path, line=line) from error
         return Record(table[0].astype(np.int32), table[1], table[2].astype(np.int32), table[3])
 
 

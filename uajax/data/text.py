@@ -5,6 +5,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 from uajax.errors import UajaxError
@@ -13,7 +14,10 @@ _SEPARATORS = ",;\t| "
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+# A spreadsheet's errors, such as #VALUE! and #####, begin like a comment.
+_COMMENT = re.compile(r"\s*#(?!(#{2,}|N/A|[A-Z/0]+[!?])\s*[,;\t|])")
 _LARGEST = 1e30  # leaves room for sums in float32
+_Row = tuple[int, list[str]]
 
 
 def decode(raw: bytes) -> str:
@@ -31,8 +35,13 @@ def decode(raw: bytes) -> str:
 
 
 def fold(name: str) -> str:
-    """A name without letter case, spaces or punctuation, for matching."""
+    """A column's name without letter case, spaces or punctuation, for matching."""
     return "".join(filter(str.isalnum, name)).casefold()
+
+
+def fold_variable(name: str) -> str:
+    """Likewise, but with its punctuation, which tells CD4+ from CD4- and Neut% from Neut#."""
+    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def is_missing(cell: str) -> bool:
@@ -43,24 +52,29 @@ def is_missing(cell: str) -> bool:
 class Numbers:
     """Reads the numbers of one file, whose decimal mark is a point or a comma."""
 
-    def __init__(self, cells: Sequence[str] = ()) -> None:
+    def __init__(self, cells: Sequence[str] = (), separator: str = ",") -> None:
         clear = [cell for cell in cells if not _MAYBE_THOUSANDS.fullmatch(cell)]
-        self._comma = any(_NUMBER.fullmatch(c.replace(",", ".")) for c in clear if "," in c)
+        shown = "".join(cell for cell in clear if _NUMBER.fullmatch(cell.replace(",", ".")))
+        # Semicolons come from places where 1.200 is usually twelve hundred.
+        self._mark = "," if "," in shown else "." if "." in shown or separator != ";" else None
 
     def __call__(self, cell: str) -> float:
         """The number, or NaN for a missing one. Raises ValueError with the reason otherwise."""
         if is_missing(cell):
             return math.nan
-        if _MAYBE_THOUSANDS.fullmatch(cell) and ("," in cell) != self._comma:
-            raise ValueError(f"{cell!r} is ambiguous; write numbers without thousands separators")
+        if _MAYBE_THOUSANDS.fullmatch(cell) and cell[-4] != self._mark:
+            raise ValueError(
+                f"{cell!r} is ambiguous; remove the mark if it separates thousands, or add a "
+                "final 0 if it is the decimal mark"
+            )
         plain = cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")
         if not _NUMBER.fullmatch(plain) or abs(float(plain)) > _LARGEST:
             raise ValueError(f"{cell[:40]!r} is not a usable number; write one, or -1 if unknown")
         return float(plain)
 
 
-def read_rows(text: str, columns: Sequence[str], path: str) -> list[tuple[int, list[str]]]:
-    """Each row's line number and its cells in the named columns.
+def read_rows(text: str, columns: Sequence[str], path: str) -> tuple[list[_Row], Numbers]:
+    """Each row's line number and its cells in the named columns, and how to read their numbers.
 
     The header may follow a title and have any separator, letter case and column order. Empty
     rows, `#` comments and repeats of the header hold no data and are passed over.
@@ -68,13 +82,18 @@ def read_rows(text: str, columns: Sequence[str], path: str) -> list[tuple[int, l
     wanted = [fold(column) for column in columns]
     lines = text.split("\n")
     start, separator, header = _find_header(lines, columns, path)
+    lines = ["" if _COMMENT.match(line) else line for line in lines]
     positions = [header.index(name) for name in wanted]
     width = max(i for i, name in enumerate(header) if name) + 1
+    for line, above in enumerate(lines[:start], start=1):
+        cells = above.split(separator)
+        if len(cells) >= width and all(cells[positions[end]][:1].isdigit() for end in (0, -1)):
+            raise UajaxError("has data above its header; move the header up", path=path, line=line)
     rows = []
-    for line, cells in _split(lines, start + 1, separator, path):
-        if not any(cells) or cells[0].startswith("#") or [fold(c) for c in cells] == header:
+    for line, cells in _split(lines, start + 1, separator, width, path):
+        if not any(cells) or [fold(c) for c in cells] == header:
             continue
-        if len(cells) < width or any(cells[len(header) :]):
+        if len(cells) < width or any(cells[width:]):
             raise UajaxError(
                 f"{lines[line - 1][:60]!r} has {len(cells)} fields where the header has {width}; "
                 "mend the line or delete it",
@@ -82,11 +101,12 @@ def read_rows(text: str, columns: Sequence[str], path: str) -> list[tuple[int, l
                 line=line,
             )
         rows.append((line, [cells[position] for position in positions]))
-    return rows
+    return rows, Numbers([cell for _, cells in rows for cell in cells], separator)
 
 
 def _find_header(lines: list[str], columns: Sequence[str], path: str) -> tuple[int, str, list[str]]:
     wanted = {fold(column) for column in columns}
+    absent, closest = list(columns), 0
     for start, line in enumerate(lines[:50]):
         for separator in _SEPARATORS:
             header = [fold(cell) for cell in line.split(separator) if cell or separator != " "]
@@ -94,22 +114,25 @@ def _find_header(lines: list[str], columns: Sequence[str], path: str) -> tuple[i
                 if any(header.count(name) > 1 for name in wanted):
                     raise UajaxError("a column is named twice; keep one", path=path, line=start + 1)
                 return start, separator, header
+            if len(wanted - set(header)) < len(absent):
+                absent, closest = [name for name in columns if fold(name) not in header], start
     raise UajaxError(
-        f"found no header with the columns {', '.join(columns)}; add one, or check that this "
-        "is the right file",
+        f"found no header with {', '.join(absent)}; add what is missing, or check that this is "
+        "the right file",
         path=path,
-        line=1,
+        line=closest + 1,
     )
 
 
-def _split(
-    lines: list[str], start: int, separator: str, path: str
-) -> Iterator[tuple[int, list[str]]]:
+def _split(lines: list[str], start: int, separator: str, width: int, path: str) -> Iterator[_Row]:
     body = io.StringIO("\n".join(line.strip(" ") for line in lines[start:]))
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True)
     line = start + 1
     try:
         for cells in reader:
+            swallowed = [row for cell in cells for row in cell.split("\n")[1:]]
+            if any(row.count(separator) >= max(width - 2, 1) for row in swallowed):
+                raise csv.Error("a quote is not closed, and hides the lines after it")
             yield line, [cell.strip() for cell in cells]
             line = start + reader.line_num + 1
     except csv.Error as error:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from uajax.data.channels import CARRYING
 from uajax.data.dataset import Dataset
 from uajax.data.preprocessing import Preprocessor
 from uajax.errors import UajaxError, name_some
@@ -29,7 +30,7 @@ class Explained:
         features: the F variables.
         hours: [T + 1], where the steps begin and end.
         values: [N, T, F] in the original units: the mean of a step's measurements, else that of
-            the latest step which has any, else NaN.
+            the latest step which has any if the model carries values forward, else NaN.
         measured: [N, T, F], True where the step has a measurement of its own.
         static: each of the G static inputs' values, [N].
         units: each name's unit, where known.
@@ -53,8 +54,9 @@ class Explained:
         """Name the terms that a model gave for `preprocessor(data)`."""
         cells, original = preprocessor.cells(data)
         values = np.where(cells.measured, cells.average(original), np.nan)
-        for t in range(1, preprocessor.steps):
-            np.copyto(values[:, t], values[:, t - 1], where=~cells.measured[:, t])
+        if not CARRYING.isdisjoint(preprocessor.channels):
+            for t in range(1, preprocessor.steps):
+                np.copyto(values[:, t], values[:, t - 1], where=~cells.measured[:, t])
         unknown = np.full(len(data), np.nan)
         return cls(
             terms=terms,

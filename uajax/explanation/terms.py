@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 
 from uajax.batching import map_chunks, size
+from uajax.compiling import tuned_jit
 from uajax.errors import UajaxError
 from uajax.prediction import (
     Plan,
@@ -139,7 +139,7 @@ def explain(
     )
 
 
-@partial(jax.jit, static_argnames=("model", "plan"))
+@tuned_jit("model", "plan")
 def _draws(shared: Any, batch: Batch, *, model: Model, plan: Plan) -> Output:
     def keep(carry: None, outputs: Output, _: Array) -> tuple[None, Output]:
         if outputs.contributions is None:

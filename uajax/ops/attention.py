@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from uajax.errors import UajaxError
 from uajax.ops.noise import draw_per_step
 
 Squash = Literal["softmax", "sigmoid", "tanh"] | Callable[[Array], Array]
@@ -70,7 +71,7 @@ def squash_scores(
     real = step_mask(mask, scores.shape[:-1] if per_channel else scores.shape)
     real = real[..., None] if per_channel else real
     scores = jnp.where(real, scores, 0)
-    if squash == "softmax":
+    if squash in ("softmax", jax.nn.softmax):
         # A finite floor, not −inf, keeps a fully masked row and its gradient free of NaN.
         floored = jnp.where(real, scores, jnp.finfo(scores.dtype).min)
         weights = jax.nn.softmax(floored, axis=-2 if per_channel else -1)
@@ -81,7 +82,7 @@ def squash_scores(
     elif callable(squash):
         weights = squash(scores)
     else:
-        raise ValueError(f"squash is {squash!r}; use 'softmax', 'sigmoid', 'tanh' or a function")
+        raise UajaxError(f"squash is {squash!r}; use 'softmax', 'sigmoid', 'tanh' or a function")
     return jnp.where(real, weights, 0)
 
 
@@ -101,7 +102,7 @@ def attend(
     Args:
         key: the PRNG key of the noise.
         mu: score means, [..., T], or [..., T, D] for a weight per channel.
-        sigma: score standard deviations; broadcasts to `mu`.
+        sigma: score standard deviations; broadcasts to `mu`, or is one for each step, [..., T].
         values: [..., T, D].
         mask: [..., T], True at real steps. Padding may hold NaN.
         squash: π; see `squash_scores`.
@@ -117,11 +118,13 @@ def attend(
     mu, values = as_float(mu), as_float(values)
     per_channel = mu.ndim == values.ndim
     if values.ndim < 2 or mu.shape != (values.shape if per_channel else values.shape[:-1]):
-        raise ValueError(
+        raise UajaxError(
             f"mu has shape {mu.shape} and values {values.shape}; "
             "values must be [..., T, D], and mu [..., T] or [..., T, D]"
         )
     real = step_mask(mask, values.shape[:-1])
+    if per_channel and jnp.shape(sigma) == real.shape:
+        sigma = jnp.expand_dims(sigma, -1)
     scores = gaussian_scores(key, mu, sigma, mask=real, per_channel=per_channel)
     weights = squash_scores(scores, mask=real, squash=squash, per_channel=per_channel)
     spread = (weights if per_channel else weights[..., None]).astype(values.dtype)

@@ -69,7 +69,10 @@ def assess(
         warn(f"{data.source}: all {len(y)} labels are {y[0]:g}; AUROC and AUPRC need both classes")
         values[:2] = resampled[:, :2] = math.nan
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # all-NaN columns
-        intervals = np.nanquantile(resampled, [0.025, 0.975], axis=0).T
+        # Resampling adds noise to the bins, which can only raise a calibration error.
+        binned = [name.startswith(("ece", "mce")) for name in _METRICS]
+        resampled -= np.where(binned, resampled.mean(axis=0) - values, 0)
+        intervals = np.nanquantile(np.maximum(resampled, 0), [0.025, 0.975], axis=0).T
     result = {
         "task": run.task,
         "n": len(y),

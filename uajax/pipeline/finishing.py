@@ -102,10 +102,11 @@ def _certified_rule(
 ) -> Rule:
     options = {n: getattr(settings, n) for n in ("max_risk", "max_missed", "delta", "score")}
     rule = rule_for_risk(held, labels, reference=reference, **options)
-    if rule.declines_all:
+    if rule.thresholds[0] == -np.inf:
+        which = "every case" if rule.declines_all else "every case that leans to 0"
         warn(
             f"the bound on errors cannot be met with {1 - settings.delta:.0%} confidence on "
-            f"{len(labels)} held-out cases, so every case will be declined; loosen it, or give "
+            f"{len(labels)} held-out cases, so {which} will be declined; loosen it, or give "
             "more data"
         )
     return rule

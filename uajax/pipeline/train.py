@@ -1,11 +1,13 @@
 """`train`: from a dataset to a saved run, resumably."""
 
+import hashlib
+import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from uajax.data.dataset import Dataset
-from uajax.errors import UajaxError
+from uajax.errors import UajaxError, warn
 from uajax.pipeline.finishing import finish
 from uajax.pipeline.job import prepare
 from uajax.run import Run
@@ -53,7 +55,13 @@ def train(
         layout.check_destination(folder, overwrite=overwrite, resuming=resume)
         folder.mkdir(parents=True, exist_ok=True)
     job = prepare(data, settings, validation)
-    header = {"task": data.task, "data": job.data.fingerprint(), "settings": asdict(settings)}
+    splits = json.dumps([split.validation.tolist() for split in job.splits])
+    header = {
+        "task": data.task,
+        "data": job.data.fingerprint(),
+        "splits": hashlib.sha256(splits.encode()).hexdigest(),
+        "settings": asdict(settings),
+    }
     keys, states = job.members()
     start = Progress.start(states)
     if folder is not None and resume and (saved := read_checkpoint(folder / layout.CHECKPOINT)):
@@ -61,6 +69,11 @@ def train(
         start = saved.restore(start)
         if start.epoch > settings.epochs:
             raise UajaxError(f"has {start.epoch} epochs already; ask for no fewer", path=folder)
+    elif resume:
+        warn(f"{folder}: there is nothing to resume, so training starts anew")
+    if folder is not None:
+        write_checkpoint(folder / layout.CHECKPOINT, header, start)
+        (folder / layout.UNFINISHED).touch()
 
     def after_epoch(now: Progress) -> bool | None:
         raise_if_diverged(now)
@@ -97,9 +110,15 @@ def _check_same_training(saved: Checkpoint, header: dict[str, Any]) -> None:
         for name, value in header["settings"].items()
         if name not in _FREE_ON_RESUME and before[name] != value
     ]
-    if changed or saved.header["data"] != header["data"]:
+    causes = {
+        "task": f"the task {saved.header['task']}",
+        "data": "other cases or labels, --validation included",
+        "splits": "other validation cases",
+    }
+    other = [cause for name, cause in causes.items() if saved.header[name] != header[name]]
+    if changed or other:
         raise UajaxError(
-            f"was trained with {', '.join(changed) or 'other cases or labels'}; resume with the "
-            "same, or start again with --overwrite",
+            f"was trained with {', '.join(changed) or other[0]}; resume with the same, or start "
+            "again with --overwrite",
             path=saved.path.parent,
         )

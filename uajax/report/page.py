@@ -41,6 +41,12 @@ def write_report(
 ) -> None:
     """Write what `uajax report` does. Without `cases` the page has no patient-level values."""
     data, labels = data.labelled()
+    if not cases and len(data) < SMALLEST:
+        raise UajaxError(
+            f"figures on fewer than {SMALLEST} cases give their values away; give more cases, or "
+            "leave out --no-cases",
+            path=data.source,
+        )
     prediction = run.predict(data, samples=samples, seed=seed)
     result, decisions = assess(run, data, labels, prediction, seed), run.rule(prediction)
     scores = {"confidence", run.rule.score, "epistemic", "spread"}

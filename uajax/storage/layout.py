@@ -17,6 +17,7 @@ from uajax.files import PARTIAL
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
 CHECKPOINT = "checkpoint.npz"
+UNFINISHED = "unfinished"  # an empty file, there from the start of a training until it is saved
 WEIGHTS = re.compile(r"weights-[0-9a-f]{12}\.npz")
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, EOFError, RuntimeError)
 
@@ -35,6 +36,7 @@ def check_destination(folder: Path, *, overwrite: bool, resuming: bool = False) 
 
 def tidy(folder: Path, keep: str) -> None:
     """Delete the weights of earlier saves, and what a kill left half written."""
+    (folder / UNFINISHED).unlink(missing_ok=True)
     for file in folder.iterdir():
         unfinished = file.name.startswith(".") and file.name.endswith(PARTIAL)
         if unfinished or (WEIGHTS.fullmatch(file.name) and file.name != keep):

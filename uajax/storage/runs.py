@@ -12,7 +12,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from uajax.data.preprocessing import Preprocessor
 from uajax.decisions import Rule
-from uajax.errors import UajaxError
+from uajax.errors import UajaxError, warn
 from uajax.files import write_atomically
 from uajax.models.retain import Retain
 from uajax.prediction import as_members
@@ -69,7 +69,10 @@ def load(path: str | Path) -> Run:
     if not file.is_file():
         if (folder / layout.CHECKPOINT).is_file():
             raise UajaxError("is unfinished; finish it with uajax train --resume", path=folder)
-        raise UajaxError("is not a run; give the folder that uajax train --out made", path=folder)
+        cause = "is not a run" if folder.exists() else "does not exist"
+        raise UajaxError(f"{cause}; give the folder that uajax train --out made", path=folder)
+    if (folder / layout.UNFINISHED).exists():
+        warn(f"{folder}: using the model from before a training that --resume has yet to finish")
     with layout.reporting_damage(file, _REMEDY):
         manifest = json.loads(file.read_bytes())
         layout.check_version(manifest, file)

@@ -9,6 +9,7 @@ import optax
 from jax import Array
 
 from uajax.batching import take
+from uajax.compiling import tuned_jit
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.objective import Bound, combine, log_likelihoods, usable_cases
 from uajax.sampling import draw_batch, for_prediction
@@ -43,7 +44,7 @@ class Member(NamedTuple):
     validation_rows: Any
 
 
-@partial(jax.jit, static_argnames="recipe")
+@tuned_jit("recipe")
 def run_epoch(members: Member, data: Batch, recipe: Recipe) -> tuple[TrainState, Any, History]:
     """Train and validate each member along the leading axis: states, averages and figures."""
 
@@ -69,12 +70,13 @@ def _train(key: Array, member: Member, data: Batch, recipe: Recipe) -> tuple[Tra
     options = recipe._asdict()
     model, averaging = options.pop("model"), options.pop("averaging")
     counts = jnp.sum(member.train_rows >= 0, axis=1)
-    num_train = jnp.sum(counts)
+    options["num_train"] = jnp.sum(counts)
+    mean_weight = jnp.mean(usable_cases(data)[1][member.train_rows], where=member.train_rows >= 0)
 
     def step(old: tuple[TrainState, Any], rows: Array) -> tuple[tuple[TrainState, Any], Any]:
-        step_key = jax.random.fold_in(key, 0)
+        step_key, total = jax.random.fold_in(key, 0), mean_weight * jnp.sum(rows >= 0, dtype=float)
         state, info = train_step(
-            step_key, model, old[0], _rows(data, rows), num_train=num_train, **options
+            step_key, model, old[0], _rows(data, rows), total_weight=total, **options
         )
         age = state.step.astype(jnp.float32)
         rate = 1 - jnp.minimum(averaging, age / (age + 9))

@@ -5,7 +5,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from uajax.batching import concatenate, size, stack, take, with_ids
+from uajax.batching import check_times, concatenate, size, stack, take, with_ids
 from uajax.data.splits import Split, hold_out
 from uajax.errors import DivergedError, UajaxError
 from uajax.likelihoods import Bernoulli, Likelihood
@@ -65,6 +65,7 @@ def fit(
     init_key, split_key, train_key = jax.random.split(key, 3)
     data, split = _join(split_key, jax.device_get(train), jax.device_get(validation))
     _check(data, likelihood)
+    check_times(data)
     if start is None:
         own = take(data, split.train)
         start = init(init_key, model, own, optimizer=optimizer, likelihood=likelihood)
@@ -96,6 +97,8 @@ def _join(key: Array, train: Batch, validation: Batch | float) -> tuple[Batch, S
     cases = size(train)
     if train.y is None:
         raise UajaxError("the training batch has no labels; give Batch(x, y)")
+    if validation is None:
+        raise UajaxError("early stopping needs validation; give a Batch, or a share such as 0.2")
     if not isinstance(validation, Batch):
         rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         subjects = np.arange(cases) if train.subjects is None else train.subjects

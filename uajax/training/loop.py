@@ -10,9 +10,10 @@ from jax import Array
 from tqdm import tqdm
 
 from uajax.batching import concatenate, size, take, with_ids
+from uajax.compiling import on_cpu
 from uajax.data.splits import Split
 from uajax.errors import UajaxError
-from uajax.parallel import map_in_threads, on_cpu
+from uajax.parallel import map_in_threads
 from uajax.training.epoch import Member, Recipe, run_epoch
 from uajax.training.progress import Progress
 from uajax.types import Batch
@@ -59,14 +60,15 @@ def train_members(
     chunk = chunk or (1 if on_cpu() else len(splits))
     generator = jax.random.key_impl(keys[0])
     seeds = np.stack([jax.random.key_data(key) for key in keys])
-    validation_rows = _pad([split.validation for split in splits], schedule.batch_size)
+    batch_size = min(schedule.batch_size, size(data))
+    validation_rows = _pad([split.validation for split in splits], batch_size)
 
     def epoch(now: Progress, active: np.ndarray) -> Progress:
         orders = [
             np.random.default_rng([*seed, now.epoch]).permutation(split.train)
             for seed, split in zip(seeds, splits, strict=True)
         ]
-        train_rows = _pad(orders, schedule.batch_size)
+        train_rows = _pad(orders, batch_size)
         members = Member(seeds, now.state, now.average, train_rows, validation_rows)
         running = np.flatnonzero(active)
         groups = np.resize(running, (-(-len(running) // chunk), chunk))

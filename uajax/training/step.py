@@ -11,6 +11,7 @@ import optax
 from jax import Array
 
 from uajax.batching import take, with_ids
+from uajax.compiling import tuned_jit
 from uajax.errors import UajaxError
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.objective import Bound, LossInfo, negative_elbo, usable_cases
@@ -49,7 +50,7 @@ def init(
     return _init(key, model, batch, hyper, params, optimizer, likelihood)
 
 
-@partial(jax.jit, static_argnames=("model", "optimizer", "likelihood"))
+@tuned_jit("model", "optimizer", "likelihood")
 def _init(
     key: Array,
     model: Any,
@@ -89,6 +90,7 @@ def train_step(
     batch: Batch,
     *,
     num_train: int | Array,
+    total_weight: float | Array | None = None,
     optimizer: Optimizer = optax.adam,
     samples: int = 1,
     noise_samples: int | None = None,
@@ -106,6 +108,7 @@ def train_step(
         batch=batch,
         hyper=state.hyper,
         num_train=num_train,
+        total_weight=total_weight,
         samples=samples,
         noise_samples=noise_samples,
         bound=bound,

@@ -1,0 +1,50 @@
+"""`jax.jit` with the compiler options that suit small recurrent models on a CPU."""
+
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+# Without its newer code generators, XLA compiles and runs RETAIN in about two thirds of the time.
+_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_experimental_ynn_fusion_type": ""}
+
+
+def on_cpu() -> bool:
+    """Whether computations run on a CPU by default."""
+    return jax.default_backend() == "cpu"
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether a leaf is being traced by `vmap` or `grad`, or the caller by `jit`."""
+    leaves = [*jax.tree.leaves(tree), jnp.negative(0)]
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+
+
+@cache
+def _is_known(name: str, value: Any) -> bool:
+    """XLA's options come and go between releases."""
+    try:
+        jax.jit(lambda: 0).lower().compile({name: value})
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
+def tuned_jit(*static_argnames: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """A decorator like `jax.jit`. JAX takes compiler options only for the outermost program."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @cache
+        def jitted(tuned: bool) -> Callable[..., Any]:
+            options = {k: v for k, v in _CPU_OPTIONS.items() if tuned and _is_known(k, v)}
+            return jax.jit(function, static_argnames=static_argnames, compiler_options=options)
+
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return jitted(on_cpu() and not is_traced((args, kwargs)))(*args, **kwargs)
+
+        return call
+
+    return decorate
