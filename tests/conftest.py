@@ -9,6 +9,9 @@ import uajax
 from tests.helpers import TINY
 from uajax.data.physionet import write_physionet
 
+if jax.__version__.startswith("0.10."):
+    # The older code generator compiles small programs sooner. XLA aborts on a flag that it lacks.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # The models here are tiny, so compiling is nearly all of the time.
 jax.config.update("jax_disable_most_optimizations", True)

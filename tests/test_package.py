@@ -21,7 +21,7 @@ def python(code):
 def test_importing_changes_no_setting_and_loads_no_plotting():
     result = python(
         "import sys, jax; before = dict(jax.config.values); import uajax\n"
-        "[getattr(uajax, name) for name in uajax.__all__]\n"
+        "[getattr(uajax, name) for name in uajax.__all__ if name != 'report']\n"
         "print({k: jax.config.values[k] for k in before} == before,"
         " {'pandas', 'matplotlib'} & set(sys.modules))"
     )

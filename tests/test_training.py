@@ -53,7 +53,7 @@ def test_a_member_stops_alone_and_its_divergence_harms_no_other():
     states = stack(
         [START._replace(hyper=START.hyper._replace(learning_rate=np.float32(r))) for r in rates]
     )
-    split = Split(np.arange(100), np.arange(100, 150))
+    split = Split(np.arange(100), np.arange(100))  # so that the first member keeps improving
 
     def train(chunk):
         arguments = (Progress.start(states), TRAIN, [split] * 3, Schedule(5, 2, 32))
