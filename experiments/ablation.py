@@ -17,7 +17,6 @@ def _without(*channels: str) -> dict[str, Any]:
 
 
 CHANGES: dict[str, dict[str, Any]] = {
-    "nothing but the seed": {"first_seed": 5},
     "no attention noise": {"noise_scale": 0.0},
     "attention that ignores the input": {"encoder_penalty": 1e4, "noise_scale": 0.0},
     "the paper's σ and objective": {"sigma_from": "encoder", "sigma_weight": 0.0},
@@ -36,21 +35,31 @@ CHANGES: dict[str, dict[str, Any]] = {
 }
 
 
-def predictions(name: str) -> Any:
+# One seed left these in doubt, so they get three.
+REPEATED = ("no relevance", "no trends in time")
+
+
+def predictions(name: str, first_seed: int = 0) -> Any:
     """The out-of-fold probabilities of one row."""
     slug = "".join(c if c.isascii() and c.isalnum() else "-" for c in name)
-    return cross_validated(slug, **{**BASE, **CHANGES.get(name, {})})["mean"]
+    slug += f"-from-{first_seed}" if first_seed else ""
+    return cross_validated(slug, first_seed, **{**BASE, **CHANGES.get(name, {})})["mean"]
 
 
 def run() -> None:
     """Write the table: each row's paired difference from the one-member model."""
     y = labels(physionet("a"))
-    probs = {name: predictions(name) for name in CHANGES}
-    probs["ten members: the default"] = cross_validated()["mean"]
-    metrics = {name: HEADLINE[name] for name in ("AUROC", "AUPRC", "NLL")}
-    base = {name: estimate(metric, predictions("base"), y) for name, metric in metrics.items()}
-    rows = {
-        row: {f"Δ {name}": estimate(metric, p, y) - base[name] for name, metric in metrics.items()}
-        for row, p in probs.items()
-    }
+
+    def change(probs: Any, base: Any) -> dict[str, Any]:
+        return {
+            f"Δ {name}": estimate(HEADLINE[name], probs, y) - estimate(HEADLINE[name], base, y)
+            for name in ("AUROC", "AUPRC", "NLL")
+        }
+
+    rows = {"nothing but the seed": change(predictions("base", 5), predictions("base"))}
+    for name in CHANGES:
+        seeds = (0, 5, 10) if name in REPEATED else (0,)
+        pair = ([predictions(row, seed) for seed in seeds] for row in (name, "base"))
+        rows[name + (" (three seeds)" if name in REPEATED else "")] = change(*pair)
+    rows["ten members: the default"] = change(cross_validated()["mean"], predictions("base"))
     tables.save("ablation", rows)
