@@ -107,7 +107,7 @@ def _decide(seed: int) -> Arrays:
 
 def _from_a_to_b() -> tables.Table:
     y, rows = labels(physionet("b")), {}
-    for seed in SEEDS[:3]:
+    for seed in SEEDS[:2]:
         made = cached(f"guarantees/max-risk-{seed}", partial(_decide, seed))["decisions"]
         answered = made != uajax.decisions.UNKNOWN
         rows[f"seed {seed}"] = {

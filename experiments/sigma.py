@@ -22,7 +22,7 @@ from experiments.headline import default_run, fit
 from uajax.data import Dataset, simulate
 from uajax.metrics import auroc
 
-SEEDS = range(3)
+SEEDS = range(2)
 SAMPLES = 20
 LEFT_OUT_UNIT = "4"
 _DEGRADED: dict[str, Callable[[Dataset], Dataset]] = {

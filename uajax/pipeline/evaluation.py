@@ -12,6 +12,7 @@ from jax import Array
 
 from uajax import metrics
 from uajax.calibration import conformal_sets
+from uajax.compiling import tuned_jit
 from uajax.data.dataset import Dataset
 from uajax.decisions import risk_coverage, summarise
 from uajax.errors import warn
@@ -42,9 +43,17 @@ METRIC_NAMES = {
 }
 
 
-@jax.jit
 def _all_metrics(probs: Array, labels: Array, weights: Array | None = None) -> Array:
     return jnp.stack([metric(probs, labels, weights=weights) for metric in _METRICS.values()])
+
+
+@tuned_jit()
+def _score(key: Array, probs: Array, labels: Array, groups: Array) -> tuple[Array, Array, Array]:
+    """The metrics, their resamples, and the ECE of a perfect model."""
+    bootstrap_key, perfect_key = jax.random.split(key)
+    resampled = metrics.bootstrap(bootstrap_key, _all_metrics, probs, labels, groups=groups)
+    perfect = metrics.perfect_calibration_error(perfect_key, probs)
+    return _all_metrics(probs, labels), resampled, perfect
 
 
 def evaluate(
@@ -62,9 +71,8 @@ def assess(
     overlap = _training_overlap(run, data)
     probs, y = prediction.mean, labels.astype(np.float32)
     groups = np.unique(data.subject_ids, return_inverse=True)[1]
-    bootstrap_key, perfect_key = jax.random.split(seed_key(seed))
-    resampled = np.array(metrics.bootstrap(bootstrap_key, _all_metrics, probs, y, groups=groups))
-    values = np.array(_all_metrics(probs, y), float)
+    scored = _score(seed_key(seed), probs, y, groups)
+    values, resampled, perfect = (np.array(part, float) for part in scored)
     if y.min() == y.max():
         warn(f"{data.source}: all {len(y)} labels are {y[0]:g}; AUROC and AUPRC need both classes")
         values[:2] = resampled[:, :2] = math.nan
@@ -79,7 +87,7 @@ def assess(
         "positives": int(y.sum()),
         "training_overlap": overlap,
         **dict(zip(_METRICS, values.tolist(), strict=True)),
-        "ece_if_perfect": float(metrics.perfect_calibration_error(perfect_key, probs)),
+        "ece_if_perfect": float(perfect),
         "intervals": dict(zip(_METRICS, intervals.tolist(), strict=True)),
         "decisions": {
             "score": run.rule.score,

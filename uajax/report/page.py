@@ -55,7 +55,7 @@ def write_report(
     point = (result["decisions"]["coverage"], result["decisions"]["error"])
     groups = subgroups(data, prediction.mean, decisions, seed=seed)
     cohort = np.sort(np.random.default_rng(seed).permutation(len(data))[:_MOST_EXPLAINED])
-    explained = run.explain(data.take(cohort), samples=samples, seed=seed)
+    explained = run.explain(data.take(cohort), samples=samples, seed=seed, noise_samples=2)
     figures = {
         "reliability": _image(curves.plot_reliability, prediction.mean, labels),
         "risk": _image(curves.plot_risk_coverage, lines, point=point),

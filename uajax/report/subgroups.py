@@ -12,6 +12,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from uajax import metrics
+from uajax.compiling import tuned_jit
 from uajax.data.dataset import Dataset
 from uajax.data.descriptors import known
 from uajax.decisions import summarise
@@ -53,7 +54,7 @@ def subgroups(
     return rows
 
 
-@jax.jit
+@tuned_jit()
 def _figures(key: Array, probs: Array, y: Array, member: Array, subjects: Array) -> Any:
     """A group is a set of weights, so that groups of any size share one compilation."""
 
