@@ -85,7 +85,8 @@ def run() -> None:
     probs = {OURS: [on_set_b(seed)["mean"] for seed in SEEDS]}
     for peer in peers.PEERS:
         score = partial(_peer_on_set_b, peer)
-        probs[peer] = [cached(f"default/{peer}-{s}", partial(score, s))["mean"] for s in SEEDS]
+        seeds = SEEDS[:2] if peer.startswith("GRU") else SEEDS  # ten slow fits for each seed
+        probs[peer] = [cached(f"default/{peer}-{s}", partial(score, s))["mean"] for s in seeds]
     y = labels(physionet("b"))
     rows, leads = _compare(probs, y)
     tables.save("headline", rows)

@@ -96,8 +96,10 @@ PEERS: dict[str, tuple[Callable[..., Predictor], list[dict[str, Any]]]] = {
 
 def tuned(peer: str, task: str) -> Callable[[Dataset, Dataset, int], Predictor]:
     """The peer with the options that have the lowest validation NLL: over three seeds' splits
-    for mortality, and on the first for the other tasks."""
+    for mortality, and on the first for the other tasks. The GRU, like the paper's networks, keeps
+    its options for mortality."""
     fit, grid = PEERS[peer]
+    task = "mortality" if fit is _gru else task
 
     def search() -> dict[str, Any]:
         losses = []
