@@ -63,7 +63,7 @@ def _sigma() -> tables.Table:
     responses = [paper.sigma_response(seed) for seed in SEEDS]
     sigma = {n: estimate(mean, [r[n] for r in responses]) for n in ("intact", "removed", "noisy")}
     rows: dict[str, Any] = {
-        "σ in the first epoch": float(np.mean([r["by_epoch"][0] for r in responses]).round(5)),
+        "σ in the first epoch": round(float(np.mean([r["by_epoch"][0] for r in responses])), 5),
         "σ on set B, after training": sigma["intact"],
         "Δ σ with 75% of the measurements removed": sigma["removed"] - sigma["intact"],
         "Δ σ with noise of 1 SD added": sigma["noisy"] - sigma["intact"],
