@@ -10,6 +10,8 @@ from uajax import Settings
 
 # One member in place of ten keeps the table affordable.
 BASE: dict[str, Any] = {"ensemble": 1, "samples": 6}
+# Each step is described by its own measurements alone.
+NO_HISTORY = ("mean", "measured", "count", "spread", "excess")
 
 
 def _without(*channels: str) -> dict[str, Any]:
@@ -21,6 +23,7 @@ CHANGES: dict[str, dict[str, Any]] = {
     "attention that ignores the input": {"encoder_penalty": 1e4, "noise_scale": 0.0},
     "the paper's σ and objective": {"sigma_from": "encoder", "sigma_weight": 0.0},
     "no running mean or extremes": _without("running_mean", "running_max", "running_min"),
+    "no history at all": {"channels": NO_HISTORY},
     "no magnitude": _without("magnitude"),
     "no masks or counts": _without("measured", "seen", "count"),
     "no spread, jump or excess": _without("spread", "jump", "excess"),

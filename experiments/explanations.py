@@ -1,6 +1,5 @@
 """Are explanations true? Planted cells, deletion and retraining, beside integrated gradients."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,9 +10,10 @@ import numpy as np
 
 import uajax
 from experiments import tables
+from experiments.ablation import NO_HISTORY
 from experiments.common import Arrays, cached, physionet
-from experiments.estimates import estimate, mean
-from experiments.headline import default_run
+from experiments.estimates import Estimate, estimate, mean
+from experiments.headline import default_run, fit
 from experiments.sigma import SEEDS, simulated_run
 from uajax.data import Dataset, simulate
 
@@ -71,58 +71,71 @@ def deletion(run: uajax.Run, data: Dataset, found: Arrays) -> Arrays:
     return moved
 
 
-def _planted(rank: Callable[[np.ndarray], np.ndarray]) -> dict[str, Any]:
+def _runs(seed: int, history: bool) -> tuple[uajax.Run, uajax.Run]:
+    """The default model on the simulator and on set A, or a smaller ensemble with no history."""
+    if history:
+        return simulated_run(seed), default_run(seed)
+    changes = {"seed": seed, "ensemble": 4, "samples": 24, "channels": NO_HISTORY}
+    return (
+        fit(f"simulated/{seed}-no-history", simulate(3000, seed=seed)[0], **changes),
+        fit(f"explanations/{seed}-no-history", physionet("a"), **changes),
+    )
+
+
+def _planted(scores: list[np.ndarray], effects: np.ndarray) -> Estimate:
     """A step's cell counts as planted if any of its hours is."""
-    data, truth = simulate(CASES, seed=102)
-    found = [
-        cached(f"explanations/simulated-{seed}", partial(attributions, simulated_run(seed), data))
-        for seed in SEEDS
-    ]
-    shape = found[0]["sure"].shape
-    planted = truth.effects.reshape(CASES, shape[1], -1, shape[2]).any(axis=2).ravel()
-    cases = np.repeat(np.arange(CASES), shape[1] * shape[2])
-    return {
-        m: estimate(uajax.metrics.auroc, [rank(f[m]).ravel() for f in found], planted, groups=cases)
-        for m in METHODS
+    cases, steps, variables = scores[0].shape
+    planted = effects.reshape(cases, steps, -1, variables).any(axis=2).ravel()
+    groups = np.repeat(np.arange(cases), steps * variables)
+    return estimate(uajax.metrics.auroc, [s.ravel() for s in scores], planted, groups=groups)
+
+
+def _sign_kept(found: list[Arrays], method: str, sure: bool | None = None) -> Estimate:
+    """Each seed's model against the next seed's."""
+    shares, counts = [], []
+    for own, other in zip(found, [*found[1:], found[0]], strict=True):
+        chosen = (own[method] != 0) & (True if sure is None else own["sure"] == sure)
+        same = chosen & (np.sign(own[method]) == np.sign(other[method]))
+        counts.append(chosen.sum(axis=(1, 2)))
+        shares.append(same.sum(axis=(1, 2)) / np.maximum(counts[-1], 1))
+    return estimate(mean, shares, counts)
+
+
+def _column(method: str, *, history: bool = True) -> dict[str, Estimate]:
+    """Set B's first thousand stays are used; their labels are not."""
+    data, (cohort, truth) = physionet("b").take(np.s_[:CASES]), simulate(CASES, seed=102)
+    simulated, found, moves = [], [], []
+    for seed in SEEDS:
+        on_cohort, on_a = _runs(seed, history)
+        tag = f"{seed}" if history else f"{seed}-no-history"
+        scores = cached(f"explanations/simulated-{tag}", partial(attributions, on_cohort, cohort))
+        simulated.append(scores[method])
+        found.append(cached(f"explanations/{tag}", partial(attributions, on_a, data)))
+        moves.append(
+            cached(f"explanations/deletion-{tag}", partial(deletion, on_a, data, found[-1]))
+        )
+    top, random = (estimate(mean, [move[name] for move in moves]) for name in (method, "random"))
+    column = {
+        "AUROC for planted cells, by size": _planted([abs(s) for s in simulated], truth.effects),
+        "the same by signed value (they raise the risk)": _planted(simulated, truth.effects),
+        f"change in probability when the top {DELETED} cells are deleted": top,
+        "the same, as a multiple of random measured cells": top / random,
+        "sign kept after retraining: all cells": _sign_kept(found, method),
     }
+    if method == METHODS[0]:
+        column["cells marked sure"] = _sign_kept(found, method, True)
+        column["cells not marked sure"] = _sign_kept(found, method, False)
+        shares = [own["sure"].mean(axis=(1, 2)) for own in found]
+        column["share of cells marked sure"] = estimate(mean, shares)
+    return column
 
 
 def run() -> None:
-    """Write the table. Set B's first thousand stays are used; their labels are not."""
-    data = physionet("b").take(np.s_[:CASES])
-    found, moves = [], []
-    for seed in SEEDS:
-        model = default_run(seed)
-        found.append(cached(f"explanations/{seed}", partial(attributions, model, data)))
-        moves.append(
-            cached(f"explanations/deletion-{seed}", partial(deletion, model, data, found[-1]))
-        )
-    moved = {name: estimate(mean, [move[name] for move in moves]) for name in moves[0]}
-
-    def sign_kept(method: str, sure: bool | None = None) -> Any:
-        """Each seed's model against the next seed's."""
-        shares, counts = [], []
-        for own, other in zip(found, [*found[1:], found[0]], strict=True):
-            chosen = (own[method] != 0) & (True if sure is None else own["sure"] == sure)
-            same = chosen & (np.sign(own[method]) == np.sign(other[method]))
-            counts.append(chosen.sum(axis=(1, 2)))
-            shares.append(same.sum(axis=(1, 2)) / np.maximum(counts[-1], 1))
-        return estimate(mean, shares, counts)
-
-    ours = METHODS[0]
-    marked = estimate(mean, [own["sure"].mean(axis=(1, 2)) for own in found])
-    table = {
-        "AUROC for the simulator's planted cells, by size": _planted(np.abs),
-        "the same by signed value (planted cells raise the risk)": _planted(np.positive),
-        f"change in probability when the top {DELETED} cells are deleted": {
-            m: moved[m] for m in METHODS
-        },
-        "the same, as a multiple of random measured cells": {
-            m: moved[m] / moved["random"] for m in METHODS
-        },
-        "sign kept after retraining: all cells": {m: sign_kept(m) for m in METHODS},
-        "cells marked sure": {ours: sign_kept(ours, True)},
-        "cells not marked sure": {ours: sign_kept(ours, False)},
-        "share of cells marked sure": {ours: marked},
+    """Write the table."""
+    columns = {method: _column(method) for method in METHODS}
+    columns["contributions, no history"] = _column(METHODS[0], history=False)
+    rows = {
+        row: {name: column[row] for name, column in columns.items() if row in column}
+        for row in columns[METHODS[0]]
     }
-    tables.save("explanations", table)
+    tables.save("explanations", rows)

@@ -85,7 +85,10 @@ def _grid(**choices: Sequence[Any]) -> list[dict[str, Any]]:
 
 
 PEERS: dict[str, tuple[Callable[..., Predictor], list[dict[str, Any]]]] = {
-    "logistic regression": (_logistic, _grid(c=(0.003, 0.01, 0.03, 0.1), ranks=(False, True))),
+    "logistic regression": (
+        _logistic,
+        _grid(c=(0.001, 0.003, 0.01, 0.03, 0.1), ranks=(False, True)),
+    ),
     "LightGBM": (
         _lightgbm,
         _grid(num_leaves=(6, 16), colsample_bytree=(0.08, 0.25), extra_trees=(False, True)),

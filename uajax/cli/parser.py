@@ -17,6 +17,7 @@ SETTINGS: dict[str, dict[str, tuple[str, str]]] = {
         "embedding_size": ("N", "size of a step's embedding"),
         "hidden_size": ("N", "size of each LSTM"),
         "steps": ("N", "time steps that the observation window is cut into"),
+        "channels": ("A,B", "what describes a variable in a step; see docs/data.md"),
         "ensemble": ("K", "members, each validated on its own fold"),
     },
     "training": {
@@ -112,7 +113,9 @@ def _train_flags(parser: argparse.ArgumentParser) -> None:
         for name, (metavar, text) in flags.items():
             default = getattr(Settings, name)
             options: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
-            if not isinstance(default, bool):
+            if isinstance(default, tuple):
+                options = {"type": lambda text: text.replace(",", " ").split(), "metavar": metavar}
+            elif not isinstance(default, bool):
                 options = {"type": float if default is None else type(default), "metavar": metavar}
                 text += "" if default is None else f" ({default})"
             group.add_argument(f"--{name.replace('_', '-')}", help=text, **options)
