@@ -13,11 +13,11 @@ from uajax.metrics import auroc
 from uajax.pipeline.evaluation import assess
 from uajax.pipeline.predictions import write_predictions
 from uajax.pipeline.train import train
-from uajax.report import write_explanation, write_report
+from uajax.report.page import NOISE_DRAWS, write_case_picture, write_report
 from uajax.settings import Settings
 
 CASES = {"train": 3000, "test": 1000}
-SETTINGS = Settings(ensemble=4, samples=32)
+SETTINGS = Settings(ensemble=4, samples=16, epochs=15)
 
 
 def run_demo(folder: Path, *, overwrite: bool) -> dict[str, Any]:
@@ -38,6 +38,8 @@ def run_demo(folder: Path, *, overwrite: bool) -> dict[str, Any]:
     write_atomically(folder / "evaluation.json", to_json(result) + "\n")
     write_predictions(folder / "predictions.csv", run, test, prediction)
     riskiest = test.ids[np.argmax(prediction.mean)]
-    write_explanation(folder / "explanation.png", run, test, riskiest)
+    # Explaining all cases as the report does is quicker than compiling a program for one.
+    explained = run.explain(test, noise_samples=NOISE_DRAWS)
+    write_case_picture(folder / "explanation.png", run, explained, prediction, riskiest)
     write_report(folder / "report.html", run, test)
     return result

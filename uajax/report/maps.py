@@ -130,7 +130,8 @@ def case_figure(explained: Explained, case_id: str, title: str) -> Figure:
     axes["attention"].set(xlabel="", xticks=[])
     axes["totals"].set_yticks([])
     key = "Full tile: sure of the sign\nSmall tile: unsure\nNumber: measured\nBlank: not measured"
-    axes["key"].text(0, 0.5, key, va="center", fontsize=9, color=style.GREY)
+    key += "\nA tile can count earlier values"
+    axes["key"].text(0, 0.5, key, va="center", fontsize=8, color=style.GREY)
     axes["key"].set_axis_off()
     figure.suptitle(style.shorten(title, 100), parse_math=False)
     return figure

@@ -18,16 +18,18 @@ import uajax
 from uajax.data.dataset import Dataset
 from uajax.decisions import UNKNOWN, risk_coverage
 from uajax.errors import UajaxError
-from uajax.explanation.named import find_case
+from uajax.explanation.named import Explained, find_case
 from uajax.files import to_json, write_atomically, write_csv
 from uajax.pipeline.evaluation import METRIC_NAMES, assess
 from uajax.report import curves, maps
 from uajax.report.cases import browser_data, choose_cases
 from uajax.report.subgroups import SMALLEST, subgroups
 from uajax.run import Run
+from uajax.types import Prediction
 
 _ASSETS = files("uajax.report") / "assets"
 _MOST_EXPLAINED = 5_000
+NOISE_DRAWS = 2  # in the report's explanations, which take most of its time
 
 
 def write_report(
@@ -55,7 +57,9 @@ def write_report(
     point = (result["decisions"]["coverage"], result["decisions"]["error"])
     groups = subgroups(data, prediction.mean, decisions, seed=seed)
     cohort = np.sort(np.random.default_rng(seed).permutation(len(data))[:_MOST_EXPLAINED])
-    explained = run.explain(data.take(cohort), samples=samples, seed=seed, noise_samples=2)
+    explained = run.explain(
+        data.take(cohort), samples=samples, seed=seed, noise_samples=NOISE_DRAWS
+    )
     figures = {
         "reliability": _image(curves.plot_reliability, prediction.mean, labels),
         "risk": _image(curves.plot_risk_coverage, lines, point=point),
@@ -102,17 +106,25 @@ def write_explanation(
         _write_page(path, run, None, figures=figures, explained=len(data))
     else:
         prediction = run.predict(data, samples=samples, seed=seed)
-        decisions = run.rule(prediction)
-        if kind == ".html":
-            browser = browser_data(explained, prediction, decisions, None, np.arange(1))
+        if kind == ".png":
+            write_case_picture(path, run, explained, prediction, case_id)
+        else:
+            browser = browser_data(explained, prediction, run.rule(prediction), None, np.arange(1))
             _write_page(path, run, browser, figures={})
-            return
-        answer = "I don't know" if decisions[0] == UNKNOWN else decisions[0]
-        title = (
-            f"Case {case_id}: probability of {run.task} {prediction.mean[0]:.2f} "
-            f"± {prediction.std[0]:.2f}; answer: {answer}"
-        )
-        write_atomically(path, _png(maps.case_figure(explained, case_id, title)))
+
+
+def write_case_picture(
+    path: Path, run: Run, explained: Explained, prediction: Prediction, case_id: str
+) -> None:
+    """Draw one of the cases that `explained` and `prediction` both cover."""
+    n = explained.index(case_id)
+    decision = run.rule(prediction)[n]
+    answer = "I don't know" if decision == UNKNOWN else decision
+    title = (
+        f"Case {case_id}: probability of {run.task} {prediction.mean[n]:.2f} "
+        f"± {prediction.std[n]:.2f}; answer: {answer}"
+    )
+    write_atomically(path, _png(maps.case_figure(explained, case_id, title)))
 
 
 def _figure(plot: Callable[..., None], *args: Any, rows: int = 0, **options: Any) -> Figure:
