@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import jax
+import jaxlib
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -9,7 +10,7 @@ import uajax
 from tests.helpers import TINY
 from uajax.data.physionet import write_physionet
 
-if jax.__version__.startswith("0.10."):
+if jaxlib.__version__ == "0.10.2":
     # The older code generator compiles small programs sooner. XLA aborts on a flag that it lacks.
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 jax.config.update("jax_numpy_rank_promotion", "raise")
