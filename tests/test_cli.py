@@ -65,6 +65,13 @@ def test_guarantees_can_be_added_and_are_shown(files, tmp_path, capsys):
     assert (run.settings.max_risk, run.settings.conformal, run.temperature) == (None, 0.2, 1)
 
 
+def test_an_input_is_protected_under_another_name(files, run_folder, tmp_path, capsys):
+    record = shutil.copy(next((files / "set-b").iterdir()), tmp_path / "stay.txt")
+    os.link(record, tmp_path / "p.csv")
+    assert call("predict", run_folder, record, "--out", tmp_path / "p.csv") == 2
+    assert "among this command's inputs" in capsys.readouterr().err
+
+
 def test_a_private_file_stays_private(tmp_path):
     (tmp_path / "p.csv").touch(mode=0o600)
     write_csv(tmp_path / "p.csv", ["id"], [])

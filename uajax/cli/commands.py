@@ -41,9 +41,12 @@ def train(args: Namespace) -> None:
         settings = Settings.preset(args.preset or "default", **changes)
     else:
         # A new way to decline replaces the saved one.
-        bounds, coverage = {"max_risk", "max_missed"}, {"coverage"}
-        cleared = bounds if coverage & set(changes) else coverage if bounds & set(changes) else ()
-        settings = replace(saved, **{**dict.fromkeys(cleared), **changes})
+        ways = dict.fromkeys(("coverage", "max_risk", "max_missed"))
+        if "coverage" in changes:
+            changes = ways | changes
+        elif ways.keys() & changes.keys():
+            changes["coverage"] = None
+        settings = replace(saved, **changes)
     options: dict[str, Any] = {"task": args.task or task, "labels": args.labels or True}
     run = uajax.train(
         read(*args.data, **options),
@@ -100,7 +103,9 @@ def _check_output(out: Path, inputs: list[Path | None]) -> None:
     if out.is_dir():
         raise UajaxError("is a folder; give --out a file name", path=out)
     real = out.resolve()
-    if any(path and real.is_relative_to(path.resolve()) for path in inputs):
+    # By identity, not by name, since some file systems ignore letter case.
+    places = [place for place in (real, *real.parents) if place.exists()]
+    if any(place.samefile(path) for path in inputs if path and path.exists() for place in places):
         raise UajaxError("is among this command's inputs; give --out another place", path=out)
     if real.name == MANIFEST or real.suffix == ".npz" or is_outcomes(real.name):
         raise UajaxError("is named like a run's or a set's file; give --out another name", path=out)
