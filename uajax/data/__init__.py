@@ -1,8 +1,18 @@
 """Datasets: reading them, simulating them, and turning them into model inputs."""
 
-from uajax.data.dataset import Dataset, Events
+from uajax.data.arrays import from_arrays
+from uajax.data.dataset import Dataset, Events, TimedLabels
 from uajax.data.preprocessing import Preprocessor
 from uajax.data.readers import read
 from uajax.data.simulation import Truth, simulate
 
-__all__ = ["Dataset", "Events", "Preprocessor", "Truth", "read", "simulate"]
+__all__ = [
+    "Dataset",
+    "Events",
+    "Preprocessor",
+    "TimedLabels",
+    "Truth",
+    "from_arrays",
+    "read",
+    "simulate",
+]

@@ -1,9 +1,9 @@
 """The one dataset type that every reader gives."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ class Events(NamedTuple):
 
     Attributes:
         case: index into `Dataset.ids`.
-        time: hours since the case began.
+        time: hours since the case began, or (negative) before its prediction time.
         variable: index into `Dataset.variables`.
         value: in the variable's own unit, finite.
     """
@@ -30,6 +30,20 @@ class Events(NamedTuple):
         return Events(*(column[keep] for column in self))
 
 
+class TimedLabels(NamedTuple):
+    """Labels that change with time, as three columns of one length, sorted by case and time.
+
+    Attributes:
+        case: index into `Dataset.ids`.
+        time: on the clock of `Events.time`.
+        value: [K] or [K, L], as `Dataset.labels`.
+    """
+
+    case: np.ndarray
+    time: np.ndarray
+    value: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """Irregular time series in their original units, before anything is fitted to them.
@@ -40,11 +54,18 @@ class Dataset:
         events: the measurements. A case may have none.
         static: a column for each descriptor: floats with NaN, or category texts with "", where
             unknown.
-        labels: 0, 1 or NaN for unknown; None if no labels were read.
+        labels: floats, NaN where unknown: [N] of 0 and 1, class numbers or real values, or
+            [N, L] for several binary labels. None if there are none, or if they are `timed`.
         subjects: whom each case belongs to; None if every case is its own subject.
         units: each name's unit, where known.
         task: what the labels mean.
         source: where the data came from, for messages.
+        timed: labels for each time step, in place of `labels`.
+        classes: the text that each class number stands for, if the labels were text.
+        label_names: the names of several labels.
+        parts: "train", "validation", "test" or "" for each case, if the data comes split.
+        reading: the format and the options that it was read with, as JSON.
+        notes: what the reader understood, a sentence each.
     """
 
     ids: np.ndarray
@@ -56,6 +77,12 @@ class Dataset:
     units: Mapping[str, str] = field(default_factory=dict)
     task: str = "outcome"
     source: str = "the data"
+    timed: TimedLabels | None = None
+    classes: tuple[str, ...] = ()
+    label_names: tuple[str, ...] = ()
+    parts: np.ndarray | None = None
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -79,37 +106,65 @@ class Dataset:
         if np.count_nonzero(position >= 0) != len(rows):
             raise UajaxError("a case is selected twice; give each index once", path=self.source)
         events = self.events._replace(case=position[self.events.case])
+        timed = None
+        if self.timed is not None:
+            moved = self.timed._replace(case=position[self.timed.case])
+            order = np.argsort(moved.case, kind="stable")[np.sum(moved.case < 0) :]
+            timed = TimedLabels(*(column[order] for column in moved))
+        return self._with(rows, events.where(events.case >= 0), timed)
+
+    def _with(self, rows: Any, events: Events, timed: TimedLabels | None) -> "Dataset":
+        columns = {name: getattr(self, name) for name in ("ids", "labels", "subjects", "parts")}
         return replace(
             self,
-            ids=self.ids[rows],
-            events=events.where(events.case >= 0),
+            events=events,
+            timed=timed,
             static={name: column[rows] for name, column in self.static.items()},
-            labels=None if self.labels is None else self.labels[rows],
-            subjects=None if self.subjects is None else self.subjects[rows],
+            **{name: None if c is None else c[rows] for name, c in columns.items()},  # type: ignore[arg-type]
         )
 
+    def blocks(self, size: int) -> Iterator["Dataset"]:
+        """The cases in order, `size` at a time and without timed labels, in linear time."""
+        case = self.events.case
+        order = None if np.all(case[:-1] <= case[1:]) else np.argsort(case, kind="stable")
+        starts = np.r_[0 : len(self) : size, len(self)].astype(case.dtype)
+        bounds = np.searchsorted(case, starts, sorter=order)
+        for start, stop, low, high in zip(starts, starts[1:], bounds, bounds[1:], strict=False):
+            events = self.events.where(np.arange(low, high) if order is None else order[low:high])
+            yield self._with(slice(start, stop), events._replace(case=events.case - start), None)
+
+    def part(self, name: str) -> "Dataset":
+        """The cases of the data's own "train", "validation" or "test" part."""
+        if self.parts is None or name not in self.parts:
+            raise UajaxError(f"has no {name} part; choose another, or all", path=self.source)
+        return self.take(self.parts == name)
+
     def labelled(self) -> tuple["Dataset", np.ndarray]:
-        """The cases whose label is known, and those labels. Warns of the other cases."""
-        if self.labels is None or np.isnan(self.labels).all():
+        """The cases with a known label, and their labels or timed values. Warns of the others."""
+        values = self.labels if self.timed is None else self.timed.value
+        if values is None or np.isnan(values).all():
             raise UajaxError(
-                f"no case has a label for {self.task}; give the outcomes file of these cases "
-                "with --labels",
+                f"no case has a label for {self.task}; give the labels of these cases with "
+                "--labels",
                 path=self.source,
             )
-        known = ~np.isnan(self.labels)
+        known = ~np.isnan(values).reshape(len(values), -1).all(axis=1)
+        if self.timed is not None:
+            known = np.bincount(self.timed.case, known, len(self)) > 0
         if known.all():
-            return self, self.labels
+            return self, values
         warn(
             f"{self.source}: left out {np.sum(~known)} of {len(self)} cases whose label for "
             f"{self.task} is unknown or missing ({name_some(self.ids[~known])})"
         )
-        return self.take(known), self.labels[known]
+        return self.take(known).labelled()
 
     def fingerprint(self) -> str:
         """A SHA-256 of the content, whatever its path."""
         names = sorted(self.static)
         digest = hashlib.sha256(repr((self.variables, names, self.task)).encode())
         columns = [self.ids, self.subject_ids, *self.events, *(self.static[n] for n in names)]
+        columns += [] if self.timed is None else self.timed
         for column in columns if self.labels is None else [*columns, self.labels]:
             is_text = column.dtype.kind == "U"
             digest.update("\0".join(column).encode() if is_text else column.tobytes())
@@ -117,7 +172,7 @@ class Dataset:
 
 
 def concatenate(parts: Sequence[Dataset]) -> Dataset:
-    """Join datasets, matching variables and descriptors by name."""
+    """Join datasets, matching variables, descriptors, classes and labels by name."""
     if len(parts) == 1:
         return parts[0]
     source = " and ".join(part.source for part in parts)
@@ -130,29 +185,70 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
             path=source,
         )
     variables = tuple(sorted({name for part in parts for name in part.variables}))
-    events, offset = [], 0
-    for part in parts:
-        index = np.array([variables.index(name) for name in part.variables], np.int32)
+    number = {name: index for index, name in enumerate(variables)}
+    offsets = np.cumsum([0, *map(len, parts)]).tolist()
+    events = []
+    for part, offset in zip(parts, offsets, strict=False):
+        index = np.array([number[name] for name in part.variables], np.int32)
         moved = part.events.case + offset
         events.append(part.events._replace(case=moved, variable=index[part.events.variable]))
-        offset += len(part)
-    unknown = {
-        name: "" if column.dtype.kind == "U" else np.nan
-        for part in parts
-        for name, column in part.static.items()
-    }
-    labels = [np.full(len(p), np.nan) if p.labels is None else p.labels for p in parts]
+    splits = [np.full(len(p), "") if p.parts is None else p.parts for p in parts]
     return Dataset(
         ids=ids,
         variables=variables,
         events=Events(*map(np.concatenate, zip(*events, strict=True))),
-        static={
-            name: np.concatenate([p.static.get(name, np.full(len(p), blank)) for p in parts])
-            for name, blank in unknown.items()
-        },
-        labels=None if all(part.labels is None for part in parts) else np.concatenate(labels),
+        static=_joined_static(parts, source),
         subjects=np.concatenate([part.subject_ids for part in parts]),
         units={name: unit for part in parts for name, unit in part.units.items()},
         task=parts[0].task,
         source=source,
+        parts=None if all(part.parts is None for part in parts) else np.concatenate(splits),
+        reading=parts[0].reading,
+        notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        **_joined_labels(parts, offsets, source),
     )
+
+
+def _joined_static(parts: Sequence[Dataset], source: str) -> dict[str, np.ndarray]:
+    static = {}
+    for name in dict.fromkeys(name for part in parts for name in part.static):
+        columns = {i: part.static[name] for i, part in enumerate(parts) if name in part.static}
+        known = {i: c for i, c in columns.items() if c.dtype.kind == "U" or not np.isnan(c).all()}
+        is_text = {column.dtype.kind == "U" for column in known.values()}
+        if len(is_text) > 1:
+            raise UajaxError(
+                f"{name} is text in one and numbers in another; write it one way", path=source
+            )
+        blank = "" if True in is_text else np.nan
+        static[name] = np.concatenate(
+            [known.get(i, np.full(len(part), blank)) for i, part in enumerate(parts)]
+        )
+    return static
+
+
+def _joined_labels(parts: Sequence[Dataset], offsets: list[int], source: str) -> dict[str, Any]:
+    found = {i: p.labels if p.timed is None else p.timed.value for i, p in enumerate(parts)}
+    values = {i: value for i, value in found.items() if value is not None}
+    kinds = {
+        (parts[i].timed is not None, bool(parts[i].classes), parts[i].label_names, value.shape[1:])
+        for i, value in values.items()
+    }
+    if not kinds:
+        return {}
+    if len(kinds) > 1:
+        raise UajaxError("their labels are of different kinds; give one task's data", path=source)
+    is_timed, _, label_names, shape = kinds.pop()
+    classes = tuple(sorted({name for part in parts for name in part.classes}))
+    for i, value in values.items() if classes else ():
+        numbers = np.array([*map(classes.index, parts[i].classes), np.nan])
+        values[i] = numbers[np.nan_to_num(value, nan=-1).astype(int)]
+    names = {"classes": classes, "label_names": label_names}
+    if not is_timed:
+        labels = [values.get(i, np.full((len(p), *shape), np.nan)) for i, p in enumerate(parts)]
+        return {"labels": np.concatenate(labels), **names}
+    timed = [
+        (part.timed.case + offsets[i], part.timed.time, values[i])
+        for i, part in enumerate(parts)
+        if part.timed is not None
+    ]
+    return {"timed": TimedLabels(*map(np.concatenate, zip(*timed, strict=True))), **names}

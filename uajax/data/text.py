@@ -16,7 +16,7 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.A
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 # A spreadsheet's errors, such as #VALUE! and #####, begin like a comment.
 _COMMENT = re.compile(r"\s*#(?!(#{2,}|N/A|[A-Z/0]+[!?])\s*[,;\t|])")
-_LARGEST = 1e30  # leaves room for sums in float32
+LARGEST = 1e30  # leaves room for sums in float32
 _Row = tuple[int, list[str]]
 
 
@@ -68,7 +68,7 @@ class Numbers:
                 "final 0 if it is the decimal mark"
             )
         plain = cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")
-        if not _NUMBER.fullmatch(plain) or abs(float(plain)) > _LARGEST:
+        if not _NUMBER.fullmatch(plain) or abs(float(plain)) > LARGEST:
             raise ValueError(f"{cell[:40]!r} is not a usable number; write one, or -1 if unknown")
         return float(plain)
 

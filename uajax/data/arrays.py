@@ -1,0 +1,157 @@
+"""Arrays of shape [cases, steps, variables] as a dataset."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from uajax.data.dataset import Dataset, Events, TimedLabels
+from uajax.data.labels import number_classes
+from uajax.data.text import LARGEST
+from uajax.errors import UajaxError
+
+
+def from_arrays(
+    x: ArrayLike,
+    y: ArrayLike | None = None,
+    *,
+    variables: Sequence[str] | None = None,
+    times: ArrayLike | None = None,
+    ids: ArrayLike | None = None,
+    subjects: ArrayLike | None = None,
+    static: Mapping[str, ArrayLike] | None = None,
+    per_step: bool | None = None,
+    task: str = "outcome",
+    source: str = "the arrays",
+) -> Dataset:
+    """A dataset with the cases and variables of `x`, in their order.
+
+    Args:
+        x: [N, T, F], NaN where nothing was measured.
+        y: [N] or [N, 1]; [N, L] for several labels; [N, T] or [N, T, L] for each step. Numbers
+            with NaN where unknown, booleans or text.
+        variables: F names; by default x00, x01 and so on.
+        times: [T] or [N, T], in hours; by default 0 to T - 1.
+        ids: N unique ids; by default 0 to N - 1.
+        subjects: whom each case belongs to.
+        static: N numbers or texts for each descriptor.
+        per_step: whether `y` is for each step; by default, whether its second axis has length T.
+        task: what the labels mean.
+        source: what messages call the data.
+
+    >>> data = from_arrays([[[1.0, np.nan], [2.0, 5.0]]], ["yes"])
+    >>> data.variables, len(data.events.value), data.labels
+    (('x00', 'x01'), 3, array([1.]))
+    """
+    values = _numbers(x, "x", source)
+    if values.ndim != 3 or not values.size:
+        raise UajaxError(f"x has shape {values.shape}; give [cases, steps, variables]", path=source)
+    cases, steps, width = values.shape
+    clock = _numbers(np.arange(steps) if times is None else times, "times", source)
+    if clock.shape not in ((steps,), (cases, steps)) or np.isnan(clock).any():
+        raise UajaxError(f"times must be {steps} numbers, or that many for each case", path=source)
+    clock = np.broadcast_to(clock, (cases, steps))
+    case, step, variable = np.nonzero(~np.isnan(values))
+    measured = values[case, step, variable]
+    names = _numbered("x", width) if variables is None else variables
+    notes = [f"{source}: {cases} cases of {steps} steps and {width} variables."]
+    notes += ["Steps are taken to be an hour apart."] if times is None else []
+    labels = {} if y is None else _labels(y, clock, per_step, source)
+    notes += ["There is a label for each step."] if "timed" in labels else []
+    return Dataset(
+        ids=_names(np.arange(cases) if ids is None else ids, cases, "ids", source),
+        variables=tuple(_names(names, width, "variables", source).tolist()),
+        events=Events(case.astype("i4"), clock[case, step], variable.astype("i4"), measured),
+        static={name: _static(c, cases, name, source) for name, c in (static or {}).items()},
+        subjects=None if subjects is None else _sized(subjects, cases, "subjects", source),
+        task=task,
+        source=source,
+        reading={"format": "arrays", "options": {}},
+        notes=tuple(notes),
+        **labels,
+    )
+
+
+def _labels(y: Any, clock: np.ndarray, per_step: bool | None, source: str) -> dict[str, Any]:
+    cases, steps = clock.shape
+    classes: tuple[str, ...] = ()
+    if _is_text(y):
+        value, classes = number_classes(np.asarray(y).astype(str))
+    else:
+        value = _numbers(y, "y", source)
+    if per_step is None:
+        per_step = value.ndim == 3 or (steps > 1 and value.shape[1:] == (steps,))
+    leading = (cases, steps) if per_step else (cases,)
+    if value.shape[: len(leading)] != leading or value.ndim > len(leading) + 1 or not value.size:
+        raise UajaxError(
+            f"y has shape {value.shape}; give [{cases}] or [{cases}, labels], or "
+            f"[{cases}, {steps}] for a label at each step",
+            path=source,
+        )
+    value = value.reshape(np.prod(leading), -1)
+    count = value.shape[1]
+    if count > 1 and classes:
+        raise UajaxError("several labels must each be 0 or 1, not text", path=source)
+    names = {"classes": classes, "label_names": _numbered("y", count) if count > 1 else ()}
+    known = ~np.isnan(value).all(axis=1)
+    value = value if count > 1 else value[:, 0]
+    if not per_step:
+        return {"labels": value, **names}
+    case, time = np.repeat(np.arange(cases, dtype=np.int32), steps), clock.ravel()
+    order = np.lexsort((time, case))
+    order = order[known[order]]
+    return {"timed": TimedLabels(case[order], time[order], value[order]), **names}
+
+
+def _numbered(prefix: str, count: int) -> tuple[str, ...]:
+    digits = max(2, len(str(count - 1)))
+    return tuple(f"{prefix}{index:0{digits}}" for index in range(count))
+
+
+def _is_text(column: Any) -> bool:
+    try:
+        array = np.asarray(column)
+    except ValueError:
+        return False  # ragged, which `_numbers` reports
+    kind = array.dtype.kind
+    return kind in "US" or (kind == "O" and any(isinstance(cell, str) for cell in array.flat))
+
+
+def _numbers(array: Any, name: str, source: str) -> np.ndarray:
+    try:
+        if np.iscomplexobj(array):
+            raise TypeError("it is complex")
+        values = np.ma.filled(np.ma.asarray(array).astype(float), np.nan)
+    except (TypeError, ValueError) as error:
+        raise UajaxError(
+            f"{name} is not an array of real numbers ({error}); pad short cases with NaN",
+            path=source,
+        ) from error
+    if (huge := np.argwhere(np.abs(values) > LARGEST)).size:
+        raise UajaxError(
+            f"{name}{huge[0].tolist()} is infinite or too large; write NaN if it is unknown",
+            path=source,
+        )
+    return values
+
+
+def _sized(column: Any, size: int, name: str, source: str, kind: type = str) -> np.ndarray:
+    array = np.asarray(column)
+    if array.shape != (size,):
+        raise UajaxError(f"{name} has shape {array.shape}; give {size} values", path=source)
+    return array.astype(kind)
+
+
+def _names(column: Any, size: int, name: str, source: str) -> np.ndarray:
+    names = _sized(column, size, name, source)
+    if len(np.unique(names)) < size:
+        raise UajaxError(f"some {name} occur twice; give each once", path=source)
+    return names
+
+
+def _static(column: Any, size: int, name: str, source: str) -> np.ndarray:
+    if not _is_text(column):
+        return _sized(_numbers(column, name, source), size, name, source, float)
+    texts = _sized(column, size, name, source)
+    return np.where(np.isin(texts, ["nan", "None", "<NA>"]), "", texts)
