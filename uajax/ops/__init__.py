@@ -2,11 +2,13 @@
 
 from uajax.ops.attention import attend, gaussian_scores, squash_scores
 from uajax.ops.discrete import bernoulli_weights, multinomial_weights, score_function_surrogate
+from uajax.ops.dot_product import dot_product_attention
 from uajax.ops.noise import dropout
 
 __all__ = [
     "attend",
     "bernoulli_weights",
+    "dot_product_attention",
     "dropout",
     "gaussian_scores",
     "multinomial_weights",
