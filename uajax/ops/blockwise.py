@@ -119,8 +119,8 @@ def _attend_rows(
     odds = jnp.exp(scores - top)
     total = jnp.sum(odds, axis=-1, keepdims=True)
     total = jnp.where(total == 0, 1, total)
-    odds = odds if pairs.gain is None else odds * pairs.gain.astype(dtype)
-    output = product("bkts,bksh->bkth", odds.astype(value.dtype), value) / total
+    kept = odds if pairs.gain is None else odds * pairs.gain.astype(dtype)
+    output = product("bkts,bksh->bkth", kept.astype(value.dtype), value) / total
     return output.astype(value.dtype), top + jnp.log(total), hide(mu), odds / total
 
 

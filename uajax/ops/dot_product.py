@@ -1,4 +1,4 @@
-"""`dot_product_attention`: the interface of `jax.nn.dot_product_attention`, with Gaussian scores."""
+"""The interface of `jax.nn.dot_product_attention`, with Gaussian scores."""
 
 from typing import Any, Literal
 
