@@ -53,7 +53,8 @@ def pair_normal(seeds: tuple[Array, Array], rows: Array, columns: Array) -> Arra
     bits, _ = threefry(seeds, rows, columns)
     # Odd multiples of 2⁻²³: symmetric about 0, and never ±1.
     u = ((jax.lax.bitcast_convert_type(bits, jnp.int32) >> 8) | 1).astype(jnp.float32) * 2.0**-23
-    # XLA never repeats a division, so ending on one keeps it from computing the bits twice.
+    # Two steps here are for XLA on a CPU. It never repeats a division, so the bits are made once;
+    # and `copysign` keeps the polynomial out of YNNPACK's matrix kernel, which is slow at it.
     r = jnp.sqrt(jnp.abs(jnp.log((1 - u) * (1 + u)))) / jnp.sign(u)
     centred = jnp.abs(r) / 2 - 1
-    return r * reduce(lambda total, term: total * centred + term, reversed(_RATIO))
+    return jnp.copysign(r * reduce(lambda total, c: total * centred + c, reversed(_RATIO)), r)
