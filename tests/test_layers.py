@@ -108,11 +108,12 @@ class Stack(nn.Module):
 
 def test_a_linen_model_keeps_its_automatic_names():
     trained = linen_params(Stack(nn), X)
-    fresh = linen_params(Stack(ua_linen), X)
+    fresh = jax.eval_shape(Stack(ua_linen).init, KEY, X)["params"]
     params = ua_linen.load_params(fresh, trained)
     assert jax.tree.structure(params) == jax.tree.structure(fresh)
     for name, layer in trained.items():
         close({part: params[name][part] for part in layer}, layer, 0)
+        assert not params[name]["sigma_query"].any()
     with pytest.warns(UajaxWarning, match="load_params"):
         jax.eval_shape(partial(Stack(ua_linen).apply, rngs={"noise": KEY}), {"params": trained}, X)
     for wrong in ({}, trained | {"extra": X}, linen_params(Stack(nn), X[..., :4])):
@@ -151,6 +152,12 @@ def test_an_nnx_layer_loads_flaxs_parameters_keeps_a_stream_and_sows():
     output, found = run(layer, 0.0)
     close(output, nnx.jit(lambda plain: plain(X, is_causal=True))(plain))
     close(found["attention_weights"][0], jax.nn.softmax(found["mu"][0], where=CAUSAL > 0))
+
+
+def test_nnx_takes_a_noise_key_alone_when_it_has_dropout():
+    options = {"dropout_rate": 0.1, "deterministic": True, "decode": False}
+    layer = nnx.merge(*nnx_layer(ua_nnx.MultiHeadAttention, 2, 8, **options))
+    assert jax.eval_shape(lambda: layer(X, rngs=nnx.Rngs(noise=KEY))).shape == X.shape
 
 
 def test_decoding_step_by_step_is_causal_attention():

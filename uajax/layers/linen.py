@@ -37,7 +37,7 @@ class MultiHeadDotProductAttention(nn.MultiHeadDotProductAttention):
     sigma_scale: Any = heads.SIGMA_SCALE
 
     @nn.compact
-    def __call__(  # type: ignore[override]
+    def __call__(
         self,
         inputs_q: Array,
         inputs_k: Array | None = None,
@@ -127,6 +127,8 @@ class AttentionPooling(nn.Module):
 def load_params(fresh: Any, trained: Any) -> Any:
     """A converted model's `fresh` variables or parameters, with all but σ's taken from `trained`.
 
+    `fresh` may hold shapes only, from `jax.eval_shape`; σ's parameters then start at 0.
+
     >>> load_params({"out": 0, "sigma_bias": 0}, {"out": 1})
     {'out': 1, 'sigma_bias': 0}
     """
@@ -139,7 +141,10 @@ def load_params(fresh: Any, trained: Any) -> Any:
             f"the two models differ at {name_some('/'.join(path) for path in wrong)}; "
             "replace each attention layer with the class of the same name, and change nothing else"
         )
-    return unflatten_dict(new | old)
+    for path, leaf in new.items():
+        if path not in old:
+            old[path] = jnp.zeros_like(leaf) if isinstance(leaf, jax.ShapeDtypeStruct) else leaf
+    return unflatten_dict(old)
 
 
 def _shapes(leaf: Any) -> list[tuple[int, ...]]:

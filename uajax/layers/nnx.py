@@ -34,10 +34,10 @@ class MultiHeadAttention(nnx.MultiHeadAttention):
         self.sigma_scale = sigma_scale
         for name, shape in self._sigma_shapes().items():
             setattr(self, name, nnx.Param(jnp.zeros(shape, self.param_dtype)))
-        stream = rngs.noise if "noise" in rngs or "default" in rngs else rngs.params
+        stream = _stream(rngs, "noise") or rngs.params
         self.noise_rngs = stream.fork() if options.get("keep_rngs", True) else None
 
-    def __call__(  # type: ignore[override]
+    def __call__(
         self,
         inputs_q: Array,
         inputs_k: Array | None = None,
@@ -82,7 +82,7 @@ class MultiHeadAttention(nnx.MultiHeadAttention):
         # A twin shares this layer's variables. The layer itself may not be changed under `jax.jit`.
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), attention_fn=attention)
-        rngs = rngs if self.dropout_rate > 0 else None
+        rngs = _stream(rngs, "dropout")
         output = nnx.MultiHeadAttention.__call__(
             twin, *inputs, mask=mask, rngs=rngs, decode=decode, **options
         )
@@ -93,9 +93,7 @@ class MultiHeadAttention(nnx.MultiHeadAttention):
         return heads.sigma_shapes(self.num_heads, key_heads, self.head_dim)
 
     def _noise_key(self, rngs: nnx.Rngs | nnx.RngStream | None) -> Array:
-        if isinstance(rngs, nnx.Rngs):
-            rngs = rngs.noise if "noise" in rngs or "default" in rngs else None
-        stream = self.noise_rngs if rngs is None else rngs
+        stream = _stream(rngs, "noise") or self.noise_rngs
         if stream is None:
             raise UajaxError("attention noise needs a key; call with rngs=nnx.Rngs(noise=key)")
         return stream()
@@ -122,3 +120,10 @@ class AttentionPooling(nnx.Module):
         """`mask` is [..., T]; `options` go to `attention`."""
         query, mask = heads.pooling_inputs(self.probe[...], x, mask)
         return self.attention(query, x, mask=mask, **options)[..., 0, :]
+
+
+def _stream(rngs: nnx.Rngs | nnx.RngStream | None, name: str) -> nnx.RngStream | None:
+    """The stream that serves `name`, if there is one."""
+    if not isinstance(rngs, nnx.Rngs):
+        return rngs
+    return rngs[name] if name in rngs or "default" in rngs else None

@@ -5,6 +5,7 @@ Any block of it can be made alone, and made again in the backward pass.
 
 from functools import reduce
 from statistics import NormalDist
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +16,13 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = np.uint32(0x1BD11BDA)
 
 
-def _quantile_ratio(centred: np.ndarray) -> np.ndarray:
+def _quantile_ratio(centred: Any) -> Any:
     """Φ⁻¹((1 + u) / 2) / r, where r = √(−log(1 − u²)) = 2 (centred + 1)."""
     r = 2 * (centred + 1)
     return np.array([NormalDist().inv_cdf(0.5 + u / 2) for u in np.sqrt(-np.expm1(-r * r))]) / r
 
 
-_RATIO = np.polynomial.chebyshev.cheb2poly(
+_RATIO: list[Any] = np.polynomial.chebyshev.cheb2poly(
     np.polynomial.chebyshev.chebinterpolate(_quantile_ratio, 9)
 ).tolist()
 
