@@ -113,7 +113,10 @@ def _attend_rows(
 
     mu = product("bkth,bksh->bkts", query, key) * jnp.asarray(scale, dtype)
     mu = mu if pairs.bias is None else mu + pairs.bias.astype(dtype)
-    noise = reduce(jnp.multiply, map(hide, pairs.sigma), epsilon.astype(dtype))
+    # Selecting even without a mask keeps σ's gradient out of a slow YNNPACK kernel on a CPU.
+    used = epsilon != 0 if real is None else real
+    factors = (jnp.where(used, factor.astype(dtype), 0) for factor in pairs.sigma)
+    noise = reduce(jnp.multiply, factors, epsilon.astype(dtype))
     scores = hide(mu + noise, -jnp.inf)
     top = jnp.max(jax.lax.stop_gradient(scores), -1, keepdims=True, initial=jnp.finfo(dtype).min)
     odds = jnp.exp(scores - top)
