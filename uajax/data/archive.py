@@ -7,7 +7,8 @@ import lzma
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -37,11 +38,46 @@ def read_files(path: Path) -> dict[str, bytes]:
         _check_size(sum(file.stat().st_size for file in files), path)
         return {str(file): file.read_bytes() for file in files}
     _check_size(path.stat().st_size, path)
+    _refuse_spreadsheet(path)
+    raw = path.read_bytes()
+    with _reporting_damage(path):
+        return _unpack(raw, path)
+
+
+def read_file(path: Path) -> bytes:
+    """The content of one plain, compressed or zipped file, of any size."""
+    if not path.exists():
+        raise UajaxError("no such file or folder; check the path", path=path)
+    _refuse_spreadsheet(path)
+    if path.suffix.casefold() != ".zip":
+        return head(path, -1)
+    first, *others = read_files(path).values() or [b""]
+    if others:
+        raise UajaxError("holds several files; unpack it and name the table", path=path)
+    return first
+
+
+def head(path: Path, size: int = 2**14) -> bytes:
+    """The first bytes of a file, decompressed."""
+    with path.open("rb") as file:
+        magic = file.read(6)
+        file.seek(0)
+        for start, decompress in _DECOMPRESSORS.items():
+            if magic.startswith(start):
+                with _reporting_damage(path), decompress(file) as stream:
+                    return bytes(stream.read(size))
+        return file.read(size)
+
+
+def _refuse_spreadsheet(path: Path) -> None:
     if path.suffix.casefold() in (".xls", ".xlsx", ".ods"):
         raise UajaxError("is a spreadsheet; save it as CSV", path=path)
-    raw = path.read_bytes()
+
+
+@contextmanager
+def _reporting_damage(path: Path) -> Iterator[None]:
     try:
-        return _unpack(raw, path)
+        yield
     except (*_DAMAGE, zlib.error) as error:
         raise UajaxError(
             f"the archive is truncated or damaged ({error}); download or pack it again", path=path

@@ -50,8 +50,7 @@ def read_physionet(path: Path, *, task: str, labels: Path | bool) -> Dataset:
         y = np.array([by_id.get(case, np.nan) for case in data.ids])
         if task == "short-stay":
             y = np.where(np.isnan(y), np.nan, y < 3)
-    reading = {"format": "physionet", "options": {"task": task}}
-    return replace(data, task=task, labels=y if labels else None, reading=reading)
+    return replace(data, task=task, labels=y if labels else None)
 
 
 def _record_files(files: dict[str, bytes], path: Path) -> dict[str, bytes]:

@@ -1,32 +1,100 @@
 """The entry point of all readers."""
 
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from uajax.data.array_files import read_arrays
 from uajax.data.dataset import Dataset, concatenate
-from uajax.data.physionet import read_physionet
-from uajax.data.yaib import read_yaib
-from uajax.errors import UajaxError
+from uajax.data.formats import recognise
+from uajax.data.options import Options
+from uajax.data.physionet import TASKS, read_physionet
+from uajax.errors import UajaxError, name_some, warn
 
 
 def read(
-    *paths: str | Path,
-    task: str | None = None,
-    labels: str | Path | bool = True,
-    like: Any = None,
+    *sources: Any,
+    task: str | Sequence[str] | None = None,
+    labels: Any = True,
+    static: Any = None,
+    like: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Dataset:
-    """Read PhysioNet 2012 archives, folders or single records into one dataset.
+    """Read tables, YAIB, MEDS, arrays or PhysioNet 2012, whichever it is; see docs/data.md.
 
     Args:
-        paths: the data.
-        task: `mortality`, `short-stay`, `cardiac` or `surgery`.
-        labels: the outcomes file; True to find it beside the data; False to read no labels.
+        sources: paths, pandas data frames or Arrow tables. Tables are joined by id.
+        task: the label column, or several with commas; the MEDS task; or for PhysioNet
+            `mortality` (the default), `short-stay`, `cardiac` or `surgery`.
+        labels: the label table; True to find the labels in or beside the data; False for none.
+        static: a table with one row for each case or subject.
+        like: another dataset's `reading`, whose options are defaults where they apply.
+        options: `id_column`, `subject_column`, `time_column`, `variable_column`, `value_column`,
+            `start_column`, `time_unit`, `day_first`, `decimal`, `ignore`, `categorical`,
+            `valued`, `per_step`, `window` and `max_gap`.
     """
-    if not paths:
+    if not sources:
         raise UajaxError("no data is given; name at least one file or folder")
-    if Path(paths[0], "dyn.parquet").exists():
-        return concatenate([read_yaib(Path(path), bool(labels)) for path in paths])
-    task = task or (like or {}).get("options", {}).get("task", "mortality")
-    outcomes = labels if isinstance(labels, bool) else Path(labels)
-    return concatenate([read_physionet(Path(p), task=task, labels=outcomes) for p in paths])
+    given = {"task": task, **options}
+    items = [_as_path(source) for source in sources]
+    labels, static = True if labels is None else _as_path(labels), _as_path(static)
+    try:
+        formats = [recognise(item) for item in items]
+        parts = [
+            _read_one(item, labels, static, Options(kind, given, like))
+            for item, kind in zip(items, formats, strict=True)
+            if kind != "table"
+        ]
+        if tables := [item for item, kind in zip(items, formats, strict=True) if kind == "table"]:
+            parts.append(_read_tables(tables, labels, static, Options("table", given, like)))
+    except OSError as error:
+        raise UajaxError(
+            f"cannot be read ({error.strerror or error}); check the path and its permissions",
+            path=error.filename,
+        ) from error
+    return concatenate(parts)
+
+
+def _as_path(source: Any) -> Any:
+    return Path(source) if isinstance(source, str | os.PathLike) else source
+
+
+# The readers of tables are imported on use, since they bring pandas and Arrow with them.
+def _read_tables(sources: list[Any], labels: Any, static: Any, options: Options) -> Dataset:
+    from uajax.data.tables.assembly import assemble
+    from uajax.data.tables.loading import load
+
+    return assemble(
+        [load(source, options) for source in sources],
+        None if static is None else load(static, options, "the static table"),
+        labels if isinstance(labels, bool) else load(labels, options, "the label table"),
+        options,
+    )
+
+
+def _read_one(source: Any, labels: Any, static: Any, options: Options) -> Dataset:
+    if options.format == "yaib":
+        from uajax.data.yaib import read_yaib
+
+        return read_yaib(source, labels, static, options)
+    if options.format == "meds":
+        from uajax.data.meds import read_meds
+
+        return read_meds(source, labels, static, options)
+    is_arrays = options.format == "arrays"
+    if static is not None or not isinstance(labels, bool if is_arrays else bool | Path):
+        raise UajaxError("takes no such static or label table; leave it out", path=source)
+    used = {"task", "window", "per_step" if is_arrays else "categorical"}
+    if unused := sorted(options.given.keys() - used):
+        warn(f"{source}: is not a table, so {name_some(unused, 10)} has no effect")
+    if is_arrays:
+        return read_arrays(source, labels, options)
+    saved = options.saved.get("task")
+    task = options.given.get("task", saved if saved in TASKS else TASKS[0])
+    data = read_physionet(source, task=task, labels=labels)
+    # In a table these would look like numbers.
+    options.kept = {"task": task, "categorical": ["Gender", "ICUType"]}
+    options.note(f"{source}: PhysioNet 2012 records, in which -1 is unknown.")
+    return replace(data, **options.record())

@@ -1,32 +1,31 @@
-"""Folders of Yet Another ICU Benchmark: `dyn`, `sta` and `outc`."""
+"""Folders of Yet Another ICU Benchmark: the tables `dyn`, `sta` and `outc`."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-import numpy as np
+from uajax.data.dataset import Dataset
+from uajax.data.formats import yaib_table
+from uajax.data.options import Options
+from uajax.data.tables.assembly import assemble
+from uajax.data.tables.loading import load
+from uajax.errors import warn
 
-from uajax.data.dataset import Dataset, Events, TimedLabels
 
-
-def read_yaib(path: Path, labels: bool) -> Dataset:
-    """Read one cohort."""
-    import pandas as pd
-
-    dyn, sta, outc = (pd.read_parquet(path / f"{n}.parquet") for n in ("dyn", "sta", "outc"))
-    ids, hour = np.unique(dyn.stay_id), pd.Timedelta(hours=1)
-    dyn, sta = dyn.sort_values(["stay_id", "time"]), sta.set_index("stay_id").loc[ids]
-    names = sorted(dyn.columns[2:])
-    x = dyn[names].to_numpy(float)
-    row, variable = np.nonzero(~np.isnan(x))
-    case, time = np.searchsorted(ids, dyn.stay_id).astype("i4"), (dyn.time / hour).to_numpy()
-    static = {n: c.fillna("").to_numpy(str) if n == "sex" else c.to_numpy() for n, c in sta.items()}
-    y = timed = None
-    if labels and "time" in outc:
-        outc = outc.sort_values(["stay_id", "time"])
-        at = np.searchsorted(ids, outc.stay_id).astype("i4")
-        timed = TimedLabels(at, (outc.time / hour).to_numpy(), outc.label.to_numpy(float))
-    elif labels:
-        y = outc.set_index("stay_id").label.loc[ids].to_numpy(float)
-    events = Events(case[row], time[row], variable.astype("i4"), x[row, variable])
-    task, reading = path.resolve().parent.name, {"format": "yaib", "options": {}}
-    more = {"task": task, "source": str(path), "timed": timed, "reading": reading}
-    return Dataset(ids.astype(str), tuple(names), events, static, y, **more)  # type: ignore[arg-type]
+def read_yaib(folder: Path, labels: Any, static: Any, options: Options) -> Dataset:
+    """Read TASK/COHORT, whose task is named by the folder above it."""
+    task = folder.resolve().parent.name
+    if options.given.get("task") == task:
+        del options.given["task"], options.kept["task"]
+    if labels is True and (labels := yaib_table(folder, "outc")) is None:
+        labels = True
+    if static is None and (static := yaib_table(folder, "sta")) is None:
+        warn(f"{folder}: has no sta table, so there are no static values")
+    data = assemble(
+        [load(yaib_table(folder, "dyn"), options)],
+        None if static is None else load(static, options, "the static table"),
+        labels if isinstance(labels, bool) else load(labels, options, "the label table"),
+        options,
+    )
+    is_named = data.task not in ("label", "outcome") or not task
+    return replace(data, source=str(folder), task=data.task if is_named else task)

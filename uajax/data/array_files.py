@@ -1,0 +1,89 @@
+"""NPZ files, and the folders of `.npy` files that the paper's code reads."""
+
+import re
+import zipfile
+import zlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from uajax.data.arrays import from_arrays
+from uajax.data.dataset import Dataset, concatenate
+from uajax.data.options import Options
+from uajax.errors import UajaxError, name_some, warn
+
+_PARTS = {"train": "train", "val": "validation", "valid": "validation", "validation": "validation"}
+_PARTS |= {"eval": "test", "test": "test"}
+_PART = "|".join(_PARTS)
+_KEY = re.compile(
+    rf"(?:(?P<task>.+)_(?=(?:{_PART})_))?(?:(?P<before>{_PART})_)?"
+    rf"(?P<role>x|y|ids|subjects|times|variables)(?:_(?P<after>{_PART}))?",
+    re.IGNORECASE,
+)
+
+
+def read_arrays(path: Path, labels: bool, options: Options) -> Dataset:
+    """Read arrays named x, y and so on, or [TASK_]PART_x, or x_PART."""
+    found = _load(path)
+    tasks: dict[str, dict[str, dict[str, np.ndarray]]] = {}
+    for name, array in found.items():
+        if key := _KEY.fullmatch(name):
+            part = _PARTS.get((key["before"] or key["after"] or "").casefold(), "")
+            tasks.setdefault(key["task"] or "", {}).setdefault(part, {})[key["role"].lower()] = (
+                array
+            )
+    if unused := [name for name in found if not _KEY.fullmatch(name)]:
+        warn(f"{path}: left out {len(unused)} arrays with unknown names ({name_some(unused)})")
+    shared = tasks.get("", {}).get("", {})
+    tasks = {t: {p: a for p, a in parts.items() if "x" in a} for t, parts in tasks.items()}
+    tasks = {task: parts for task, parts in tasks.items() if parts}
+    if not tasks:
+        raise UajaxError("has no array named x; save the inputs as x, the labels as y", path=path)
+    saved = options.saved.get("task")
+    task = options.given.get("task", saved if saved in tasks else None)
+    if task not in tasks and (len(tasks) > 1 or (task and "" not in tasks)):
+        raise UajaxError(f"choose with --task among {name_some(tasks, 10)}", path=path)
+    if task := task or next(iter(tasks)):
+        options.kept["task"] = task
+    parts = []
+    for part, arrays in (tasks.get(task) or tasks[""]).items():
+        arrays = {name: shared[name] for name in ("times", "variables") if name in shared} | arrays
+        x, y = arrays.pop("x"), arrays.pop("y", None)
+        # Row numbers alone would make the cases of two files look like the same people.
+        prefix = part or (path.resolve().name if path.is_dir() else path.stem)
+        ids = arrays.pop("ids", [f"{prefix}-{row}" for row in range(len(np.atleast_1d(x)))])
+        data = from_arrays(
+            x,
+            y if labels else None,
+            ids=ids,
+            per_step=options.given.get("per_step"),
+            task=f"task {task}" if task.isdigit() else task or "outcome",
+            source=f"{path} ({part})" if part else str(path),
+            **arrays,  # type: ignore[arg-type]
+        )
+        parts.append(replace(data, parts=np.full(len(data), part)) if part else data)
+    if len({len(part.variables) for part in parts}) > 1:
+        raise UajaxError("its parts differ in their number of variables; check them", path=path)
+    order = ["train", "validation", "test", ""]
+    parts.sort(key=lambda data: order.index("" if data.parts is None else data.parts[0]))
+    return replace(concatenate(parts), source=str(path), reading=options.record()["reading"])
+
+
+def _load(path: Path) -> dict[str, np.ndarray]:
+    arrays = {}
+    for file in sorted(path.glob("*.npy")) if path.is_dir() else [path]:
+        try:
+            with file.open("rb") as stream:
+                loaded = np.load(stream, allow_pickle=False)
+                if isinstance(loaded, np.ndarray):
+                    arrays[file.stem if path.is_dir() else "x"] = loaded
+                else:
+                    arrays |= {name: loaded[name] for name in loaded.files}
+        except (ValueError, EOFError, OSError, zipfile.BadZipFile, zlib.error) as error:
+            raise UajaxError(
+                "is damaged or holds Python objects, which are never loaded; save plain arrays "
+                "of numbers or text, padded with NaN",
+                path=file,
+            ) from error
+    return arrays

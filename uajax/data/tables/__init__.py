@@ -1,0 +1,1 @@
+"""Long and wide tables, on Arrow and pandas. Imported only when a table is read."""

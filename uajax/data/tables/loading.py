@@ -1,0 +1,105 @@
+"""A file, a folder of Parquet shards or a data frame as a `Table`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from uajax.data.archive import read_file
+from uajax.data.formats import is_parquet, parquet_files
+from uajax.data.options import Options
+from uajax.data.tables.columns import is_key
+from uajax.data.tables.delimited import read_delimited
+from uajax.data.tables.table import Table, is_text, matches
+from uajax.data.text import fold_variable
+from uajax.errors import UajaxError, warn
+
+
+def load(source: Any, options: Options, what: str = "the data") -> Table:
+    """Load a path, or a data frame that messages will call `what`."""
+    if isinstance(source, str | Path):
+        path = Path(source)
+        if path.is_dir() or is_parquet(path):
+            return load_shards(parquet_files(path) if path.is_dir() else [path], str(path))
+        header, table = read_delimited(
+            read_file(path), str(path), lambda name: is_key(name, options), options
+        )
+        return _named(table, header)
+    try:
+        frame = _from_pandas(source) if isinstance(source, pd.DataFrame) else source
+        return _from_arrow(pa.table(frame), what)
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        if isinstance(error, UajaxError):
+            raise
+        raise UajaxError(
+            f"{what} is a {type(source).__name__} that cannot be read as a table; give a path or "
+            "a data frame, or use from_arrays"
+        ) from error
+
+
+def load_shards(files: list[Path], name: str) -> Table:
+    """Parquet files as one table."""
+    if not files:
+        raise UajaxError("holds no Parquet files; name the table itself", path=name)
+    parts = []
+    for file in files:
+        try:
+            with pq.ParquetFile(file) as parquet:
+                parts.append(parquet.read())
+        except (OSError, pa.ArrowException) as error:
+            raise UajaxError(
+                f"is not a whole Parquet file ({str(error)[:80]}); write or copy it again",
+                path=file,
+            ) from error
+    try:
+        joined = pa.concat_tables(parts, promote_options="permissive") if parts[1:] else parts[0]
+    except pa.ArrowException as error:
+        raise UajaxError(f"the files differ ({error}); give them one schema", path=name) from error
+    before = np.cumsum([0, *map(len, parts)]).tolist()
+    return replace(
+        _from_arrow(joined, name), shards=tuple(zip(map(str, files), before, strict=False))
+    )
+
+
+def _from_pandas(frame: pd.DataFrame) -> pa.Table:
+    index = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(index) if index else frame
+    columns = []
+    for _, column in frame.items():
+        try:
+            columns.append(pa.array(column, from_pandas=True))
+        except (pa.ArrowException, OverflowError):  # numbers and text in one column
+            columns.append(pa.array(column.astype("string"), from_pandas=True))
+    return pa.table(columns, names=[str(name) for name in frame.columns])
+
+
+def _from_arrow(arrow: pa.Table, name: str) -> Table:
+    columns = {}
+    for index, column in enumerate(arrow.columns):
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        if pa.types.is_string_view(column.type):
+            column = column.cast(pa.large_string())
+        columns[str(index)] = column
+    lines = np.arange(1, len(arrow) + 1, dtype=np.int32)
+    return _named(Table(name, columns, lines), [name.strip() for name in arrow.column_names])
+
+
+def _named(table: Table, header: list[str]) -> Table:
+    if not len(table):
+        raise UajaxError("has no rows; check the export", path=table.name)
+    columns, seen = {}, set()
+    for index, (name, column) in enumerate(zip(header, table.columns.values(), strict=True)):
+        if not name or name.startswith(("Unnamed: ", "__index_level_")):
+            if not (is_text(column) and matches(column, r"\s*").all()):
+                warn(f"{table.name}: left out column {index + 1}, which has no name")
+        elif fold_variable(name) in seen:
+            raise UajaxError(f"the column {name} is named twice; rename one", path=table.name)
+        else:
+            seen.add(fold_variable(name))
+            columns[name] = column
+    return replace(table, columns=columns)
