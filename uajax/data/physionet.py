@@ -1,7 +1,7 @@
 """The PhysioNet/Computing in Cardiology Challenge 2012 format and its four tasks."""
 
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from uajax.data.physionet_outcomes import (
     read_outcomes,
     record_id,
 )
-from uajax.data.physionet_records import UNITS, Record, RecordParser
+from uajax.data.physionet_records import UNITS, RecordParser
 from uajax.data.text import fold
 from uajax.errors import UajaxError, name_some, warn
 
@@ -58,8 +58,8 @@ def _record_files(files: dict[str, bytes], path: Path) -> dict[str, bytes]:
         return files
     records, others = {}, []
     for name, raw in files.items():
-        parts = PurePosixPath(name.removeprefix(f"{path}/").replace("\\", "/")).parts
-        base, below = parts[-1].casefold(), [part for part in parts if part != ".."]
+        parts = name.removeprefix(f"{path}/").replace("\\", "/").split("/")
+        base, below = parts[-1].casefold(), [part for part in parts if part not in (".", "..")]
         if any(part.startswith(".") for part in below) or is_outcomes(base):
             continue  # editors' and file managers' hidden files, and the labels
         is_text = base.endswith((".txt", ".csv", ".tsv"))
@@ -84,10 +84,8 @@ class _Rows:
 
     def __init__(self, files: dict[str, bytes]) -> None:
         parser = RecordParser()
-        records = [parser(raw, name) for name, raw in files.items()]
+        self.file, self.rows = parser.parse_all(files)
         self.paths, self.names = list(files), parser.names
-        self.file = np.repeat(np.arange(len(records), dtype=np.int32), [len(r[0]) for r in records])
-        self.rows = Record(*map(np.concatenate, zip(*records, strict=True)))
         self.known = (self.rows.value != -1) & ~np.isnan(self.rows.value)
 
     def dataset(self, source: str) -> Dataset:

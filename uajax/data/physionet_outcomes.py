@@ -1,6 +1,7 @@
 """The `Outcomes-*.txt` files of PhysioNet 2012: finding and reading them."""
 
 import math
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,9 +13,13 @@ OUTCOME_COLUMNS = ("SAPS-I", "SOFA", "Length_of_stay", "Survival", "In-hospital_
 BAD_ID = "the RecordID must be a whole number of at most 15 digits; mend it"
 
 
+class NoOutcomesError(UajaxError):
+    """The records have no outcomes file."""
+
+
 def is_outcomes(name: str) -> bool:
     """Whether a file's name marks it as an outcomes file."""
-    return bool(re.fullmatch(r"outcomes.*\.(txt|csv|tsv)", Path(name).name.casefold()))
+    return bool(re.fullmatch(r"outcomes.*\.(txt|csv|tsv)", os.path.basename(name).casefold()))
 
 
 def find_outcomes(path: Path, inside: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -27,7 +32,7 @@ def find_outcomes(path: Path, inside: Mapping[str, bytes]) -> dict[str, bytes]:
         own = [file for file in beside if letter and file.stem.casefold() == f"outcomes{letter[1]}"]
         found = {str(file): file.read_bytes() for file in own or beside}
     if not found:
-        raise UajaxError(
+        raise NoOutcomesError(
             "found no Outcomes-*.txt beside the data; put it there or name it with --labels",
             path=path,
         )

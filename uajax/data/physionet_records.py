@@ -29,8 +29,10 @@ UNITS = {
 }
 
 _HEADER = ",".join(COLUMNS) + "\n"
-_CLEAN_BODY = re.compile(r"(?:[\d:]++,\w++,[\d.e+-]++\n)*+", re.ASCII)
+_CLEAN_CELLS = (r"[\d:]++", r"\w++", r"[\d.e+-]++")
+_CLEAN_BODY = re.compile(f"(?:{','.join(_CLEAN_CELLS)}\n)*+", re.ASCII)
 _TIME = re.compile(r"(\d{1,6}):([0-5]\d)(?::([0-5]\d))?", re.ASCII)
+_BULK_FROM = 200  # records; fewer are read before Arrow would be imported
 _T = TypeVar("_T")
 
 
@@ -73,6 +75,51 @@ class RecordParser:
             except ValueError:
                 pass  # the careful reading finds the line
         return self._careful(text, path)
+
+    def parse_all(self, files: dict[str, bytes]) -> tuple[np.ndarray, Record]:
+        """Each row's file, and the rows of all files one after another."""
+        bulk = self._bulk(files) if len(files) >= _BULK_FROM else {}
+        records = [bulk.get(path) or self(raw, path) for path, raw in files.items()]
+        file = np.repeat(np.arange(len(records), dtype=np.int32), [len(r[0]) for r in records])
+        return file, Record(*map(np.concatenate, zip(*records, strict=True)))
+
+    def _bulk(self, files: dict[str, bytes]) -> dict[str, Record]:
+        """The records with a clean header, parsed at once; none if any of their cells is odd."""
+        import pyarrow as pa
+        from pyarrow import csv
+
+        header = _HEADER.encode()
+        bodies = {
+            path: raw[len(header) :]
+            for path, raw in files.items()
+            if raw.startswith(header) and raw.endswith(b"\n") and b"\r" not in raw
+        }
+        coded = pa.dictionary(pa.int32(), pa.string())
+        columns = []
+        try:
+            table = csv.read_csv(
+                pa.BufferReader(b"".join(bodies.values())),
+                csv.ReadOptions(column_names=COLUMNS, use_threads=False, block_size=2**25),
+                csv.ParseOptions(quote_char=False, ignore_empty_lines=False),
+                csv.ConvertOptions(column_types=dict.fromkeys(COLUMNS, coded)),
+            )
+            memos = (self._hours, self._parameter, self._value)
+            for column, memo, clean in zip(table.columns, memos, _CLEAN_CELLS, strict=True):
+                encoded = column.combine_chunks()
+                levels = encoded.dictionary.to_pylist()
+                if not re.fullmatch(f"(?:{clean}\n)*+", "\n".join(levels) + "\n", re.ASCII):
+                    return {}
+                # Arrow's own `to_numpy` would import pandas.
+                codes = np.from_dlpack(encoded.indices)
+                columns.append(np.array([memo[level] for level in levels])[codes])
+        except ValueError:
+            return {}  # the careful reading finds the line
+        columns[1] = columns[1].astype(np.int32)
+        counts = [body.count(b"\n") for body in bodies.values()]
+        return {
+            path: Record(np.arange(2, n + 2, dtype=np.int32), *(c[end - n : end] for c in columns))
+            for path, n, end in zip(bodies, counts, np.cumsum(counts), strict=True)
+        }
 
     def _number(self, name: str) -> int:
         folded = fold_variable(name)

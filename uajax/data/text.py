@@ -91,7 +91,7 @@ def read_rows(text: str, columns: Sequence[str], path: str) -> tuple[list[_Row],
             raise UajaxError("has data above its header; move the header up", path=path, line=line)
     rows = []
     for line, cells in _split(lines, start + 1, separator, width, path):
-        if not any(cells) or [fold(c) for c in cells] == header:
+        if not any(cells) or (fold(cells[0]) == header[0] and [*map(fold, cells)] == header):
             continue
         if len(cells) < width or any(cells[width:]):
             raise UajaxError(

@@ -1,0 +1,66 @@
+"""The flags that say how to read data, and `uajax inspect`. Nothing heavy is imported here."""
+
+import json
+import warnings
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from uajax.errors import UajaxWarning
+
+_FLAGS: dict[str, tuple[str, Any, str]] = {
+    "task": ("NAME", str, "the label column, or several with commas; a MEDS or PhysioNet task"),
+    "labels": ("FILE", Path, "the label table; by default the labels in or beside DATA"),
+    "static": ("FILE", Path, "a table with one row for each case or subject"),
+    "id_column": ("NAME", str, "the column that identifies a case"),
+    "subject_column": ("NAME", str, "the column that says whom a case belongs to"),
+    "time_column": ("NAME", str, "the column of times: numbers, durations or dates"),
+    "variable_column": ("NAME", str, "in a long table, the column that says what was measured"),
+    "value_column": ("NAME", str, "in a long table, the column of values"),
+    "start_column": ("NAME", str, "the column that dates count from (each case's first row)"),
+    "time_unit": ("UNIT", str, "seconds, minutes, hours (the default), days or weeks"),
+    "decimal": ("MARK", str, "the decimal mark, . or , where the file does not show it"),
+    "ignore": ("A,B", str, "columns or variables to leave out"),
+    "categorical": ("A,B", str, "columns or variables whose numbers are categories"),
+    "max_gap": ("HOURS", float, "accept gaps this long within a case"),
+}
+_SWITCHES = (
+    ("--day-first", "day_first", True, "01/02/2024 is in February"),
+    ("--month-first", "day_first", False, "01/02/2024 is in January"),
+    ("--per-step", "per_step", True, "the label column in DATA changes with time"),
+    ("--per-case", "per_step", False, "labels are for whole cases, even if shaped [N, T]"),
+)
+
+
+def add_reading_flags(parser: ArgumentParser) -> None:
+    """Add the flags that `reading_options` passes on."""
+    group = parser.add_argument_group("reading the data")
+    for name, (metavar, kind, text) in _FLAGS.items():
+        group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)
+    pairs = {name: group.add_mutually_exclusive_group() for name in ("day_first", "per_step")}
+    for flag, name, value, text in _SWITCHES:
+        pairs[name].add_argument(flag, dest=name, action="store_const", const=value, help=text)
+
+
+def reading_options(args: Namespace) -> dict[str, Any]:
+    """The keyword arguments of `uajax.data.read` whose flags were given."""
+    values = {name: getattr(args, name, None) for name in (*_FLAGS, "day_first", "per_step")}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def inspect_command(args: Namespace) -> None:
+    """Print what was understood of `args.data`, and what was skipped."""
+    from uajax.data import read
+    from uajax.data.inspection import inspect, inspection_text
+    from uajax.data.physionet_outcomes import NoOutcomesError
+
+    options = reading_options(args) | {"window": getattr(args, "window", None)}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UajaxWarning)
+        try:
+            data = read(*args.data, **options)
+        except NoOutcomesError:
+            data = read(*args.data, labels=False, **options)
+    skipped = dict.fromkeys(str(w.message) for w in caught if w.category is UajaxWarning)
+    result = inspect(data) | {"skipped": list(skipped)}
+    print(json.dumps(result, indent=2) if args.json else inspection_text(result))
