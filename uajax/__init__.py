@@ -12,17 +12,21 @@ if TYPE_CHECKING:
     from uajax import calibration as calibration
     from uajax import data as data
     from uajax import decisions as decisions
+    from uajax import layers as layers
     from uajax import likelihoods as likelihoods
     from uajax import metrics as metrics
     from uajax import ops as ops
     from uajax import report as report
     from uajax import uncertainty as uncertainty
+    from uajax.devices import device_mesh as device_mesh
     from uajax.errors import UajaxError as UajaxError
     from uajax.errors import UajaxWarning as UajaxWarning
     from uajax.explanation import explain as explain
     from uajax.models.retain import Retain as Retain
+    from uajax.models.transformer import Transformer as Transformer
     from uajax.objective import negative_elbo as negative_elbo
     from uajax.ops import attend as attend
+    from uajax.ops import dot_product_attention as dot_product_attention
     from uajax.pipeline.evaluation import evaluate as evaluate
     from uajax.pipeline.train import train as train
     from uajax.prediction import predict as predict
@@ -30,6 +34,9 @@ if TYPE_CHECKING:
     from uajax.settings import Settings as Settings
     from uajax.storage import load as load
     from uajax.storage import save as save
+    from uajax.sweeps import Sweep as Sweep
+    from uajax.sweeps import sweep as sweep
+    from uajax.sweeps import train_sweep as train_sweep
     from uajax.training import fit as fit
     from uajax.training import init as init
     from uajax.training import train_step as train_step
@@ -44,6 +51,7 @@ _SUBMODULES = (
     "calibration",
     "data",
     "decisions",
+    "layers",
     "likelihoods",
     "metrics",
     "ops",
@@ -51,17 +59,20 @@ _SUBMODULES = (
     "uncertainty",
 )
 _NAMES = {
+    "devices": ("device_mesh",),
     "errors": ("UajaxError", "UajaxWarning"),
     "explanation": ("explain",),
     "models.retain": ("Retain",),
+    "models.transformer": ("Transformer",),
     "objective": ("negative_elbo",),
-    "ops": ("attend",),
+    "ops": ("attend", "dot_product_attention"),
     "pipeline.evaluation": ("evaluate",),
     "pipeline.train": ("train",),
     "prediction": ("predict",),
     "run": ("Run",),
     "settings": ("Settings",),
     "storage": ("load", "save"),
+    "sweeps": ("Sweep", "sweep", "train_sweep"),
     "training": ("fit", "init", "train_step"),
     "types": ("Batch", "Hyper", "Keys", "Output", "Prediction", "TrainState"),
 }

@@ -8,7 +8,14 @@ from numpy.typing import ArrayLike
 
 from uajax.errors import UajaxError
 
-__all__ = ["conformal_quantile", "conformal_sets", "fit_conformal", "fit_temperature"]
+__all__ = [
+    "conformal_intervals",
+    "conformal_quantile",
+    "conformal_sets",
+    "fit_conformal",
+    "fit_intervals",
+    "fit_temperature",
+]
 
 _LOG_TEMPERATURES = np.linspace(-math.log(100), math.log(100), 21)
 
@@ -98,6 +105,21 @@ def fit_conformal(
 def conformal_sets(probs: ArrayLike, thresholds: ArrayLike) -> np.ndarray:
     """[N, C], True for the classes in each case's set."""
     return _nonconformity(probs) <= np.asarray(thresholds)
+
+
+def fit_intervals(mean: ArrayLike, scale: ArrayLike, labels: ArrayLike, alpha: float) -> np.ndarray:
+    """The ends of a real outcome's intervals, in scales from the mean; each misses at most α / 2.
+
+    >>> fit_intervals(0, 2, np.arange(-10, 29), 0.1).tolist()
+    [-4.5, 13.5]
+    """
+    z = (np.asarray(labels, float) - np.asarray(mean)) / np.asarray(scale)
+    return np.array([-conformal_quantile(-z, alpha / 2), conformal_quantile(z, alpha / 2)])
+
+
+def conformal_intervals(mean: ArrayLike, scale: ArrayLike, thresholds: ArrayLike) -> np.ndarray:
+    """[N, 2], each case's lowest and highest value."""
+    return np.asarray(mean)[:, None] + np.asarray(scale)[:, None] * np.asarray(thresholds)
 
 
 def _nonconformity(probs: ArrayLike) -> np.ndarray:

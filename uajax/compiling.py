@@ -7,8 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-# Without its newer code generators, XLA compiles and runs RETAIN in about two thirds of the time.
-_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_experimental_ynn_fusion_type": ""}
+from uajax.devices import gather
+
+# Eigen multiplies small matrices faster than YNNPACK does, and XLA stops at 256 bits by itself.
+_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
 
 
 def on_cpu() -> bool:
@@ -36,14 +38,20 @@ def tuned_jit(*static_argnames: str) -> Callable[[Callable[..., Any]], Callable[
     """A decorator like `jax.jit`. JAX takes compiler options only for the outermost program."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def whole(*args: Any, **kwargs: Any) -> Any:
+            return gather(function(*args, **kwargs))
+
         @cache
-        def jitted(tuned: bool) -> Callable[..., Any]:
-            options = {k: v for k, v in _CPU_OPTIONS.items() if tuned and _is_known(k, v)}
-            return jax.jit(function, static_argnames=static_argnames, compiler_options=options)
+        def outermost(cpu: bool) -> Callable[..., Any]:
+            options = {k: v for k, v in _CPU_OPTIONS.items() if cpu and _is_known(k, v)}
+            return jax.jit(whole, static_argnames=static_argnames, compiler_options=options)
+
+        inner = jax.jit(function, static_argnames=static_argnames)
 
         @wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            return jitted(on_cpu() and not is_traced((args, kwargs)))(*args, **kwargs)
+            return (inner if is_traced((args, kwargs)) else outermost(on_cpu()))(*args, **kwargs)
 
         return call
 

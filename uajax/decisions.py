@@ -1,6 +1,7 @@
 """Answering "I don't know": uncertainty scores, thresholds on them, and what they achieve."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,45 +29,68 @@ _BUDGET = {0.05: 0.1, 0.15: 0.2, 0.3: 0.3, 0.5: 0.4}
 
 
 def uncertainty_score(prediction: Prediction, score: str) -> np.ndarray:
-    """One number for each case of a binary prediction; larger means less sure.
+    """One number for each answer; larger means less sure.
 
-    `confidence` is 1 − max(p, 1 − p); `entropy` is that of p; `epistemic` is the weights' share
-    of it; `spread` is p's standard deviation over samples; `sigma` is the attention's mean σ.
+    `confidence` is 1 less the likeliest class's probability, or a real outcome's scale; `entropy`
+    is the prediction's; `epistemic` is the weights' share of it; `spread` is the standard
+    deviation of that probability or mean over samples; `sigma` is the attention's mean σ.
     """
-    p = np.asarray(prediction.mean, float)
+    p, std, sigma = (np.asarray(getattr(prediction, n), float) for n in ("mean", "std", "sigma"))
+    doubt = np.minimum(p, 1 - p) if prediction.scale is None else prediction.scale
+    if _has_class_axis(prediction):
+        top = p.argmax(axis=-1)[..., None]
+        doubt, std = 1 - p.max(axis=-1), np.take_along_axis(std, top, axis=-1)[..., 0]
     scores = {
-        "confidence": np.minimum(p, 1 - p),
+        "confidence": doubt,
         "entropy": np.add(prediction.aleatoric, prediction.epistemic),
         "epistemic": prediction.epistemic,
-        "spread": prediction.std,
-        "sigma": prediction.sigma,
+        "spread": std,
+        "sigma": np.broadcast_to(sigma[..., None] if sigma.ndim < std.ndim else sigma, std.shape),
     }
     if score not in scores:
         raise UajaxError(f"the score is {score!r}; choose one of {', '.join(scores)}")
     return np.asarray(scores[score], float)
 
 
+def _has_class_axis(prediction: Prediction) -> bool:
+    return np.ndim(prediction.mean) > np.ndim(prediction.aleatoric)
+
+
 def _leaning(prediction: Prediction) -> np.ndarray:
-    return (np.asarray(prediction.mean) > 0.5).astype(int)
+    p = np.asarray(prediction.mean)
+    if prediction.scale is not None:
+        return np.ones(p.shape, int)
+    return p.argmax(axis=-1) if _has_class_axis(prediction) else (p > 0.5).astype(int)
 
 
-def _labels(labels: ArrayLike, cases: ArrayLike) -> np.ndarray:
+def _errors(prediction: Prediction, labels: ArrayLike) -> np.ndarray:
+    if prediction.scale is not None:
+        return np.abs(prediction.mean - _labels(labels, prediction.mean, None))
+    leaning = _leaning(prediction)
+    classes = np.shape(prediction.mean)[-1] if _has_class_axis(prediction) else 2
+    return leaning != _labels(labels, leaning, classes)
+
+
+def _labels(labels: ArrayLike, cases: ArrayLike, classes: int | None) -> np.ndarray:
     y = np.asarray(labels)
-    if y.shape != np.shape(cases) or not np.isin(y, (0, 1)).all():
-        raise UajaxError(f"give one label, 0 or 1, for each case, in the shape {np.shape(cases)}")
+    usable = np.isfinite(y) if classes is None else np.isin(y, range(classes))
+    if y.shape != np.shape(cases) or not usable.all():
+        which = "a number" if classes is None else "0 or 1" if classes == 2 else "a class's number"
+        raise UajaxError(f"give one label, {which}, for each case, in the shape {np.shape(cases)}")
     return y
 
 
 class Rule(NamedTuple):
-    """Answer with the likelier class if the score is at most that class's threshold."""
+    """Answer if the score is at most a threshold: the first for class 0, the second for others."""
 
     score: str = "confidence"
     thresholds: tuple[float, float] = (math.inf, math.inf)
 
     def __call__(self, prediction: Prediction) -> np.ndarray:
-        """0, 1 or `UNKNOWN` for each case."""
+        """The likeliest class, or 1 for a real outcome that is answered; else `UNKNOWN`."""
         leaning = _leaning(prediction)
-        sure = uncertainty_score(prediction, self.score) <= np.array(self.thresholds)[leaning]
+        limit = np.array(self.thresholds)[np.minimum(leaning, 1)]
+        sure = uncertainty_score(prediction, self.score) <= limit
         return np.where(sure, leaning, UNKNOWN)
 
     @property
@@ -117,7 +141,9 @@ def rule_for_risk(
     asked = [bound for bound in (max_risk, max_missed) if bound is not None]
     if not asked or not all(0 < value < 1 for value in (*asked, delta)):
         raise UajaxError("give max_risk or max_missed; they and delta must lie between 0 and 1")
-    y = _labels(labels, prediction.mean)
+    if prediction.scale is not None or (max_missed and _has_class_axis(prediction)):
+        raise UajaxError("max_risk needs classes, and max_missed a binary outcome")
+    y, wrong = np.asarray(labels), _errors(prediction, labels)
     shares = np.arange(1, _CANDIDATES) / _CANDIDATES
     limits = [*np.quantile(uncertainty_score(reference, score), shares).tolist(), math.inf]
     best, budget = Rule(score, (-math.inf, math.inf if max_risk is None else -math.inf)), 0.0
@@ -128,7 +154,7 @@ def rule_for_risk(
         decisions = rule(prediction)
         answered = decisions != UNKNOWN
         tests = [
-            (np.sum(answered & (decisions != y)), np.sum(answered), max_risk),
+            (np.sum(answered & wrong), np.sum(answered), max_risk),
             (np.sum((decisions == 0) & (y == 1)), np.sum(y == 1), max_missed),
         ]
         p_value = max(bdtr(k, n, bound) if n else 1.0 for k, n, bound in tests if bound)
@@ -136,9 +162,11 @@ def rule_for_risk(
     return best
 
 
-def summarise(decisions: ArrayLike, labels: ArrayLike) -> dict[str, Any]:
+def summarise(
+    decisions: ArrayLike, labels: ArrayLike, *, names: Sequence[str] = ("0", "1")
+) -> dict[str, Any]:
     """Coverage and error among answered cases, in all and by true class; NaN where undefined."""
-    d, y = np.asarray(decisions), _labels(labels, decisions)
+    d, y = np.asarray(decisions), _labels(labels, decisions, len(names))
 
     def rate(events: np.ndarray) -> float:
         return float(events.mean()) if events.size else math.nan
@@ -150,13 +178,16 @@ def summarise(decisions: ArrayLike, labels: ArrayLike) -> dict[str, Any]:
 
     return {
         **figures(np.ones(len(y), bool)),
-        "missed_positives": rate(d[y == 1] == 0),
-        "by_class": {str(label): figures(y == label) for label in (0, 1)},
+        **({"missed_positives": rate(d[y == 1] == 0)} if len(names) == 2 else {}),
+        "by_class": {name: figures(y == label) for label, name in enumerate(names)},
     }
 
 
 class RiskCoverage(NamedTuple):
-    """As the threshold rises case by case: the share answered, and the error among those."""
+    """As the threshold rises case by case: the share answered, and the error among those.
+
+    A real outcome's error is its mean absolute one.
+    """
 
     coverage: np.ndarray
     risk: np.ndarray
@@ -181,8 +212,8 @@ def risk_coverage(
     prediction: Prediction, labels: ArrayLike, *, score: str = "confidence"
 ) -> RiskCoverage:
     """The curve of one score. Tied cases share their errors, so their order does not matter."""
-    _, tie = np.unique(uncertainty_score(prediction, score), return_inverse=True)
+    _, tie = np.unique(uncertainty_score(prediction, score).ravel(), return_inverse=True)
     sizes = np.bincount(tie)
-    errors = np.bincount(tie, _leaning(prediction) != _labels(labels, tie)) / sizes
+    errors = np.bincount(tie, _errors(prediction, labels).ravel()) / sizes
     answered = np.arange(1, len(tie) + 1)
     return RiskCoverage(answered / len(tie), np.cumsum(np.repeat(errors, sizes)) / answered)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from uajax.batching import take
 from uajax.data import read, simulate
 from uajax.data.physionet import write_physionet
 from uajax.errors import UajaxError
@@ -14,14 +15,15 @@ from uajax.pipeline.evaluation import assess
 from uajax.pipeline.predictions import write_predictions
 from uajax.pipeline.train import train
 from uajax.report.page import NOISE_DRAWS, write_case_picture, write_report
+from uajax.run import Run
 from uajax.settings import Settings
 
 CASES = {"train": 3000, "test": 1000}
 SETTINGS = Settings(ensemble=4, samples=16, epochs=15)
 
 
-def run_demo(folder: Path, *, overwrite: bool) -> dict[str, Any]:
-    """Fill `folder`, and return the evaluation, with how it compares to the `truth`."""
+def run_demo(folder: Path, *, overwrite: bool) -> tuple[Run, dict[str, Any]]:
+    """Fill `folder`. Returns the run and its evaluation, with how it compares to the `truth`."""
     if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not overwrite):
         raise UajaxError("is not an empty folder; choose another, or add --overwrite", path=folder)
     for seed, (name, cases) in enumerate(CASES.items()):
@@ -30,16 +32,18 @@ def run_demo(folder: Path, *, overwrite: bool) -> dict[str, Any]:
     run = train(read(folder / "set-train"), SETTINGS, out=folder / "run", overwrite=True)
     test, labels = read(folder / "set-test").labelled()
     prediction = run.predict(test)
-    result = assess(run, test, labels, prediction, seed=0)
+    result = assess(run, test, prediction, run.rows(test), seed=0)
     result["truth"] = {
         "best_auroc": float(auroc(truth.risk, labels)),
         "sigma_auroc": float(auroc(prediction.sigma, truth.noisy_measurements)),
     }
     write_atomically(folder / "evaluation.json", to_json(result) + "\n")
     write_predictions(folder / "predictions.csv", run, test, prediction)
-    riskiest = test.ids[np.argmax(prediction.mean)]
+    riskiest = test.ids[row := np.argmax(prediction.mean)]
     # Explaining all cases as the report does is quicker than compiling a program for one.
     explained = run.explain(test, noise_samples=NOISE_DRAWS)
-    write_case_picture(folder / "explanation.png", run, explained, prediction, riskiest)
+    write_case_picture(
+        folder / "explanation.png", run, explained, take(prediction, [row]), riskiest
+    )
     write_report(folder / "report.html", run, test)
-    return result
+    return run, result

@@ -31,6 +31,11 @@ def name_some(items: Iterable[object], limit: int = 3) -> str:
     return ", ".join(texts[:limit]) + rest
 
 
+def printable(text: str) -> str:
+    """Messages quote users' files, whose control characters must not reach the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def warn(message: str) -> None:
     """Issue a `UajaxWarning`."""
     warnings.warn(message, UajaxWarning, stacklevel=3)

@@ -1,5 +1,6 @@
 """p(y | logits) for each kind of outcome. Training and prediction know outcomes only this way."""
 
+import math
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,11 +10,14 @@ from jax import Array
 
 from uajax.uncertainty import entropy
 
-__all__ = ["Bernoulli", "Categorical", "Likelihood"]
+__all__ = ["Bernoulli", "Categorical", "Gaussian", "Likelihood"]
 
 
 class Likelihood(Protocol):
-    """A hashable object with these methods, each for one case."""
+    """A hashable object with these methods, each for one case.
+
+    One for a real outcome also has `variance(logits)`, and its `entropy` is given a variance.
+    """
 
     def log_prob(self, logits: Array, y: Array) -> Array:
         """log p(y | logits), shaped like `y`."""
@@ -24,13 +28,13 @@ class Likelihood(Protocol):
     def entropy(self, mean: Array) -> Array:
         """The entropy, in nats, of the outcome that has this mean."""
 
-    def base_logits(self, y: Array, weights: Array) -> Array:
-        """Logits that fit the weighted labels y [N] of many cases from no input."""
+    def base_logits(self, y: Array, weights: Array, outputs: int | None) -> Array:
+        """Logits that fit many labels y [N, ...], each with its weight, from no input."""
 
 
 @dataclass(frozen=True)
 class Bernoulli:
-    """A binary outcome: p(y = 1) = sigmoid(logit)."""
+    """One binary label, or several: p(y = 1) = sigmoid(logit)."""
 
     def log_prob(self, logits: Array, y: Array) -> Array:
         y = y.astype(logits.dtype)
@@ -42,9 +46,9 @@ class Bernoulli:
     def entropy(self, mean: Array) -> Array:
         return entropy(jnp.stack([1 - mean, mean], axis=-1))
 
-    def base_logits(self, y: Array, weights: Array) -> Array:
-        positives = jnp.tensordot(weights, y.astype(weights.dtype), 1)
-        return jnp.log((positives + 1) / (jnp.sum(weights) - positives + 1))
+    def base_logits(self, y: Array, weights: Array, outputs: int | None) -> Array:
+        positives = jnp.sum(weights * y.astype(weights.dtype), axis=0)
+        return jnp.log((positives + 1) / (jnp.sum(weights, axis=0) - positives + 1))
 
 
 @dataclass(frozen=True)
@@ -61,5 +65,31 @@ class Categorical:
     def entropy(self, mean: Array) -> Array:
         return entropy(mean)
 
-    def base_logits(self, y: Array, weights: Array) -> Array:
-        return jnp.zeros((), jnp.float32)
+    def base_logits(self, y: Array, weights: Array, outputs: int | None) -> Array:
+        logits = jnp.log(weights @ jax.nn.one_hot(y.astype(int), outputs or 1) + 1)
+        return logits - jnp.mean(logits)
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """A real outcome: y ~ N(m, s²), from the two logits (m, log s). Labels should be scaled."""
+
+    def log_prob(self, logits: Array, y: Array) -> Array:
+        mean, log_scale = jnp.unstack(logits, axis=-1)
+        z = (y.astype(logits.dtype) - mean) * jnp.exp(-log_scale)
+        return -0.5 * (z**2 + math.log(2 * math.pi)) - log_scale
+
+    def mean(self, logits: Array) -> Array:
+        return logits[..., 0]
+
+    def variance(self, logits: Array) -> Array:
+        return jnp.exp(2 * logits[..., 1])
+
+    def entropy(self, variance: Array) -> Array:
+        return 0.5 * jnp.log(2 * math.pi * math.e * variance)
+
+    def base_logits(self, y: Array, weights: Array, outputs: int | None) -> Array:
+        y = y.astype(weights.dtype)
+        mean = jnp.average(y, weights=weights)
+        variance = jnp.average((y - mean) ** 2, weights=weights)
+        return jnp.stack([mean, 0.5 * jnp.log(variance + 1e-12)])

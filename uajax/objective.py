@@ -71,7 +71,7 @@ def negative_elbo(
     """
     if bound not in ("elbo", "multi-sample"):
         raise UajaxError(f"bound is {bound!r}; use 'elbo' or 'multi-sample'")
-    batch, weights = usable_cases(with_ids(batch))
+    batch, weights = usable_cases(model, with_ids(batch))
     noise_samples = noise_samples or getattr(model, "noise_samples", 1)
     outputs = draw_batch(key, model, params, batch, hyper, jnp.arange(samples), noise_samples)
     outputs = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), outputs)
@@ -80,7 +80,7 @@ def negative_elbo(
         total = jnp.sum(weights) if total is None else total
         return jnp.sum(weights * per_case) / jnp.maximum(total, 1e-30)
 
-    log_lik = log_likelihoods(likelihood, outputs.logits, batch)
+    log_lik = jnp.sum(log_likelihoods(likelihood, outputs.logits, batch), axis=-1)
     value = combine(log_lik, bound)
     if outputs.log_prob is not None:
         value += _discrete_surrogate(log_lik, outputs.log_prob, bound)
@@ -105,14 +105,20 @@ def negative_elbo(
     return loss, LossInfo(loss, nll, penalty, kl, mean, std)
 
 
-def usable_cases(batch: Batch) -> tuple[Batch, Array]:
+def usable_cases(model: Model, batch: Batch) -> tuple[Batch, Array]:
     """The batch with its unknown labels and masked priors made harmless, and each case's weight."""
     if batch.y is None:
         raise UajaxError("the batch has no labels; give Batch(x, y)")
     if (batch.damaged is None) != (batch.sigma_prior is None):
         raise UajaxError("a Batch needs both `damaged` and `sigma_prior`, or neither")
-    batch = jax.tree.map(jnp.asarray, batch)
+    batch, per_step = jax.tree.map(jnp.asarray, batch), getattr(model, "per_step", False)
+    if per_step and batch.y.shape[:2] != batch.x.shape[:2]:
+        raise UajaxError(f"the labels have shape {batch.y.shape}; give one for each step, [N, T]")
     weights = jnp.ones(size(batch)) if batch.weights is None else batch.weights.astype(float)
+    if per_step and batch.mask is not None:
+        real = batch.mask.astype(bool).reshape(*batch.mask.shape, *[1] * (batch.y.ndim - 2))
+        known = True if batch.label_mask is None else batch.label_mask.astype(bool)
+        batch = batch._replace(label_mask=jnp.broadcast_to(real, batch.y.shape) & known)
     if batch.label_mask is not None:
         known = batch.label_mask.astype(bool)
         batch = batch._replace(y=jnp.where(known, batch.y, jnp.zeros_like(batch.y)))
@@ -123,7 +129,7 @@ def usable_cases(batch: Batch) -> tuple[Batch, Array]:
 
 
 def log_likelihoods(likelihood: Likelihood, logits: Array, batch: Batch) -> Array:
-    """log p(y_n | z̃_k) [K, N] from logits [K, N, ...], summed over a case's known labels."""
+    """log p(y_n | z̃_k) [K, N, labels] from logits [K, N, ...]; 0 where a label is unknown."""
     terms = jax.vmap(jax.vmap(likelihood.log_prob), (0, None))(logits, batch.y)
     if terms.shape[1:] != batch.y.shape:
         raise UajaxError(
@@ -132,7 +138,7 @@ def log_likelihoods(likelihood: Likelihood, logits: Array, batch: Batch) -> Arra
         )
     if batch.label_mask is not None:
         terms = jnp.where(batch.label_mask[None], terms, 0)
-    return jnp.sum(terms.reshape(*terms.shape[:2], -1), axis=-1)
+    return terms.reshape(*terms.shape[:2], -1)
 
 
 def combine(log_lik: Array, bound: Bound) -> Array:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import jax
 
 from uajax.compiling import on_cpu
+from uajax.devices import has_mesh
 
 _Item = TypeVar("_Item")
 _MAX_THREADS = 8
@@ -29,7 +30,7 @@ def map_in_threads(
         return then(result) if then else result
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = min(cores or 1, _MAX_THREADS, len(items)) if on_cpu() else 1
+    threads = min(cores or 1, _MAX_THREADS, len(items)) if on_cpu() and not has_mesh() else 1
     if threads < 2:
         return [fetch(function(item)) for item in items]
     first = function(items[0])  # returns once compiled and dispatched

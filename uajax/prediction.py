@@ -1,6 +1,5 @@
 """Monte-Carlo prediction: p(y | x) ≈ (1/S) Σ_s p(y | x, z̃_s), with dropout on."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,21 +7,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from uajax.batching import check_times, map_chunks, size, take, with_ids
-from uajax.compiling import on_cpu, tuned_jit
+from uajax.batching import map_chunks, size
+from uajax.compiling import is_traced, tuned_jit
+from uajax.draws import (
+    Plan,
+    as_members,
+    cases_third,
+    default_chunk,
+    inputs_only,
+    make_plan,
+    scan_draws,
+)
 from uajax.errors import UajaxError
 from uajax.likelihoods import Bernoulli, Likelihood
-from uajax.sampling import draw_batch, for_prediction, mean_over_steps
-from uajax.types import Batch, Hyper, Model, Output, Prediction, TrainState
+from uajax.sampling import mean_over_steps
+from uajax.types import Batch, Model, Output, Prediction, TrainState
 from uajax.uncertainty import stable_mean
-
-
-class Plan(NamedTuple):
-    """How the draws are cut up: each member makes `chunks` vmapped sets of `width` weight draws."""
-
-    chunks: int
-    width: int
-    noise_samples: int
 
 
 class _Moments(NamedTuple):
@@ -32,6 +32,7 @@ class _Moments(NamedTuple):
     variance: Array
     entropy: Array
     sigma: Array
+    residual: Array  # the likelihood's own variance, for a real outcome
 
 
 def predict(
@@ -40,8 +41,10 @@ def predict(
     state: TrainState,
     batch: Batch,
     *,
-    samples: int = 30,
+    samples: int | Array = 30,
     noise_samples: int = 4,
+    dropout: float | Array | None = None,
+    noise_scale: float | Array | None = None,
     temperature: float | Array = 1.0,
     likelihood: Likelihood = Bernoulli(),
     return_samples: bool = False,
@@ -49,8 +52,9 @@ def predict(
 ) -> Prediction:
     """Average the model's probabilities over weight draws and attention noise.
 
-    It is compiled, and works inside `jit` and `vmap` too. A case's result depends on the key and
-    on its id, but not on the other cases or on `batch_size`.
+    It is compiled, and works inside `jit`, `vmap` and `grad` too. `samples`, `dropout`,
+    `noise_scale` and `temperature` can change without a new compilation, and can be vmapped.
+    A case's result depends on the key and on its id, but not on the other cases or `batch_size`.
 
     Args:
         key: seeds dropout and attention noise.
@@ -60,118 +64,121 @@ def predict(
         samples: S, the weight draws. An ensemble shares them out, rounding up.
         noise_samples: R, the noise draws under each weight draw. `epistemic` averages them
             first, so 1/R of the noise's share still counts in it.
+        dropout: replaces the state's rate.
+        noise_scale: likewise.
         temperature: divides each sample's logit before probabilities are averaged.
         likelihood: turns logits into what is averaged.
         return_samples: also give every sample's logit (before the temperature) and weights.
+            Their number is then part of the compiled program.
         batch_size: the cases computed at a time, which bounds memory.
     """
-    if isinstance(temperature, int | float) and not temperature > 0:
-        raise UajaxError(f"the temperature is {temperature}; it must be above 0")
-    members = as_members(state)
-    plan = make_plan(samples, noise_samples, members)
+    _check(temperature, "temperature", lambda t: t > 0, "above 0")
+    _check(dropout, "dropout rate", lambda rate: 0 <= rate < 1, "at least 0 and below 1")
+    _check(noise_scale, "noise scale", lambda scale: 0 <= scale < float("inf"), "at least 0")
+    changes = {"dropout": dropout, "noise_scale": noise_scale}
+    hyper = state.hyper._replace(**{k: v for k, v in changes.items() if v is not None})
+    members = as_members(state._replace(hyper=hyper))
+    fixed = return_samples or is_traced((key, members, batch, temperature))
+    if isinstance(samples, jax.core.Tracer):
+        if return_samples:
+            raise UajaxError("samples can be returned only if their number is not traced")
+        fixed = False
+    plan, each = make_plan(samples, noise_samples, members, fixed=fixed)
     function = partial(
         _predict_chunk, model=model, plan=plan, likelihood=likelihood, keep=return_samples
     )
     chunk = batch_size or default_chunk(size(batch))
-    result = map_chunks(function, (key, members, temperature), inputs_only(batch), chunk)
+    result = map_chunks(function, (key, members, temperature, each), inputs_only(batch), chunk)
     logits, weights = jax.tree.map(cases_third, (result.logits, result.weights))
     return result._replace(logits=logits, weights=weights)
 
 
-def inputs_only(batch: Batch) -> Batch:
-    """The fields that a prediction may depend on."""
-    batch = with_ids(batch)
-    check_times(batch)
-    return Batch(batch.x, mask=batch.mask, static=batch.static, times=batch.times, ids=batch.ids)
-
-
-def as_members(state: TrainState) -> tuple[Any, Hyper]:
-    """Parameters and hyperparameters with a leading member axis."""
-    step = jnp.shape(state.step)
-    hyper = Hyper(*(jnp.broadcast_to(jnp.asarray(h, jnp.float32), step) for h in state.hyper))
-    return (state.params, hyper) if step else take((state.params, hyper), None)
-
-
-def make_plan(samples: int, noise_samples: int, members: tuple[Any, Hyper]) -> Plan:
-    """Share the weight draws among the members, in chunks of one size."""
-    if samples < 1 or noise_samples < 1:
-        raise UajaxError("the number of samples must be at least 1")
-    each = -(-samples // len(members[1].dropout))
-    widest = 6 if on_cpu() else 64
-    width = max(w for w in range(1, widest + 1) if each % w == 0)
-    return Plan(each // width, width, noise_samples)
-
-
-def default_chunk(cases: int) -> int:
-    """Few sizes, so few compilations; on a CPU, small enough to stay in the cache."""
-    return 8 if cases <= 8 else 64 if on_cpu() or cases <= 64 else 1024
-
-
-def cases_third(leaf: Any) -> Any:
-    """[N, S, R, ...] → [S, R, N, ...]."""
-    return leaf.transpose(1, 2, 0, *range(3, leaf.ndim))
-
-
-def scan_draws(
-    step: Callable[[Any, Output, Array], tuple[Any, Any]],
-    start: Callable[[Output], Any],
-    key: Array,
-    model: Model,
-    members: tuple[Any, Hyper],
-    batch: Batch,
-    plan: Plan,
-) -> tuple[Any, Any]:
-    """Fold `step(carry, outputs [W, R, N, ...], chunk's number)` over all chunks of draws.
-
-    `start` makes the first carry from a chunk of zeros. What `step` keeps is given as
-    [N, S, R, ...].
-    """
-
-    def outputs(chunk: Array) -> Output:
-        params, hyper = take(members, chunk // plan.chunks)
-        hyper = for_prediction(model, hyper)
-        numbers = chunk * plan.width + jnp.arange(plan.width)
-        return draw_batch(key, model, params, batch, hyper, numbers, plan.noise_samples)
-
-    chunks = jnp.arange(len(members[1].dropout) * plan.chunks)
-    outputs = jax.jit(outputs)  # traced once, for the shapes and for the scan
-    zeros = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), jax.eval_shape(outputs, chunks[0]))
-    carry, kept = jax.lax.scan(lambda c, i: step(c, outputs(i), i), start(zeros), chunks)
-    return carry, jax.tree.map(lambda x: jnp.moveaxis(jax.lax.collapse(x, 0, 2), 2, 0), kept)
+def _check(value: Any, name: str, accepts: Any, wanted: str) -> None:
+    if isinstance(value, int | float) and not accepts(value):
+        raise UajaxError(f"the {name} is {value}; it must be {wanted}")
 
 
 @tuned_jit("model", "plan", "likelihood", "keep")
 def _predict_chunk(
     shared: Any, batch: Batch, *, model: Model, plan: Plan, likelihood: Likelihood, keep: bool
 ) -> Prediction:
-    key, members, temperature = shared
-    entropy = jax.vmap(likelihood.entropy)
+    key, members, temperature, each = shared
 
-    def moments(outputs: Output) -> _Moments:
-        probs = jax.vmap(jax.vmap(jax.vmap(likelihood.mean)))(outputs.logits / temperature)
-        per_draw = jax.vmap(stable_mean)(probs)
-        mean = stable_mean(per_draw)
-        sigma = jnp.zeros(size(batch))
-        if outputs.sigma is not None:
-            sigma = jnp.mean(mean_over_steps(outputs.sigma, batch.mask), axis=(0, 1))
-        variance = jnp.mean((probs - mean[None, None]) ** 2, axis=(0, 1))
-        return _Moments(mean, variance, stable_mean(jax.vmap(entropy)(per_draw)), sigma)
+    def moments(outputs: Output, used: Array) -> tuple[_Moments, Array]:
+        """Over a chunk's used draws; and the variance of those draws' own means."""
+        over_all = _each(likelihood.mean, 3)(outputs.logits / temperature)
+        per_draw = jax.vmap(stable_mean)(over_all)
+        mean = stable_mean(per_draw, used)
+        noise = jnp.mean((over_all - per_draw[:, None]) ** 2, axis=1)
+        scatter = stable_mean((per_draw - mean[None]) ** 2, used)
+        residual = jnp.zeros_like(per_draw)
+        if is_real := hasattr(likelihood, "variance"):
+            residual = jnp.mean(_each(likelihood.variance, 3)(outputs.logits), axis=1)
+        entropy = _each(likelihood.entropy, 2)(residual + noise if is_real else per_draw)
+        parts = (noise, entropy, _mean_sigma(model, outputs, batch), residual)
+        noise, *rest = (stable_mean(part, used) for part in parts)
+        return _Moments(mean, scatter + noise, *rest), scatter
 
-    def step(old: _Moments, outputs: Output, index: Array) -> tuple[_Moments, Any]:
-        new, share = moments(outputs), 1 / (index + 1).astype(old.mean.dtype)
+    def step(carry: Any, outputs: Output, member: Array, done: Array) -> tuple[Any, Any]:
+        old, own_mean, squares = carry
+        used = done + jnp.arange(plan.width) < each
+        new, scatter = moments(outputs, used)
+        count, own, before = (
+            n.astype(new.mean.dtype) for n in (jnp.sum(used), done, member * each + done)
+        )
+        share, own_share = count / (before + count), count / (own + count)
         merged = jax.tree.map(lambda a, b: a + (b - a) * share, old, new)
         between = share * (1 - share) * (new.mean - old.mean) ** 2
-        kept = (outputs.logits, outputs.weights) if keep else (None, None)
-        return merged._replace(variance=merged.variance + between), kept
+        # The members are fixed, so only the scatter within each is Monte-Carlo error.
+        squares += count * scatter + own * own_share * (new.mean - own_mean) ** 2
+        own_mean = jnp.where(done == 0, new.mean, own_mean + (new.mean - own_mean) * own_share)
+        kept = (outputs.logits, outputs.weights) if keep else None
+        return (merged._replace(variance=merged.variance + between), own_mean, squares), kept
 
-    def start(outputs: Output) -> _Moments:
-        return jax.tree.map(jnp.zeros_like, moments(outputs))
+    def start(outputs: Output) -> Any:
+        zeros = jax.tree.map(jnp.zeros_like, moments(outputs, jnp.ones(plan.width, bool))[0])
+        return zeros, zeros.mean, zeros.mean
 
-    total, kept = scan_draws(step, start, key, model, members, batch, plan)
-    whole = entropy(total.mean)
-    epistemic = jnp.where(
-        total.variance.reshape(*whole.shape, -1).any(-1), whole - total.entropy, 0
+    (total, _, squares), kept = scan_draws(step, start, key, model, members, batch, plan, each)
+    return _summarise(total, squares, len(members[1].dropout), each, likelihood, kept)
+
+
+def _each(function: Any, axes: int) -> Any:
+    return function if not axes else _each(jax.vmap(function), axes - 1)
+
+
+def _mean_sigma(model: Model, outputs: Output, batch: Batch) -> Array:
+    """[W, N], or for a model that predicts at each step [W, N, T]: the mean of σ so far."""
+    per_step = getattr(model, "per_step", False)
+    if outputs.sigma is None:
+        shape = outputs.logits.shape
+        return jnp.zeros((shape[0], *shape[2 : 4 if per_step else 3]))
+    sigma = jnp.mean(outputs.sigma, axis=1)
+    if not per_step:
+        return mean_over_steps(sigma, batch.mask)
+    real = jnp.broadcast_to(True if batch.mask is None else batch.mask, sigma.shape).astype(bool)
+    steps = jnp.maximum(jnp.cumsum(real, axis=-1), 1).astype(sigma.dtype)
+    return jnp.cumsum(jnp.where(real, sigma, 0), axis=-1) / steps
+
+
+def _summarise(
+    total: _Moments, squares: Array, members: int, each: Any, likelihood: Likelihood, kept: Any
+) -> Prediction:
+    is_real, variance = hasattr(likelihood, "variance"), total.variance + total.residual
+    whole = jax.vmap(likelihood.entropy)(variance if is_real else total.mean)
+    varies = total.variance.reshape(*whole.shape, -1).any(-1)
+    epistemic = jnp.maximum(jnp.where(varies, whole - total.entropy, 0), 0)
+    draws = jnp.asarray(members * each, total.mean.dtype)
+    # One draw for each member cannot tell the two scatters apart, so both count.
+    error = jnp.where(each > 1, squares / (draws - members) / draws, total.variance / (draws - 1))
+    return Prediction(
+        total.mean,
+        jnp.sqrt(total.variance),
+        whole - epistemic,
+        epistemic,
+        total.sigma,
+        *(kept or (None, None)),
+        standard_error=jnp.sqrt(jnp.where(draws > 1, error, jnp.nan)),
+        draws=jnp.full(len(whole), members * each, jnp.int32),
+        scale=jnp.sqrt(variance) if is_real else None,
     )
-    epistemic = jnp.maximum(epistemic, 0)
-    std = jnp.sqrt(total.variance)
-    return Prediction(total.mean, std, whole - epistemic, epistemic, total.sigma, *kept)

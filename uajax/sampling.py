@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from uajax.devices import split
 from uajax.types import Batch, Hyper, Keys, Model, Output
 
 
@@ -60,7 +61,8 @@ def draw_batch(
         return draw(key, model, params, case, hyper, sample, noise_samples)
 
     over_cases: Callable[..., Output] = jax.vmap(one, (None, 0))
-    outputs = jax.vmap(over_cases, (0, None))(samples, batch)
+    outputs = jax.vmap(over_cases, (0, None))(split(samples, "samples"), split(batch, "batch"))
+    outputs = split(outputs, "samples", "batch")
     return jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 1, 2), outputs)
 
 

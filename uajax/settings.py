@@ -1,22 +1,27 @@
-"""Every choice that goes into a run, and the two presets."""
+"""Every choice that goes into a run, and the presets."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from uajax.errors import UajaxError
 
 SCORES = ("confidence", "entropy", "epistemic", "spread", "sigma")
+OUTCOMES = ("auto", "binary", "multiclass", "multilabel", "regression")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """The default model. `docs/settings.md` describes each field."""
 
-    # The model: see `Retain`.
+    # The model: see `Retain` and `Transformer`.
+    model: str = "retain"
+    outcome: str = "auto"
     attention: str = "ua"
     embedding_size: int = 32
     hidden_size: int = 16
+    layers: int = 1
+    heads: int = 2
     reverse: bool = False
     time_aware: bool = True
     sigma_from: str = "inputs"
@@ -31,6 +36,9 @@ class Settings:
     )
     ranks: bool = True
     static: bool = True
+    window: float | None = None
+    step_hours: float | None = None
+    max_variables: int = 200
     # Training: see `Hyper` and `fit`.
     learning_rate: float = 3e-3
     penalty: float = 20.0
@@ -75,14 +83,18 @@ class Settings:
 
     @classmethod
     def preset(cls, name: str = "default", **changes: Any) -> "Settings":
-        """A preset, `default` or `paper`, with some fields changed."""
-        if name not in _PRESETS:
-            raise UajaxError(f"the preset is {name!r}; choose one of {', '.join(_PRESETS)}")
-        if unknown := set(changes) - {field.name for field in fields(cls)}:
+        """A preset, `default`, `per-step` or `paper`, with some fields changed."""
+        if name not in PRESETS:
+            raise UajaxError(f"the preset is {name!r}; choose one of {', '.join(PRESETS)}")
+        return cls(**PRESETS[name]).changed(**changes)
+
+    def changed(self, **changes: Any) -> "Settings":
+        """A copy with some fields changed. A `penalty` replaces both kinds of penalty."""
+        if unknown := set(changes) - {field.name for field in fields(self)}:
             raise UajaxError(f"no setting is named {min(unknown)!r}; see docs/settings.md")
         if "penalty" in changes:
             changes = {"penalty_per_case": 0.0, **changes}
-        return cls(**{**_PRESETS[name], **changes})
+        return replace(self, **changes)
 
     @property
     def bounds_errors(self) -> bool:
@@ -100,8 +112,14 @@ _RANGES = {
         lambda v: isinstance(v, int) and v >= 1,
         "a whole number of at least 1",
     ),
+    "layers heads max_variables": (
+        lambda v: isinstance(v, int) and v >= 1,
+        "a whole number above 0",
+    ),
+    "model": (lambda v: v in ("retain", "transformer"), "retain or transformer"),
+    "outcome": (lambda v: v in OUTCOMES, f"one of {', '.join(OUTCOMES)}"),
     "seed": (lambda v: isinstance(v, int) and 0 <= v < 2**31, "a whole number from 0 to 2^31 - 1"),
-    "learning_rate": (lambda v: 0 < v < math.inf, "above 0"),
+    "learning_rate window step_hours": (lambda v: 0 < v < math.inf, "above 0"),
     "penalty penalty_per_case encoder_penalty noise_scale sigma_weight": (
         lambda v: 0 <= v < math.inf,
         "at least 0",
@@ -116,8 +134,17 @@ _RANGES = {
     "score": (lambda v: v in SCORES, f"one of {', '.join(SCORES)}"),
 }
 
-_PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
+    # A case has dozens of labels here, so members are dearer and need fewer epochs.
+    "per-step": {
+        "steps": 24,
+        "batch_size": 32,
+        "ensemble": 4,
+        "epochs": 20,
+        "patience": 3,
+        "samples": 24,
+    },
     "paper": {
         "embedding_size": 33,
         "hidden_size": 33,

@@ -6,7 +6,10 @@ Shapes use N cases, T steps, F features, C classes, S weight draws and R noise d
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 from jax import Array
+
+from uajax.errors import UajaxError
 
 
 class Batch(NamedTuple):
@@ -103,16 +106,20 @@ class TrainState(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """A Monte-Carlo prediction.
+    """A Monte-Carlo prediction. A model that predicts at each step adds an axis T after N.
 
     Attributes:
-        mean: the mean probability over all samples, [N] or [N, C].
-        std: the standard deviation of that probability over all samples.
+        mean: the mean probability over all samples, [N] or [N, C]; or a real outcome's mean.
+        std: the standard deviation of that probability or mean over all samples.
         aleatoric: [N], in nats: the entropy left once the weights are fixed, noise averaged out.
-        epistemic: [N], in nats: the entropy of `mean` less `aleatoric`; never negative.
+            Several binary labels have one each.
+        epistemic: likewise: the entropy of the whole prediction less `aleatoric`; never negative.
         sigma: [N], the attention σ averaged over real steps and samples; 0 if the model has none.
         logits: [S, R, N, ...] every sample's logit, when samples are asked for.
         weights: [S, R, N, T] every sample's attention weights, likewise.
+        standard_error: how far `mean` would move with another key; NaN after a single draw.
+        draws: [N], the weight draws that were made.
+        scale: a real outcome's predictive standard deviation, its own noise included.
     """
 
     mean: Any
@@ -122,6 +129,17 @@ class Prediction(NamedTuple):
     sigma: Any
     logits: Any = None
     weights: Any = None
+    standard_error: Any = None
+    draws: Any = None
+    scale: Any = None
+
+    def samples_needed(self, precision: float) -> np.ndarray:
+        """[N]: the weight draws that bring each case's standard errors down to `precision`."""
+        error = np.reshape(self.standard_error, (len(self.draws), -1)).max(axis=1)
+        if not precision > 0 or np.isnan(error).any():
+            raise UajaxError("give a precision above 0, and predict with at least two samples")
+        needed = np.ceil(np.asarray(self.draws) * (error.astype(float) / precision) ** 2)
+        return np.clip(needed, 1, 2**62).astype(np.int64)
 
 
 # A Flax module, or a function, called as (params, keys, case, hyper) on one case at a time.

@@ -26,9 +26,10 @@ def entropy(probs: ArrayLike) -> Array:
     return jnp.sum(entr(as_float(probs)), axis=-1)
 
 
-def stable_mean(x: Array) -> Array:
-    """The mean over the first axis; exactly the common value where all entries are equal."""
-    return x[0] + jnp.mean(x - x[:1], axis=0)
+def stable_mean(x: Array, used: Array | None = None) -> Array:
+    """The mean over the first axis, or its `used` entries; exact where they equal the first."""
+    where = None if used is None else used.reshape(-1, *[1] * (x.ndim - 1))
+    return x[0] + jnp.mean(x - x[:1], axis=0, where=where)
 
 
 def decompose(probs: ArrayLike) -> Decomposition:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from uajax.cli.parser import build_parser
-from uajax.errors import UajaxError, UajaxWarning
+from uajax.errors import UajaxError, UajaxWarning, printable
 
 __all__ = ["main"]
 
@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             _use_compilation_cache()
             from uajax.cli import commands  # imports JAX, which --help should not wait for
 
-            getattr(commands, args.command)(args)
+            commands.run_command(args)
             sys.stdout.flush()
     except UajaxError as error:
         return _fail(str(error))
@@ -36,24 +36,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         where = f"{error.filename}: " if error.filename else ""
         return _fail(f"{where}{error.strerror or error}; check the path, its rights and the disk")
     except KeyboardInterrupt:
-        advice = "; add --resume to go on from the last epoch" if args.command == "train" else ""
+        advice = "; add --resume to go on from the last epoch" if "resume" in args else ""
         print(f"\nuajax: interrupted{advice}", file=sys.stderr)
         return 130
     return 0
 
 
 def _fail(message: str) -> int:
-    print(f"uajax: error: {_printable(message)}", file=sys.stderr)
+    print(f"uajax: error: {printable(message)}", file=sys.stderr)
     return 2
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"uajax: warning: {_printable(str(message))}", file=sys.stderr)
-
-
-def _printable(text: str) -> str:
-    """Messages quote users' files, whose control characters must not reach the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    print(f"uajax: warning: {printable(str(message))}", file=sys.stderr)
 
 
 def _use_compilation_cache() -> None:

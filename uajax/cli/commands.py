@@ -2,29 +2,41 @@
 
 import sys
 from argparse import Namespace
-from dataclasses import replace
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import jax
+
 import uajax
 from uajax.cli.parser import SETTINGS
-from uajax.cli.tables import evaluation_text, run_text
+from uajax.cli.reading import inspect_command, reading_options
+from uajax.cli.tables import evaluation_text, run_text, sweep_text
 from uajax.data import Dataset, read
 from uajax.data.physionet_outcomes import is_outcomes
 from uajax.errors import UajaxError
 from uajax.files import to_json
+from uajax.pipeline.job import default_preset
 from uajax.pipeline.predictions import write_predictions
 from uajax.pipeline.train import saved_training
 from uajax.run import Run
 from uajax.settings import Settings
 from uajax.storage.layout import MANIFEST, check_destination
+from uajax.sweeps.groups import open_folder
+
+
+def run_command(args: Namespace) -> None:
+    """Call the function of the command's name, on the devices asked for."""
+    devices = getattr(args, "devices", None)
+    with jax.set_mesh(uajax.device_mesh(**devices)) if devices else nullcontext():
+        {**globals(), "inspect": inspect_command}[args.command](args)
 
 
 def demo(args: Namespace) -> None:
     from uajax.demo import run_demo
 
-    result = run_demo(args.out, overwrite=args.overwrite)
-    print(evaluation_text(result))
+    run, result = run_demo(args.out, overwrite=args.overwrite)
+    print(evaluation_text(run, result))
     print(
         f"\nThe true risk scores AUROC {result['truth']['best_auroc']:.3f}. Sigma finds the "
         f"noisily measured cases with AUROC {result['truth']['sigma_auroc']:.3f}."
@@ -33,12 +45,13 @@ def demo(args: Namespace) -> None:
 
 
 def train(args: Namespace) -> None:
-    names = [name for group in SETTINGS.values() for name in group]
-    changes = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+    changes = _changes(args)
     check_destination(args.out, overwrite=args.overwrite, resuming=args.resume)
-    task, saved = (args.resume and saved_training(args.out)) or ("mortality", None)
+    reading, saved = (args.resume and saved_training(args.out)) or (None, None)
     if saved is None or args.preset:
-        settings = Settings.preset(args.preset or "default", **changes)
+        Settings.preset(**changes)  # a bad value is refused before any data is read
+        data, validation = _training_data(args, reading)
+        settings = Settings.preset(args.preset or default_preset(data), **changes)
     else:
         # A new way to decline replaces the saved one.
         ways = dict.fromkeys(("coverage", "max_risk", "max_missed"))
@@ -46,57 +59,94 @@ def train(args: Namespace) -> None:
             changes = ways | changes
         elif ways.keys() & changes.keys():
             changes["coverage"] = None
-        settings = replace(saved, **changes)
-    options: dict[str, Any] = {"task": args.task or task, "labels": args.labels or True}
-    run = uajax.train(
-        read(*args.data, **options),
-        settings,
-        validation=args.validation and read(args.validation, **options),
-        out=args.out,
-        resume=args.resume,
-        overwrite=args.overwrite,
-    )
+        settings, (data, validation) = saved.changed(**changes), _training_data(args, reading)
+    options = {name: getattr(args, name) for name in ("out", "resume", "overwrite")}
+    run = uajax.train(data, settings, validation=validation, **options)
     print(f"{run_text(run)}\nSaved the run in {args.out}")
 
 
+def sweep(args: Namespace) -> None:
+    changes, grid = {"ensemble": 1, **_changes(args)}, dict(args.grid)
+    if len(grid) < len(args.grid):
+        raise UajaxError("the grid has a name twice; give all its values after one")
+    Settings.preset(**changes)
+    open_folder(args.out, resume=False, overwrite=args.overwrite or args.resume)
+    data, validation = _training_data(args, None)
+    settings = Settings.preset(args.preset or default_preset(data), **changes)
+    options = {name: getattr(args, name) for name in ("folds", "out", "resume", "overwrite")}
+    print(
+        sweep_text(uajax.train_sweep(data, settings, grid=grid, validation=validation, **options))
+    )
+    print(f"Saved sweep.csv, sweep.png and each member-N in {args.out}", file=sys.stderr)
+
+
+def _changes(args: Namespace) -> dict[str, Any]:
+    names = [name for group in SETTINGS.values() for name in group]
+    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+
+
+def _training_data(args: Namespace, like: dict[str, Any] | None) -> tuple[Dataset, Dataset | None]:
+    options = {**reading_options(args), "window": args.window}
+    data = read(*args.data, like=like, **options)
+    if data.parts is not None and "test" in data.parts and "train" in data.parts:
+        print("Leaving the data's own test part for evaluate", file=sys.stderr)
+    return data, args.validation and read(args.validation, like=data.reading, **options)
+
+
 def predict(args: Namespace) -> None:
-    run, data = _open(args)
-    prediction = run.predict(data, samples=args.samples, seed=args.seed)
-    write_predictions(args.out, run, data, prediction, sigma=args.sigma)
-    print(f"Wrote {len(data)} predictions to {args.out}", file=sys.stderr)
+    run, data = _open(args, labelled=False)
+    prediction = run.predict(data, **_draws(args))
+    extras = {"sigma": args.sigma, "precision": args.precision}
+    count = write_predictions(args.out, run, data, prediction, **extras)
+    print(f"Wrote {count} predictions to {args.out}", file=sys.stderr)
+    if args.precision is not None:
+        print(
+            f"The largest standard error is {prediction.standard_error.max():.2g}; --samples "
+            f"{prediction.samples_needed(args.precision).max()} brings it to {args.precision:g}"
+        )
 
 
 def evaluate(args: Namespace) -> None:
-    result = uajax.evaluate(*_open(args), samples=args.samples, seed=args.seed)
-    print(to_json(result) if args.json else evaluation_text(result))
+    run, data = _open(args)
+    result = uajax.evaluate(run, data, **_draws(args))
+    print(to_json(result) if args.json else evaluation_text(run, result))
 
 
 def explain(args: Namespace) -> None:
-    run, data = _open(args)
-    uajax.report.write_explanation(
-        args.out, run, data, args.id, samples=args.samples, seed=args.seed
-    )
+    run, data = _open(args, labelled=False)
+    options = {"label": args.label, "time": args.time, **_draws(args)}
+    uajax.report.write_explanation(args.out, run, data, args.id, **options)
     print(f"Wrote {args.out}", file=sys.stderr)
 
 
 def report(args: Namespace) -> None:
-    run, data = _open(args)
-    uajax.report.write_report(
-        args.out, run, data, cases=not args.no_cases, samples=args.samples, seed=args.seed
-    )
+    options = {"cases": not args.no_cases, "label": args.label, **_draws(args)}
+    uajax.report.write_report(args.out, *_open(args), **options)
     note = "" if args.no_cases else "; it holds patient-level values, which --no-cases leaves out"
     print(f"Wrote {args.out}{note}", file=sys.stderr)
 
 
-def _open(args: Namespace) -> tuple[Run, Dataset]:
-    """The run, and the data with the labels of its task if the command takes any."""
+def _draws(args: Namespace) -> dict[str, Any]:
+    names = ("samples", "seed", "dropout", "noise_scale")
+    return {name: getattr(args, name) for name in names if name in args}
+
+
+def _open(args: Namespace, *, labelled: bool = True) -> tuple[Run, Dataset]:
+    """The run, and the data as its training data was read, with labels if the command takes any."""
     if "out" in args:
-        _check_output(args.out, [args.data, getattr(args, "labels", None)])
+        _check_output(args.out, [args.data, args.labels, args.static])
     run = uajax.load(args.run)
     if run.preprocessor is None:
         raise UajaxError("was trained on arrays; use it from Python", path=args.run)
-    labels = (args.labels or True) if "labels" in args else False
-    return run, read(args.data, task=run.task, labels=labels)
+    options = {**reading_options(args), "labels": args.labels or labelled}
+    data = read(args.data, like=run.provenance.get("reading"), **options)
+    part = args.part or ("test" if data.parts is not None and "test" in data.parts else "all")
+    if getattr(args, "id", None) is not None and not args.part:
+        part = "all"
+    if part != "all":
+        data = data.part(part)
+        print(f"Using the {len(data)} cases of the {part} part; --part chooses", file=sys.stderr)
+    return run, data
 
 
 def _check_output(out: Path, inputs: list[Path | None]) -> None:

@@ -5,18 +5,27 @@ from pathlib import Path
 from typing import Any
 
 import uajax
-from uajax.settings import SCORES, Settings
+from uajax.cli.reading import add_reading_flags
+from uajax.cli.values import devices, grid_axis, parser_of
+from uajax.settings import OUTCOMES, PRESETS, SCORES, Settings
 
 _KINDS = "ua, ua+, independent, bernoulli, multinomial, deterministic or mc-dropout"
-_DATA = "a PhysioNet 2012 archive, folder or record"
+_DATA = "a table, arrays, or a PhysioNet 2012, YAIB or MEDS folder; see docs/data.md"
 
-# The flags of `train` that set the `Settings` field of their name.
+# The flags of `train` and `sweep` that set the `Settings` field of their name.
 SETTINGS: dict[str, dict[str, tuple[str, str]]] = {
     "model": {
+        "model": ("NAME", "retain or transformer"),
+        "outcome": ("KIND", ", ".join(OUTCOMES)),
         "attention": ("KIND", _KINDS),
         "embedding_size": ("N", "size of a step's embedding"),
-        "hidden_size": ("N", "size of each LSTM"),
-        "steps": ("N", "time steps that the observation window is cut into"),
+        "hidden_size": ("N", "size of each LSTM, or the transformer's width"),
+        "layers": ("N", "the transformer's blocks"),
+        "heads": ("N", "its attention heads"),
+        "window": ("HOURS", "the observation window; by default it covers 99%% of the cases"),
+        "step_hours": ("HOURS", "with timed labels, the time between steps; by default theirs"),
+        "max_variables": ("N", "keep the variables that the most cases have"),
+        "steps": ("N", "steps that the window is cut into; with timed labels, of a segment"),
         "channels": ("A,B", "what describes a variable in a step; see docs/data.md"),
         "ensemble": ("K", "members, each validated on its own fold"),
     },
@@ -63,59 +72,81 @@ def build_parser() -> argparse.ArgumentParser:
     demo.add_argument("--out", type=Path, default=Path("uajax-demo"), metavar="DIR")
     demo.add_argument("--overwrite", action="store_true", help="replace an earlier demo in DIR")
 
-    _train_flags(command("train", "train a model and save it as a run"))
+    inspect = command("inspect", "say what is understood of the data, and what is skipped")
+    inspect.add_argument("data", type=Path, nargs="+", metavar="DATA", help=_DATA)
+    inspect.add_argument("--json", action="store_true", help="print JSON")
+    inspect.add_argument("--window", type=float, metavar="HOURS", help="as for train")
+    add_reading_flags(inspect)
 
-    predict = _on_data(command("predict", "write each case's probability and uncertainty"))
+    _train_flags(command("train", "train a model and save it as a run"), "RUN")
+
+    sweep = _train_flags(command("sweep", "train a grid of models, and compare them"), "DIR")
+    text = "values of a setting, such as dropout=0.1,0.3 or seed=0,1,2"
+    axes: dict[str, Any] = {"type": grid_axis, "nargs": "+", "action": "extend", "default": []}
+    sweep.add_argument("--grid", metavar="NAME=V1,V2", help=text, **axes)
+    sweep.add_argument(
+        "--folds", type=int, default=1, metavar="K", help="cross-validate, by subject"
+    )
+
+    predict = _on_data(command("predict", "write each prediction with its uncertainty"), rates=True)
     predict.add_argument("--out", type=Path, required=True, metavar="FILE.csv")
     predict.add_argument("--sigma", action="store_true", help="add the attention's mean sigma")
+    text = "add the Monte-Carlo standard error, and the samples that would bring it to this"
+    predict.add_argument("--precision", type=float, metavar="X", help=text)
 
-    evaluate = _on_data(command("evaluate", "score a run, with intervals"), labels=True)
+    evaluate = _on_data(command("evaluate", "score a run, with intervals"), rates=True)
     evaluate.add_argument("--json", action="store_true", help="print JSON")
 
     explain = _on_data(command("explain", "show which inputs drove a prediction, and how surely"))
     explain.add_argument("--id", help="the case; without it, importance over all cases")
+    explain.add_argument("--time", type=float, metavar="HOUR", help="of a per-step prediction")
     explain.add_argument("--out", type=Path, required=True, metavar="FILE.{csv,html,png}")
 
-    report = _on_data(command("report", "write one offline HTML page"), labels=True)
+    report = _on_data(command("report", "write one offline HTML page"))
     report.add_argument("--out", type=Path, required=True, metavar="FILE.html")
     report.add_argument("--no-cases", action="store_true", help="leave out patient-level values")
+    for own in (explain, report):
+        own.add_argument("--label", metavar="NAME", help="the class or label to explain")
     return parser
 
 
-def _labels_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--labels", type=Path, metavar="FILE", help="the outcomes; by default found beside DATA"
-    )
+def _devices_flag(parser: argparse.ArgumentParser) -> None:
+    text = "split batch, samples or members over devices, such as batch=2,members=2"
+    parser.add_argument("--devices", type=devices, metavar="AXIS=N", help=text)
 
 
-def _on_data(parser: argparse.ArgumentParser, *, labels: bool = False) -> argparse.ArgumentParser:
+def _on_data(parser: argparse.ArgumentParser, *, rates: bool = False) -> argparse.ArgumentParser:
     parser.add_argument("run", type=Path, metavar="RUN", help="a folder that train wrote")
     parser.add_argument("data", type=Path, metavar="DATA", help=_DATA)
-    if labels:
-        _labels_flag(parser)
+    parts = ("train", "validation", "test", "all")
+    parser.add_argument("--part", choices=parts, help="of data that comes split (test)")
     parser.add_argument("--samples", type=int, metavar="S", help="weight draws (the run's own)")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="seeds the draws (0)")
+    if rates:
+        parser.add_argument("--dropout", type=float, metavar="X", help="in place of the run's rate")
+        parser.add_argument("--noise-scale", type=float, metavar="X", help="multiplies sigma")
+    _devices_flag(parser)
+    add_reading_flags(parser)
     return parser
 
 
-def _train_flags(parser: argparse.ArgumentParser) -> None:
+def _train_flags(parser: argparse.ArgumentParser, out: str) -> argparse.ArgumentParser:
     parser.add_argument("data", type=Path, nargs="+", metavar="DATA", help=_DATA)
-    parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run's folder")
-    parser.add_argument("--task", help="mortality (the default), short-stay, cardiac or surgery")
-    _labels_flag(parser)
+    parser.add_argument("--out", type=Path, required=True, metavar=out, help="the folder to write")
     parser.add_argument("--validation", type=Path, metavar="DATA", help="your own validation set")
-    parser.add_argument("--preset", choices=("default", "paper"), help="the starting settings")
+    parser.add_argument("--preset", choices=list(PRESETS), help="the starting settings")
     existing = parser.add_mutually_exclusive_group()
-    existing.add_argument("--resume", action="store_true", help="go on from the last epoch in RUN")
-    existing.add_argument("--overwrite", action="store_true", help="replace the run in RUN")
+    existing.add_argument("--resume", action="store_true", help="go on from the last epoch")
+    existing.add_argument("--overwrite", action="store_true", help=f"replace what {out} holds")
+    _devices_flag(parser)
+    add_reading_flags(parser)
     for title, flags in SETTINGS.items():
         group = parser.add_argument_group(title)
         for name, (metavar, text) in flags.items():
-            default = getattr(Settings, name)
+            default = 1 if (name, out) == ("ensemble", "DIR") else getattr(Settings, name)
             options: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
-            if isinstance(default, tuple):
-                options = {"type": lambda text: text.replace(",", " ").split(), "metavar": metavar}
-            elif not isinstance(default, bool):
-                options = {"type": float if default is None else type(default), "metavar": metavar}
-                text += "" if default is None else f" ({default})"
+            if not isinstance(default, bool):
+                options = {"type": parser_of(name), "metavar": metavar}
+                text += "" if default is None or isinstance(default, tuple) else f" ({default})"
             group.add_argument(f"--{name.replace('_', '-')}", help=text, **options)
+    return parser

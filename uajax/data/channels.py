@@ -34,10 +34,15 @@ class Cells:
     @cached_property
     def last(self) -> np.ndarray:
         """The latest measurement so far; those at one time are averaged, so order is immaterial."""
-        latest = np.zeros(self.count.size)
+        latest = np.full(self.count.size, -np.inf)
         np.maximum.at(latest, self.cell, self.time)
         final = self.time == latest[self.cell]
-        values = self.average(self.score * final) / np.maximum(self.average(final), 1e-9)
+        return self.carried(
+            self.average(self.score * final) / np.maximum(self.average(final), 1e-9)
+        )
+
+    def carried(self, values: np.ndarray) -> np.ndarray:
+        """`values`, changed in place so that a step with no measurement repeats the one before."""
         for t in range(1, self.shape[1]):
             np.copyto(values[:, t], values[:, t - 1], where=~self.measured[:, t])
         return values

@@ -22,8 +22,10 @@ def with_damage(
     rng: np.random.Generator, batch: Batch, data: Dataset, preprocessor: Preprocessor
 ) -> Batch:
     """Add each case's damaged twin, and a σ prior that grows with the twin's distance from it."""
-    damaged = preprocessor.series(_damage(rng, data, preprocessor))
-    distance = np.sqrt(np.sum((damaged - batch.x) ** 2, axis=(2, 3)))
+    damaged = preprocessor.series(_damage(rng, data, preprocessor), preprocessor.lengths(data))
+    distance = np.empty(damaged.shape[:2], np.float32)
+    for t in range(preprocessor.steps):  # a step at a time, to bound memory
+        distance[:, t] = np.sqrt(np.sum((damaged[:, t] - batch.x[:, t]) ** 2, axis=(1, 2)))
     return batch._replace(damaged=damaged, sigma_prior=_INTACT_SIGMA + _GROWTH * distance)
 
 
@@ -37,8 +39,11 @@ def _damage(rng: np.random.Generator, data: Dataset, preprocessor: Preprocessor)
 
     # Gaps and artefacts strike blocks of one variable, whose length differs from case to case.
     blocks = rng.choice(_BLOCKS, cases)[events.case]
-    block = np.clip(events.time / preprocessor.hours * blocks, 0, blocks - 1).astype(int)
-    grid, cell = (cases, max(_BLOCKS), len(data.variables)), (events.case, block, events.variable)
+    share = (events.time - preprocessor.start) / preprocessor.hours
+    block = np.clip(share * blocks, 0, blocks - 1).astype(int)
+    features = {name: f for f, name in enumerate(preprocessor.scales)}
+    feature = np.array([features.get(name, 0) for name in data.variables])[events.variable]
+    grid, cell = (cases, max(_BLOCKS), len(features)), (events.case, block, feature)
     per_block = rng.random(grid, np.float32)[cell]
     per_event = rng.random(len(events.value))
     swapped, shifted = struck("swaps", 0.7, per_event), struck("artefacts", 0.1, per_block)

@@ -1,34 +1,43 @@
 """From a dataset to a `Batch`. Everything here is fitted on training data and saved with a run."""
 
 import hashlib
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from uajax.data.channels import CHANNELS, Cells, describe
+from uajax.data import mismatch
+from uajax.data.channels import CARRYING, CHANNELS, Cells, describe
 from uajax.data.dataset import Dataset
 from uajax.data.descriptors import Descriptor, encode_static, known
-from uajax.data.scaling import Scale
+from uajax.data.scaling import Scale, fit_scales
+from uajax.data.timeline import Clock, fit_clock, fit_window, ranks_within
 from uajax.errors import UajaxError, name_some, warn
 from uajax.types import Batch
 
 MAX_GRID_BYTES = 4 * 2**30
+_BLOCK_CELLS = 2**20
 
 
 @dataclass(frozen=True)
 class Preprocessor:
     """Puts measurements on a grid of equal steps, scales them and fills the gaps.
 
+    With timed labels a case has as many steps as it lasts, and is cut into segments of `steps`.
+    Each is a row of the batch, so one shape serves all lengths and little is padding. A segment's
+    channels still carry the whole history before it.
+
     Attributes:
         hours: the length of the observation window.
-        steps: how many steps it is cut into.
+        steps: how many steps the window is cut into, or a segment has.
         channels: what describes a variable in a step; names from `CHANNELS`.
         scales: each variable's scaling, in the order of the model's features.
         center: [F][J], each channel's training mean, which is subtracted.
         descriptors: the static inputs, in the model's order.
+        start: the hour at which the window begins.
+        step_hours: the time between two predictions, if there is one at each step.
+        shares: for each variable, the share of training cases that had it.
     """
 
     hours: float
@@ -37,62 +46,165 @@ class Preprocessor:
     scales: dict[str, Scale]
     center: list[list[float]]
     descriptors: dict[str, Descriptor]
+    start: float = 0.0
+    step_hours: float | None = None
+    shares: Sequence[float] = ()
 
     @classmethod
     def fit(
-        cls, data: Dataset, *, steps: int, channels: Sequence[str], ranks: bool, static: bool
+        cls,
+        data: Dataset,
+        *,
+        steps: int,
+        channels: Sequence[str],
+        ranks: bool,
+        static: bool,
+        window: float | None = None,
+        step_hours: float | None = None,
+        max_variables: int = 200,
     ) -> "Preprocessor":
-        """Fit to training cases. The window covers 99% of them whole, so a mistyped time is
-        reported and cannot stretch it."""
+        """Fit to training cases; the options are those of `Settings`."""
         if not channels or not set(channels) <= set(CHANNELS):
             raise UajaxError(f"channels are {channels}; choose from {', '.join(CHANNELS)}")
-        events = data.events
-        if not events.time.size:
+        if not data.events.time.size:
             raise UajaxError("holds no measurement to train on; check the data", path=data.source)
-        last = np.zeros(len(data))
-        np.maximum.at(last, events.case, events.time)
-        hours = max(math.ceil(np.quantile(last, 0.99, method="lower")), 1)
-        scales = {
-            name: Scale.fit(events.value[rows], ranks=ranks)
-            for name, rows in zip(data.variables, data.rows_by_variable(), strict=True)
-            if rows.size
-        }
+        if data.timed is None:
+            (start, hours), step_hours = fit_window(data, window), None
+        else:
+            start, hours, step_hours = fit_clock(data.timed, step_hours)
+        scales, shares = fit_scales(data, ranks=ranks, most=max_variables)
         descriptors = {
             name: Descriptor.fit(name, column, ranks=ranks)
             for name, column in data.static.items()
             if static and known(column).any()
         }
-        plain = cls(hours, steps, list(channels), scales, [], descriptors)
-        center = describe(plain.cells(data)[0], channels).mean(axis=(0, 1), dtype=float)
-        return replace(plain, center=center.tolist())
+        zeros = [[0.0] * len(channels)] * len(scales)
+        plain = cls(hours, steps, list(channels), scales, zeros, descriptors, start, step_hours)
+        lengths = plain.lengths(data)
+        real = plain.mask(lengths)[..., None, None]
+        center = plain.series(data, lengths).mean(axis=(0, 1), dtype=float, where=real)
+        return replace(plain, center=center.tolist(), shares=shares)
 
-    def __call__(self, data: Dataset) -> Batch:
-        """The model's inputs. Warns of whatever in the data they cannot hold."""
-        self._report_unused(data)
-        middles = (np.arange(self.steps, dtype=np.float32) + 0.5) / self.steps
+    @property
+    def clock(self) -> Clock | None:
+        """The steps' times, if there is a prediction at each."""
+        return None if self.step_hours is None else Clock(self.start, self.step_hours)
+
+    def lengths(self, data: Dataset) -> np.ndarray:
+        """Each case's number of steps."""
+        return self.clock.lengths(data) if self.clock else np.full(len(data), self.steps)
+
+    def segments(self, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each row of the batch: its case, and the number of its first step."""
+        case, place = ranks_within(-(-lengths // self.steps))
+        return case, place * self.steps
+
+    def mask(self, lengths: np.ndarray) -> np.ndarray:
+        """[rows, steps], True at real steps."""
+        case, first = self.segments(lengths)
+        return first[:, None] + np.arange(self.steps) < lengths[case, None]
+
+    def __call__(self, data: Dataset, lengths: np.ndarray | None = None) -> Batch:
+        """The model's inputs and the labels. Warns of whatever in the data they cannot hold."""
+        whole = self.lengths(data)
+        self._report(data)
+        batch = self._inputs(data, whole if lengths is None else lengths, self._static(data))
+        y = data.labels
+        if self.clock:
+            flat = self.clock.labels(data, whole) if lengths is None else None
+            if (y := flat) is not None:
+                y = np.full((*batch.mask.shape, *flat.shape[1:]), np.nan)
+                y[batch.mask] = flat
+        if y is None:
+            return batch
+        known = ~np.isnan(y)
+        return batch._replace(y=y.astype(np.float32), label_mask=None if known.all() else known)
+
+    def batches(self, data: Dataset) -> Iterator[Batch]:
+        """The inputs a block of cases at a time, so that any number fits in memory."""
+        lengths = self.lengths(data)
+        self._report(data)
+        static, done = self._static(data), 0
+        for block in data.blocks(self._block_size(int(lengths.mean()))):
+            rows, done = slice(done, done + len(block)), done + len(block)
+            yield self._inputs(block, lengths[rows], None if static is None else static[rows])
+
+    def _block_size(self, steps: int) -> int:
+        return max(_BLOCK_CELLS // (max(steps, self.steps) * len(self.scales) * 64), 1) * 64
+
+    def _static(self, data: Dataset) -> np.ndarray | None:
+        return encode_static(self.descriptors, data)
+
+    def _inputs(self, data: Dataset, lengths: np.ndarray, static: np.ndarray | None) -> Batch:
+        case, first = self.segments(lengths)
+        step = first[:, None] + np.arange(self.steps)
+        share = (
+            step * self.step_hours / self.hours if self.step_hours else (step + 0.5) / self.steps
+        )
+        ids = np.array([_stable_number(name) for name in data.ids], np.uint32)
         return Batch(
-            x=self.series(data),
-            y=None if data.labels is None else data.labels.astype(np.float32),
-            static=encode_static(self.descriptors, data),
-            times=np.tile(middles, (len(data), 1)),
-            ids=np.array([_stable_number(case) for case in data.ids], np.uint32),
+            x=self.series(data, lengths),
+            mask=self.mask(lengths) if self.clock else None,
+            static=None if static is None else static[case],
+            times=np.minimum(share, 1).astype(np.float32),
+            ids=ids[case] + first.astype(np.uint32),
         )
 
-    def series(self, data: Dataset) -> np.ndarray:
-        """The channels [N, T, F, J], centred."""
-        x = describe(self.cells(data)[0], self.channels)
-        x -= np.array(self.center, np.float32)
-        return x
+    def series(self, data: Dataset, lengths: np.ndarray) -> np.ndarray:
+        """The channels [rows, T, F, J], centred."""
+        center = np.array(self.center, np.float32)
+        return self._on_grid(
+            data, lengths, lambda cells, _: describe(cells, self.channels) - center
+        )
 
-    def cells(self, data: Dataset) -> tuple[Cells, np.ndarray]:
-        """The measurements on the grid, and their values in the original units."""
-        shape = (len(data), self.steps, len(self.scales))
-        if 4 * math.prod(shape) * len(self.channels) > MAX_GRID_BYTES:
+    def originals(self, data: Dataset, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[rows, T, F]: the values that the model was shown in their own units, else NaN; and
+        where a step has a measurement of its own."""
+
+        def both(cells: Cells, original: np.ndarray) -> np.ndarray:
+            values = np.where(cells.measured, cells.average(original), np.nan)
+            if not CARRYING.isdisjoint(self.channels):
+                values = cells.carried(values)
+            return np.stack([values, cells.measured], axis=-1)
+
+        grid = self._on_grid(data, lengths, both)
+        return grid[..., 0], grid[..., 1] > 0
+
+    def _on_grid(
+        self, data: Dataset, lengths: np.ndarray, function: Callable[[Cells, np.ndarray], Any]
+    ) -> np.ndarray:
+        """`function`'s [N, T, F, J] as segments, for cases of like length together."""
+        counts = -(-lengths // self.steps)
+        shape = (int(counts.sum()), self.steps, len(self.scales))
+        self._check_size(shape, data, lengths)
+        grid = None
+        for count in np.unique(counts).tolist():
+            chosen = counts == count
+            rows = np.flatnonzero(np.repeat(chosen, counts))
+            group, steps = data if chosen.all() else data.take(chosen), count * self.steps
+            for block in group.blocks(self._block_size(steps)):
+                part = function(*self._cells(block, steps)).reshape(
+                    len(block) * count, *shape[1:], -1
+                )
+                grid = np.empty((*shape, part.shape[-1]), np.float32) if grid is None else grid
+                grid[rows[: len(part)]], rows = part, rows[len(part) :]
+        assert grid is not None
+        return grid
+
+    def _check_size(self, shape: tuple[int, int, int], data: Dataset, lengths: np.ndarray) -> None:
+        if 4.0 * shape[0] * shape[1] * shape[2] * len(self.channels) > MAX_GRID_BYTES:
             raise UajaxError(
-                f"{shape[0]} cases, {shape[1]} steps and {shape[2]} variables need more than "
-                f"{MAX_GRID_BYTES / 2**30:g} GiB; use fewer steps, or fewer cases at a time",
+                f"{len(data)} cases of up to {lengths.max()} steps (case "
+                f"{data.ids[lengths.argmax()]}) and {shape[2]} variables need more than "
+                f"{MAX_GRID_BYTES / 2**30:g} GiB; use fewer "
+                f"steps (--{'step-hours' if self.clock else 'steps'}), variables "
+                "(--max-variables) or cases",
                 path=data.source,
             )
+
+    def _cells(self, data: Dataset, steps: int) -> tuple[Cells, np.ndarray]:
+        """The measurements on the grid, and their values in the original units."""
+        shape = (len(data), steps, len(self.scales))
         events, features = data.events, {name: f for f, name in enumerate(self.scales)}
         feature = np.array([features.get(name, -1) for name in data.variables], int)
         score, excess = np.zeros((2, len(events.value)))
@@ -100,36 +212,31 @@ class Preprocessor:
             if name in features:
                 values, scale = events.value[rows], self.scales[name]
                 score[rows], excess[rows] = scale.score(values), scale.excess(values)
-        used = (feature[events.variable] >= 0) & self._inside(events.time)
+        step = self.step_of(events.time)
+        used = (feature[events.variable] >= 0) & self._inside(events.time) & (step < steps)
         case, time, variable, value = events.where(used)
-        cell = np.ravel_multi_index((case, self.step_of(time), feature[variable]), shape)
+        cell = np.ravel_multi_index((case, step[used], feature[variable]), shape)
         return Cells(shape, cell, time, score[used], excess[used]), value
 
     def step_of(self, time: np.ndarray) -> np.ndarray:
-        """The step that holds each time. A step includes its start, and the last its end too."""
-        return np.minimum((time * self.steps / self.hours).astype(int), self.steps - 1)
+        """The step that holds each time. In a window, a step includes its start, and the last its
+        end too."""
+        if self.clock:
+            return self.clock.of_event(time)
+        return ((time - self.start) * self.steps / self.hours).clip(0, self.steps - 1).astype(int)
 
     def _inside(self, time: np.ndarray) -> np.ndarray:
-        return (time >= 0) & (time <= self.hours)
+        return bool(self.clock) | ((time >= self.start) & (time <= self.start + self.hours))
 
-    def _report_unused(self, data: Dataset) -> None:
-        counts = np.bincount(data.events.variable, minlength=len(data.variables))
-        present = {name: count for name, count in zip(data.variables, counts, strict=True) if count}
-        new = [name for name in present if name not in self.scales]
-        if new and len(new) == len(present):
-            raise UajaxError(
-                f"has none of the model's variables ({name_some(self.scales)}); use those names",
-                path=data.source,
-            )
-        if new:
-            warn(
-                f"{data.source}: left out {sum(present[name] for name in new)} values of variables "
-                f"that training did not have ({name_some(new)}); rename them if they are misspelt"
-            )
+    def _report(self, data: Dataset) -> None:
+        shares = self.shares or [0.0] * len(self.scales)
+        mismatch.report_variables(data, dict(zip(self.scales, shares, strict=True)))
+        mismatch.report_units(data, self.scales, self.descriptors)
         if (late := data.events.case[~self._inside(data.events.time)]).size:
             warn(
-                f"{data.source}: left out {late.size} values outside the model's window of 0 to "
-                f"{self.hours:g} hours, in cases {name_some(data.ids[np.unique(late)])}"
+                f"{data.source}: left out {late.size} values outside the model's window of "
+                f"{self.start:g} to {self.start + self.hours:g} hours, in cases "
+                f"{name_some(data.ids[np.unique(late)])}"
             )
 
     def to_json(self) -> dict[str, Any]:

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from uajax.data.dataset import Dataset
+from uajax.errors import warn
+
 _LEVELS = np.array([NormalDist().cdf(z) for z in np.linspace(-2.9, 2.9, 59)])
 _CLIP = 5.0
 _MARGIN = 1.25
@@ -46,3 +49,17 @@ class Scale(NamedTuple):
         reach = np.maximum(reach, (self.high - self.low) / 8 or 1.0)
         beyond = np.maximum(np.abs(values - self.middle) / reach - _MARGIN, 0)
         return np.minimum(4 * np.log1p(2 * beyond), 6.0)
+
+
+def fit_scales(data: Dataset, *, ranks: bool, most: int) -> tuple[dict[str, Scale], list[float]]:
+    """The scales of the `most` variables that the most cases have, and those shares of cases."""
+    rows = data.rows_by_variable()
+    cases = np.array([len(np.unique(data.events.case[own])) for own in rows])
+    kept = np.sort(np.argsort(-cases, kind="stable")[: min(most, np.count_nonzero(cases))])
+    if len(kept) < np.count_nonzero(cases):
+        warn(
+            f"{data.source}: kept the {most} of {np.count_nonzero(cases)} variables that the most "
+            "cases have; raise --max-variables to use more"
+        )
+    scales = {data.variables[v]: Scale.fit(data.events.value[rows[v]], ranks=ranks) for v in kept}
+    return scales, (cases[kept] / len(data)).tolist()

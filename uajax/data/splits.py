@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from uajax.data.dataset import Dataset
 from uajax.errors import UajaxError
 
 _MOST_CLASSES = 20
@@ -27,7 +28,7 @@ def hold_out(
 
 
 def folds(
-    rng: np.random.Generator, subjects: np.ndarray, labels: np.ndarray, count: int
+    rng: np.random.Generator, subjects: np.ndarray, labels: np.ndarray | None, count: int
 ) -> list[Split]:
     """`count` splits whose validation parts together hold every case once."""
     rank = _ranks(rng, subjects, labels)
@@ -47,3 +48,13 @@ def _split(held: np.ndarray) -> Split:
     if held.all() or not held.any():
         raise UajaxError(f"{len(held)} cases have too few subjects to split; give more")
     return Split(np.flatnonzero(~held), np.flatnonzero(held))
+
+
+def strata(data: Dataset) -> np.ndarray | None:
+    """What to keep in proportion: each case's label or, of timed labels, its highest."""
+    if data.timed is None:
+        return data.labels
+    highest = np.zeros(len(data))
+    values = data.timed.value
+    np.fmax.at(highest, data.timed.case, values.reshape(len(values), -1)[:, 0])
+    return highest

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from uajax.data.channels import CARRYING
 from uajax.data.dataset import Dataset
 from uajax.data.preprocessing import Preprocessor
 from uajax.errors import UajaxError, name_some
@@ -28,13 +27,16 @@ class Explained:
         terms: the `Explanation`, whose axes the other fields name.
         ids: [N].
         features: the F variables.
-        hours: [T + 1], where the steps begin and end.
+        hours: [T + 1], where the steps begin and end; counted from `at`, if there is one.
         values: [N, T, F] in the original units: the mean of a step's measurements, else that of
             the latest step which has any if the model carries values forward, else NaN.
         measured: [N, T, F], True where the step has a measurement of its own.
         static: each of the G static inputs' values, [N].
         units: each name's unit, where known.
         level: the share of samples inside each interval.
+        targets: [N], in words, what a positive contribution raises.
+        scale_name: what the contributions add up to: the "logit", or the "prediction" itself.
+        at: [N], the hour of the explained prediction, if there is one at each step.
     """
 
     terms: Explanation
@@ -46,28 +48,31 @@ class Explained:
     static: Mapping[str, np.ndarray]
     units: Mapping[str, str]
     level: float
+    targets: np.ndarray
+    scale_name: str
+    at: np.ndarray | None
 
     @classmethod
     def of(
-        cls, terms: Explanation, data: Dataset, preprocessor: Preprocessor, level: float
+        cls,
+        terms: Explanation,
+        data: Dataset,
+        preprocessor: Preprocessor,
+        lengths: np.ndarray,
+        **fields: Any,
     ) -> "Explained":
-        """Name the terms that a model gave for `preprocessor(data)`."""
-        cells, original = preprocessor.cells(data)
-        values = np.where(cells.measured, cells.average(original), np.nan)
-        if not CARRYING.isdisjoint(preprocessor.channels):
-            for t in range(1, preprocessor.steps):
-                np.copyto(values[:, t], values[:, t - 1], where=~cells.measured[:, t])
-        unknown = np.full(len(data), np.nan)
+        """Name the terms that a model gave for cases of these lengths."""
+        steps, clock, unknown = preprocessor.steps, preprocessor.clock, np.full(len(data), np.nan)
+        hours = preprocessor.start + np.linspace(0, preprocessor.hours, steps + 1)
         return cls(
             terms=terms,
             ids=data.ids,
             features=tuple(preprocessor.scales),
-            hours=np.linspace(0, preprocessor.hours, preprocessor.steps + 1),
-            values=values,
-            measured=cells.measured,
+            hours=np.arange(-steps, 1) * clock.step if clock else hours,
             static={name: data.static.get(name, unknown) for name in preprocessor.descriptors},
             units=data.units,
-            level=level,
+            at=clock.start + clock.step * (lengths - 1) if clock else None,
+            **fields,
         )
 
     def index(self, case_id: str) -> int:
@@ -75,15 +80,17 @@ class Explained:
         return find_case(self.ids, case_id)
 
     def table(self, case_id: str) -> list[dict[str, Any]]:
-        """One case's terms as rows, whose `mean`s add up to its mean logit."""
+        """One case's terms as rows, whose `mean`s add up to its mean logit or prediction."""
         n, terms = self.index(case_id), self.terms
-        rows = []
+        rows, hours = [], self.hours + (0 if self.at is None else self.at[n])
         for f, name in enumerate(self.features):
             for t, value in enumerate(self.values[n, :, f].tolist()):
+                if self.at is not None and not terms.weights.mean[n, t]:
+                    continue  # before the segment began
                 source = "missing" if math.isnan(value) else "imputed"
                 cell = {
-                    "time": float(self.hours[t]),
-                    "time_end": float(self.hours[t + 1]),
+                    "time": float(hours[t]),
+                    "time_end": float(hours[t + 1]),
                     "value": value,
                     "source": "measured" if self.measured[n, t, f] else source,
                     "attention": float(terms.weights.mean[n, t]),

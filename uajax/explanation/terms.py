@@ -3,13 +3,15 @@
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from uajax.batching import map_chunks, size
 from uajax.compiling import tuned_jit
-from uajax.errors import UajaxError
-from uajax.prediction import (
+from uajax.draws import (
     Plan,
     as_members,
     cases_third,
@@ -18,6 +20,8 @@ from uajax.prediction import (
     make_plan,
     scan_draws,
 )
+from uajax.errors import UajaxError
+from uajax.ops.attention import step_mask
 from uajax.types import Batch, Model, Output, TrainState
 
 
@@ -90,6 +94,7 @@ def explain(
     samples: int = 30,
     noise_samples: int = 4,
     level: float = 0.9,
+    direction: ArrayLike | None = None,
     return_samples: bool = False,
     batch_size: int | None = None,
 ) -> Explanation:
@@ -99,19 +104,22 @@ def explain(
 
     Args:
         key: seeds dropout and attention noise.
-        model: one whose `Output` has contributions, as that of `Retain` does.
+        model: one whose `Output` has contributions, as those of `Retain` and `Transformer` do.
+            One that predicts at each step is explained at a case's last real step.
         state: a single model's or an ensemble's.
         batch: the cases.
         samples: see `predict`.
         noise_samples: see `predict`.
         level: the share of samples inside each interval.
+        direction: for a model with C logits, weights [C] or [N, C] that combine them into the one
+            to explain. By default every term has a last axis of C.
         return_samples: also give each term in every sample.
         batch_size: the cases computed at a time, which bounds memory.
     """
     if not 0 < level < 1:
         raise UajaxError(f"the level is {level}; give a share between 0 and 1, such as 0.9")
     members = as_members(state)
-    plan = make_plan(samples, noise_samples, members)
+    plan, each = make_plan(samples, noise_samples, members, fixed=True)
     term = partial(_term, members=len(members[1].dropout), level=level, keep=return_samples)
 
     def summarise(drawn: Output) -> Explanation:
@@ -130,7 +138,11 @@ def explain(
 
     chunk = batch_size or min(default_chunk(size(batch)), 64)
     draws = partial(_draws, model=model, plan=plan)
-    result = map_chunks(draws, (key, members), inputs_only(batch), chunk, then=summarise)
+    batch = inputs_only(batch)
+    if direction is not None:  # it travels with its case in place of the label
+        direction = np.asarray(direction, np.float32)
+        batch = batch._replace(y=np.broadcast_to(direction, (size(batch), direction.shape[-1])))
+    result = map_chunks(draws, (key, members, each), batch, chunk, then=summarise)
     if not return_samples:
         return result
     terms = {name: t for name, t in result._asdict().items() if isinstance(t, Term)}
@@ -141,13 +153,27 @@ def explain(
 
 @tuned_jit("model", "plan")
 def _draws(shared: Any, batch: Batch, *, model: Model, plan: Plan) -> Output:
-    def keep(carry: None, outputs: Output, _: Array) -> tuple[None, Output]:
+    def keep(carry: None, outputs: Output, *_: Array) -> tuple[None, Output]:
         if outputs.contributions is None:
             raise UajaxError("this model gives no contributions, so it cannot be explained")
-        return carry, outputs._replace(log_prob=None)
+        over_cases = jax.vmap(partial(_chosen, getattr(model, "per_step", False)), (2, 0), 2)
+        return carry, over_cases(outputs._replace(log_prob=None), batch)
 
-    key, members = shared
-    return scan_draws(keep, lambda _: None, key, model, members, batch, plan)[1]
+    key, members, each = shared
+    return scan_draws(keep, lambda _: None, key, model, members, batch, plan, each)[1]
+
+
+def _chosen(per_step: bool, outputs: Output, case: Batch) -> Output:
+    """One case's terms [W, R, ...] for its last real step and along its direction."""
+    terms = {name: getattr(outputs, name) for name in ("logits", "bias", "output_noise")}
+    if per_step:
+        real = step_mask(case.mask, case.x.shape[:1])
+        last = len(real) - 1 - jnp.argmax(real[::-1])
+        terms = {name: term[:, :, last] for name, term in terms.items()}
+    terms |= {name: getattr(outputs, name) for name in ("contributions", "static_contributions")}
+    if case.y is not None:
+        terms = {name: term @ case.y for name, term in terms.items()}
+    return outputs._replace(**terms)
 
 
 def _term(drawn: np.ndarray, *, members: int, level: float, keep: bool) -> Term:

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from uajax.errors import UajaxError
 from uajax.ops import bernoulli_weights, multinomial_weights, squash_scores
+from uajax.ops.noise import normal
 
 
 class Kind(NamedTuple):
@@ -25,11 +27,11 @@ class Kind(NamedTuple):
     output_noise: bool = False
     mc_dropout: bool = True
 
-    def scores(self, key: Array, rank: Array, mu: Array, sigma: Array) -> Array:
-        """One step's z = μ + σ ⊙ ε, where ε depends on the step's rank among the real ones."""
+    def epsilon(self, key: Array, rank: Array, size: int) -> Array:
+        """One step's ε of z = μ + σ ⊙ ε, which depends on the step's rank among the real ones."""
         if self.sigma is None:
-            return mu
-        return mu + sigma * jax.random.normal(jax.random.fold_in(key, rank), mu.shape, mu.dtype)
+            return jnp.zeros(size, jnp.float32)
+        return normal(jax.random.fold_in(key, rank), (size,))
 
     def alpha(self, key: Array, scores: Array, mask: Array) -> tuple[Array, Array | None]:
         """α [T] from its scores, and the log-probability of a discrete draw."""

@@ -20,6 +20,19 @@ def as_float(x: ArrayLike) -> Array:
     return x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(float)
 
 
+@jax.custom_jvp
+def softplus(x: Array) -> Array:
+    """log(1 + eˣ). The series of atanh stands in for `log1p`, which is slow on a CPU."""
+    tail = jnp.exp(-jnp.abs(x))
+    s = tail / (2 + tail)
+    q = s * s
+    series = (1 + q / 3) + q * q * ((1 / 5 + q / 7) + q * q * (1 / 9 + q / 11))
+    return jnp.maximum(x, 0) + 2 * s * series
+
+
+softplus.defjvps(lambda tangent, _, x: tangent * (0.5 * jnp.tanh(0.5 * x) + 0.5))
+
+
 def broadcast(x: ArrayLike, shape: tuple[int, ...]) -> Array:
     """NumPy's broadcasting, also where `jax_numpy_rank_promotion` forbids the implicit kind."""
     return jnp.broadcast_to(jnp.asarray(x), shape)

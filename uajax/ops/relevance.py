@@ -4,15 +4,19 @@ import jax.numpy as jnp
 from jax import Array
 
 
-def relevance(x: Array, y: Array, weights: Array) -> Array:
+def relevance(x: Array, y: Array, mask: Array, weights: Array) -> Array:
     """(r² + 1/N)^¼ for each of K inputs, scaled to a mean square of 1.
 
     r² is the input's squared correlation with the label, averaged over steps; 1/N is what chance
-    gives. `x` is [N, T, K], `y` is [N] or [N, C], and `weights` [N, T] is 0 at padding.
+    gives. `x` is [N, T, K], `mask` [N, T], and `y` [N] or [N, C]. `weights` is [N], or [N, C] with
+    0 where a label is unknown.
     """
-    y = y.reshape(len(y), 1, -1).astype(x.dtype)
-    mass = jnp.sum(weights, axis=0).astype(x.dtype)
-    share = (weights.astype(x.dtype) / jnp.maximum(mass, 1e-30)[None])[..., None]
+    y, weights = (part.reshape(len(y), -1).astype(x.dtype) for part in (y, weights))
+    usual = jnp.sum(weights * y, axis=0) / jnp.maximum(jnp.sum(weights, axis=0), 1e-30)
+    y = jnp.where(weights > 0, y, usual[None])[:, None]
+    weights = jnp.where(mask, jnp.max(weights, axis=1, keepdims=True), 0)
+    mass = jnp.sum(weights, axis=0)
+    share = (weights / jnp.maximum(mass, 1e-30)[None])[..., None]
 
     def standardise(values: Array) -> Array:
         centred = values - jnp.sum(share * values, axis=0, keepdims=True)

@@ -2,111 +2,137 @@
 
 import math
 import warnings
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from uajax import metrics
-from uajax.calibration import conformal_sets
+from uajax.batching import take
 from uajax.compiling import tuned_jit
 from uajax.data.dataset import Dataset
-from uajax.decisions import risk_coverage, summarise
+from uajax.decisions import risk_coverage
 from uajax.errors import warn
+from uajax.outcomes import Outcome, binary
+from uajax.outcomes.multilabel import Multilabel, for_each_label
+from uajax.rows import Rows
 from uajax.run import Run, seed_key
 from uajax.types import Prediction
 
-_METRICS: dict[str, metrics.Metric] = {
-    "auroc": metrics.auroc,
-    "auprc": metrics.auprc,
-    "nll": metrics.negative_log_likelihood,
-    "brier": metrics.brier_score,
-    "ece": metrics.expected_calibration_error,
-    "ece_top": partial(metrics.expected_calibration_error, kind="top"),
-    "ece_equal_mass": partial(metrics.expected_calibration_error, binning="mass"),
-    "ece_debiased": partial(metrics.expected_calibration_error, debiased=True),
-    "mce": metrics.maximum_calibration_error,
-}
-METRIC_NAMES = {
-    "auroc": "AUROC",
-    "auprc": "AUPRC",
-    "nll": "NLL",
-    "brier": "Brier score",
-    "ece": "ECE, positive class",
-    "ece_top": "ECE, top label",
-    "ece_equal_mass": "ECE, equal-mass bins",
-    "ece_debiased": "ECE, debiased",
-    "mce": "MCE",
-}
+_MANY_ROWS = 20_000
 
 
-def _all_metrics(probs: Array, labels: Array, weights: Array | None = None) -> Array:
-    return jnp.stack([metric(probs, labels, weights=weights) for metric in _METRICS.values()])
+@tuned_jit("kind", "names", "resamples")
+def score(
+    key: Array,
+    scored: Array,
+    labels: Array,
+    groups: Array,
+    member: Array | None = None,
+    *,
+    kind: type[Outcome],
+    names: Sequence[str],
+    resamples: int,
+) -> tuple[Array, Array]:
+    """The named metrics and their bootstrap resamples, among the `member` rows if given. Those
+    are weights, so that groups of any size share one compilation."""
+
+    def all_metrics(scored: Array, labels: Array, weights: Any = None) -> Array:
+        if member is not None:
+            weights = member.astype(scored.dtype) * (1 if weights is None else weights)
+        return jnp.stack([kind.metrics[n].function(scored, labels, weights=weights) for n in names])
+
+    values = all_metrics(scored, labels)
+    if not resamples:
+        return values, values[None]
+    options: dict[str, Any] = {"groups": groups, "resamples": resamples}
+    return values, metrics.bootstrap(key, all_metrics, scored, labels, **options)
 
 
-@tuned_jit()
-def _score(key: Array, probs: Array, labels: Array, groups: Array) -> tuple[Array, Array, Array]:
-    """The metrics, their resamples, and the ECE of a perfect model."""
-    bootstrap_key, perfect_key = jax.random.split(key)
-    resampled = metrics.bootstrap(bootstrap_key, _all_metrics, probs, labels, groups=groups)
-    perfect = metrics.perfect_calibration_error(perfect_key, probs)
-    return _all_metrics(probs, labels), resampled, perfect
+def intervals(names: Sequence[str], values: np.ndarray, resampled: np.ndarray) -> np.ndarray:
+    """[metrics, 2]: 95% percentile intervals."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # all-NaN columns
+        # Resampling adds noise to the bins, which can only raise a calibration error.
+        recentred = np.maximum(resampled - np.nanmean(resampled, axis=0) + values, 0)
+        binned = [name.startswith(("ece", "mce")) for name in names]
+        return np.nanquantile(np.where(binned, recentred, resampled), [0.025, 0.975], axis=0).T
 
 
 def evaluate(
-    run: Run, data: Dataset, *, samples: int | None = None, seed: int = 0
+    run: Run, data: Dataset, *, samples: int | None = None, seed: int = 0, **options: Any
 ) -> dict[str, Any]:
-    """What `uajax evaluate --json` prints; `docs/commands.md` lists the keys."""
-    data, labels = data.labelled()
-    return assess(run, data, labels, run.predict(data, samples=samples, seed=seed), seed)
+    """What `uajax evaluate --json` prints; `docs/commands.md` lists the keys.
+
+    Options go to `uajax.predict`.
+    """
+    data = data.labelled()[0]
+    rows = run.rows(data)
+    prediction = run.predict(data, samples=samples, seed=seed, **options)
+    return assess(run, data, *labelled_rows(prediction, rows), seed)
+
+
+def labelled_rows(prediction: Prediction, rows: Rows) -> tuple[Prediction, Rows]:
+    """Those with any known label."""
+    known = ~np.isnan(rows.labels).reshape(len(rows.case), -1).all(axis=1)
+    return take((prediction, rows), known)
 
 
 def assess(
-    run: Run, data: Dataset, labels: np.ndarray, prediction: Prediction, seed: int
+    run: Run, data: Dataset, prediction: Prediction, rows: Rows, seed: int
 ) -> dict[str, Any]:
-    """`evaluate`, for a prediction that is already made."""
-    overlap = _training_overlap(run, data)
-    probs, y = prediction.mean, labels.astype(np.float32)
-    groups = np.unique(data.subject_ids, return_inverse=True)[1]
-    scored = _score(seed_key(seed), probs, y, groups)
-    values, resampled, perfect = (np.array(part, float) for part in scored)
-    if y.min() == y.max():
+    """`evaluate`, for labelled rows whose prediction is already made."""
+    outcome, y, key = run.outcome, rows.labels.astype(np.float32), seed_key(seed)
+    names, scored = tuple(outcome.metrics), outcome.scored(prediction, run.conformal)
+    groups = np.unique(data.subject_ids[rows.case], return_inverse=True)[1]
+    options = {
+        "kind": type(outcome),
+        "names": names,
+        "resamples": 1024 if len(y) <= _MANY_ROWS else 256,
+    }
+    values, resampled = (np.array(a, float) for a in score(key, scored, y, groups, **options))
+    if outcome.kind == "binary" and y.min() == y.max():
         warn(f"{data.source}: all {len(y)} labels are {y[0]:g}; AUROC and AUPRC need both classes")
         values[:2] = resampled[:, :2] = math.nan
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # all-NaN columns
-        # Resampling adds noise to the bins, which can only raise a calibration error.
-        binned = [name.startswith(("ece", "mce")) for name in _METRICS]
-        resampled -= np.where(binned, resampled.mean(axis=0) - values, 0)
-        intervals = np.nanquantile(np.maximum(resampled, 0), [0.025, 0.975], axis=0).T
+    cells = outcome.cells(prediction, rows.labels)
     result = {
         "task": run.task,
+        "outcome": outcome.kind,
         "n": len(y),
-        "positives": int(y.sum()),
-        "training_overlap": overlap,
-        **dict(zip(_METRICS, values.tolist(), strict=True)),
-        "ece_if_perfect": float(perfect),
-        "intervals": dict(zip(_METRICS, intervals.tolist(), strict=True)),
+        "cases": len(np.unique(rows.case)),
+        "training_overlap": _training_overlap(run, data),
+        **dict(zip(names, values.tolist(), strict=True)),
+        "intervals": dict(zip(names, intervals(names, values, resampled).tolist(), strict=True)),
+        "uncertainty": {
+            name: float(np.mean(getattr(prediction, name)))
+            for name in ("std", "aleatoric", "epistemic", "sigma")
+        },
         "decisions": {
             "score": run.rule.score,
-            "aurc": risk_coverage(prediction, y, score=run.rule.score).area,
-            **summarise(run.rule(prediction), y),
+            "aurc": risk_coverage(cells.prediction, cells.labels, score=run.rule.score).area,
+            **outcome.summarise(run.rule(cells.prediction), cells),
         },
     }
-    if run.conformal is not None:
-        result["conformal"] = _conformal(conformal_sets(probs, run.conformal), y.astype(int))
+    if outcome.kind == "binary":
+        result |= {"positives": int(y.sum()), "ece_if_perfect": float(_perfect(key, scored))}
+    if outcome.kind == "multilabel":
+        each = np.array(_by_label(scored, y), float).T.tolist()
+        result["by_label"] = {
+            label: dict(zip(names, own, strict=True))
+            for label, own in zip(outcome.names, each, strict=True)
+        }
+    if run.conformal is not None and (sets := outcome.set_figures(cells, run.conformal)):
+        result["conformal"] = sets
     return result
 
 
-def _conformal(sets: np.ndarray, y: np.ndarray) -> dict[str, Any]:
-    covered = sets[np.arange(len(y)), y]
-    return {
-        "coverage": float(covered.mean()),
-        "mean_size": float(sets.sum(axis=1).mean()),
-        "by_class": {str(c): float(covered[y == c].mean()) for c in np.unique(y)},
-    }
+_perfect = tuned_jit()(metrics.perfect_calibration_error)
+
+
+@tuned_jit()
+def _by_label(probs: Array, labels: Array) -> Array:
+    return jnp.stack([for_each_label(binary.METRICS[n], probs, labels) for n in Multilabel.metrics])
 
 
 def _training_overlap(run: Run, data: Dataset) -> int:
@@ -114,7 +140,7 @@ def _training_overlap(run: Run, data: Dataset) -> int:
     used = {*subjects.get("fitted", ()), *subjects.get("holdout", ())}
     if overlap := sum(subject in used for subject in data.subject_ids):
         warn(
-            f"{data.source}: {overlap} of {len(data)} cases are of subjects that this run used in "
-            "training, so the figures are too good; evaluate on other subjects"
+            f"{data.source}: {overlap} of {len(data)} cases have the id of a subject that this run "
+            "used in training. If they are the same, the figures are too good; evaluate on others"
         )
     return overlap

@@ -1,124 +1,153 @@
-"""A run before its training: its splits, its inputs and its fresh members."""
+"""A run before its training: its outcome, its splits, its inputs and its fresh members."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
-from uajax.batching import stack
 from uajax.data.damage import with_damage
 from uajax.data.dataset import Dataset, concatenate
 from uajax.data.preprocessing import Preprocessor
-from uajax.data.splits import Split, folds, hold_out
+from uajax.data.splits import Split, folds, hold_out, strata
 from uajax.errors import UajaxError
+from uajax.models import MODELS
 from uajax.models.kinds import get_kind
-from uajax.models.retain import Retain
 from uajax.objective import Bound
+from uajax.outcomes import Outcome, infer_outcome
 from uajax.run import seed_key
 from uajax.settings import Settings
-from uajax.training import init
 from uajax.training.epoch import Recipe
-from uajax.training.loop import Schedule
-from uajax.types import Batch, Hyper, TrainState
+from uajax.training.members import Members, Schedule, fresh_state
+from uajax.types import Batch, Hyper
 
 _FEWEST_FOLDS = 5
+_OF_INPUTS = ("steps", "channels", "ranks", "static", "window", "step_hours", "max_variables")
 
 
 class Job(NamedTuple):
-    """`data` is what the members train and validate on; `holdout` is kept for guarantees."""
+    """`data` is what the members train and validate on; `holdout` is kept for guarantees.
+
+    `splits`, `subjects` and `labels` go by the rows of `batch`, whose own labels are standardised
+    by `units`.
+    """
 
     settings: Settings
+    outcome: Outcome
     data: Dataset
     holdout: Dataset | None
-    splits: list[Split]
     preprocessor: Preprocessor
     batch: Batch
+    splits: list[Split]
+    subjects: np.ndarray
+    labels: np.ndarray
+    units: tuple[float, float] | None
 
     @property
     def recipe(self) -> Recipe:
         """The model and its objective."""
-        s = self.settings
+        s, per_step = self.settings, self.preprocessor.clock is not None
+        values = dataclasses.asdict(s) | {"classes": self.outcome.outputs, "per_step": per_step}
+        values["reverse"] &= not per_step
+        kind = MODELS[s.model]
+        model = kind(
+            **{f.name: values[f.name] for f in dataclasses.fields(kind) if f.name in values}
+        )
         bound: Bound = "elbo" if s.bound == "elbo" else "multi-sample"
-        return Recipe(build_model(s), samples=s.train_samples, bound=bound, averaging=s.averaging)
+        options: dict[str, Any] = {"samples": s.train_samples, "averaging": s.averaging}
+        return Recipe(model, likelihood=self.outcome.likelihood, bound=bound, **options)
 
-    @property
-    def schedule(self) -> Schedule:
-        """When training stops."""
-        s = self.settings
-        return Schedule(s.epochs, s.patience, s.batch_size, together=True)
-
-    def members(self) -> tuple[list[Array], TrainState]:
-        """Each member's training key, and their fresh states along a member axis."""
-        s, keys, states = self.settings, [], []
+    def members(self) -> Members:
+        """The fresh ensemble, as one team."""
+        s, recipe, members = self.settings, self.recipe, []
+        # A case's steps say much the same, so together they count as one label does against the
+        # penalty, and against σ's own loss.
+        labels = len(self.data if self.data.timed is None else self.data.timed.case)
         for member, split in enumerate(self.splits):
             hyper = Hyper(**{name: getattr(s, name) for name in Hyper._fields})
-            hyper = hyper._replace(penalty=s.penalty + s.penalty_per_case * len(split.train))
+            cases = len(split.train) * len(self.data) / len(self.labels)
+            hyper = hyper._replace(
+                penalty=(s.penalty + s.penalty_per_case * cases) * labels / len(self.data),
+                sigma_weight=s.sigma_weight * labels / len(self.labels),
+            )
             init_key, train_key = jax.random.split(jax.random.fold_in(seed_key(s.seed), member))
-            weights = np.bincount(split.train, minlength=len(self.data)).astype(np.float32)
-            own = self.batch._replace(weights=weights)
-            keys.append(train_key)
-            states.append(init(init_key, self.recipe.model, own, hyper=hyper))
-        return keys, stack(states)
+            state = fresh_state(init_key, recipe, self.batch, split, hyper)
+            members.append((split, train_key, state))
+        schedule = Schedule(s.epochs, s.patience, s.batch_size)
+        return Members.team(recipe, schedule, self.batch, members)
 
 
-def build_model(settings: Settings) -> Retain:
-    """The module that these settings describe."""
-    values = dataclasses.asdict(settings)
-    return Retain(
-        **{f.name: values[f.name] for f in dataclasses.fields(Retain) if f.name in values}
-    )
+def default_preset(data: Dataset) -> str:
+    """The preset that suits this data."""
+    return "default" if data.timed is None else "per-step"
+
+
+def training_parts(data: Dataset, validation: Dataset | None) -> tuple[Dataset, Dataset | None]:
+    """Of data that comes split: its training part, and its validation part unless one is given."""
+    if data.parts is None or len(set(data.parts)) < 2:
+        return data, validation
+    if validation is None and "validation" in data.parts:
+        validation = data.part("validation")
+    return data.part("train"), validation
+
+
+def inputs_key(settings: Settings) -> tuple[Any, ...]:
+    """All that `prepare` reads of the settings, so that a sweep's members can share its work."""
+    s, kind = settings, get_kind(settings.attention)
+    splits = (s.seed, s.ensemble, s.validation, s.needs_holdout and s.holdout)
+    sigma = bool(s.sigma_weight and kind.sigma)
+    return (*splits, sigma, s.outcome, *(getattr(s, name) for name in _OF_INPUTS))
+
+
+def check_settings(settings: Settings, outcome: Outcome) -> None:
+    """Refuse what does not go with the kind of attention or of outcome."""
+    if settings.score == "sigma" and get_kind(settings.attention).sigma != "input":
+        raise UajaxError(f"σ does not vary with {settings.attention} attention; use another score")
+    for name in outcome.refuses:
+        if getattr(settings, name):
+            raise UajaxError(f"{name} does not apply to a {outcome.kind} outcome; leave it out")
 
 
 def prepare(data: Dataset, settings: Settings, validation: Dataset | None = None) -> Job:
     """Split the cases, fit the preprocessing on those that train, and make the inputs."""
-    kind = get_kind(settings.attention)
-    if settings.score == "sigma" and kind.sigma != "input":
-        raise UajaxError(f"σ does not vary with {settings.attention} attention; use another score")
     holdout_rng, split_rng, damage_rng = np.random.default_rng(settings.seed).spawn(3)
     data, labels = data.labelled()
-    _check_classes(data, labels)
+    outcome = infer_outcome(data, labels, settings.outcome)
+    check_settings(settings, outcome)
+    data = outcome.recode(data)
+    outcome.check(data.labelled()[1], data)
     holdout = None
     if settings.needs_holdout:
         # Not stratified: the guarantees assume a plain random sample.
-        rest, held = hold_out(holdout_rng, data.subject_ids, None, settings.holdout)
-        data, labels, holdout = data.take(rest), labels[rest], data.take(held)
+        data, holdout = map(
+            data.take, hold_out(holdout_rng, data.subject_ids, None, settings.holdout)
+        )
     if validation is not None:
-        validation = validation.labelled()[0]
+        validation = outcome.recode(validation.labelled()[0])
         _check_apart(validation, data, holdout)
         split = Split(np.arange(len(data)), len(data) + np.arange(len(validation)))
         data, splits = concatenate([data, validation]), [split] * settings.ensemble
     elif settings.ensemble == 1:
-        splits = [hold_out(split_rng, data.subject_ids, labels, settings.validation)]
+        splits = [hold_out(split_rng, data.subject_ids, strata(data), settings.validation)]
     else:
         count = max(settings.ensemble, _FEWEST_FOLDS)
-        splits = folds(split_rng, data.subject_ids, labels, count)[: settings.ensemble]
+        splits = folds(split_rng, data.subject_ids, strata(data), count)[: settings.ensemble]
 
-    training = np.unique(np.concatenate([split.train for split in splits]))
+    rows = np.unique(np.concatenate([split.train for split in splits]))
+    training = data if len(rows) == len(data) else data.take(rows)
     preprocessor = Preprocessor.fit(
-        data if len(training) == len(data) else data.take(training),
-        steps=settings.steps,
-        channels=settings.channels,
-        ranks=settings.ranks,
-        static=settings.static,
+        training, **{name: getattr(settings, name) for name in _OF_INPUTS}
     )
     batch = preprocessor(data)
-    if settings.sigma_weight and kind.sigma:
+    labels = batch.y
+    if units := outcome.units(training.labelled()[1]):
+        batch = batch._replace(y=(labels - np.float32(units[0])) / np.float32(units[1]))
+    if settings.sigma_weight and get_kind(settings.attention).sigma:
         batch = with_damage(damage_rng, batch, data, preprocessor)
-    return Job(settings, data, holdout, splits, preprocessor, batch)
-
-
-def _check_classes(data: Dataset, labels: np.ndarray) -> None:
-    if not np.isin(labels, (0, 1)).all():
-        raise UajaxError("a label is neither 0 nor 1; recode the labels", path=data.source)
-    positives = int(labels.sum())
-    if min(positives, len(labels) - positives) < 2:
-        raise UajaxError(
-            f"{positives} of {len(labels)} labels for {data.task} are 1; training needs at least "
-            "two cases of each class. Check the task and the outcomes file, or add cases",
-            path=data.source,
-        )
+    case = preprocessor.segments(preprocessor.lengths(data))[0]
+    splits = [Split(*(np.flatnonzero(np.isin(case, part)) for part in split)) for split in splits]
+    parts = (batch, splits, data.subject_ids[case], labels, units)
+    return Job(settings, outcome, data, holdout, preprocessor, *parts)
 
 
 def _check_apart(validation: Dataset, *others: Dataset | None) -> None:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from uajax.data.dataset import Dataset
+from uajax.devices import writes_files
 from uajax.errors import UajaxError, warn
 from uajax.pipeline.finishing import finish
-from uajax.pipeline.job import prepare
+from uajax.pipeline.job import default_preset, prepare, training_parts
 from uajax.run import Run
 from uajax.settings import Settings
 from uajax.storage import layout, save
@@ -26,7 +27,7 @@ _FREE_ON_RESUME |= {"rescale", "delta", "conformal", "conformal_by_class"}
 
 def train(
     data: Dataset,
-    settings: Settings = Settings(),
+    settings: Settings | None = None,
     *,
     validation: Dataset | None = None,
     out: str | Path | None = None,
@@ -38,8 +39,8 @@ def train(
     """Do what `uajax train` does.
 
     Args:
-        data: the labelled cases.
-        settings: the model and how to train it.
+        data: the labelled cases. If they come split, the test part is left alone.
+        settings: the model and how to train it; by default the preset that suits the labels.
         validation: your own validation cases, in place of a split of `data`.
         out: a folder for a checkpoint after each epoch, and for the run.
         resume: go on from the checkpoint in `out`. Only `epochs` and the settings of prediction
@@ -54,16 +55,19 @@ def train(
     if folder is not None:
         layout.check_destination(folder, overwrite=overwrite, resuming=resume)
         folder.mkdir(parents=True, exist_ok=True)
+    settings = settings or Settings.preset(default_preset(data))
+    data, validation = training_parts(data, validation)
     job = prepare(data, settings, validation)
     splits = json.dumps([split.validation.tolist() for split in job.splits])
     header = {
         "task": data.task,
+        "reading": dict(data.reading),
         "data": job.data.fingerprint(),
         "splits": hashlib.sha256(splits.encode()).hexdigest(),
         "settings": asdict(settings),
     }
-    keys, states = job.members()
-    start = Progress.start(states)
+    members = job.members()
+    start = Progress.start(members.states)
     if folder is not None and resume and (saved := read_checkpoint(folder / layout.CHECKPOINT)):
         _check_same_training(saved, header)
         start = saved.restore(start)
@@ -71,6 +75,7 @@ def train(
             raise UajaxError(f"has {start.epoch} epochs already; ask for no fewer", path=folder)
     elif resume:
         warn(f"{folder}: there is nothing to resume, so training starts anew")
+    folder = folder if writes_files() else None
     if folder is not None:
         write_checkpoint(folder / layout.CHECKPOINT, header, start)
         (folder / layout.UNFINISHED).touch()
@@ -81,26 +86,17 @@ def train(
             write_checkpoint(folder / layout.CHECKPOINT, header, now)
         return callback and callback(now)
 
-    done = train_members(
-        keys,
-        job.recipe,
-        start,
-        job.batch,
-        job.splits,
-        job.schedule,
-        callback=after_epoch,
-        show=progress,
-    )
+    done = train_members(members, start, callback=after_epoch, show=progress)
     run = finish(job, done)
     if folder is not None:
         save(folder, run, overwrite=True)
     return run
 
 
-def saved_training(folder: Path) -> tuple[str, Settings] | None:
-    """The task and settings of the checkpoint in a folder, if it has one."""
+def saved_training(folder: Path) -> tuple[dict[str, Any], Settings] | None:
+    """How the data of a folder's checkpoint was read, and its settings; if it has one."""
     saved = read_checkpoint(folder / layout.CHECKPOINT)
-    return saved and (saved.header["task"], Settings(**saved.header["settings"]))
+    return saved and (saved.header.get("reading", {}), Settings(**saved.header["settings"]))
 
 
 def _check_same_training(saved: Checkpoint, header: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 from uajax.report.curves import (
     plot_declining,
+    plot_intervals,
     plot_reliability,
     plot_risk_coverage,
     plot_subgroups,
@@ -16,6 +17,7 @@ __all__ = [
     "plot_contributions",
     "plot_declining",
     "plot_importance",
+    "plot_intervals",
     "plot_reliability",
     "plot_risk_coverage",
     "plot_subgroups",

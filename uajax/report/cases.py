@@ -1,15 +1,15 @@
 """The case browser's data: JSON for the list, and compressed arrays for the maps."""
 
 import base64
+import math
 import zlib
 from typing import Any
 
 import numpy as np
 
-from uajax.decisions import UNKNOWN
 from uajax.explanation import Explained, Term
+from uajax.outcomes.base import Account
 from uajax.report.maps import value_text
-from uajax.types import Prediction
 
 # Limits that keep the page under 10 MB; the page says so when one of them bites.
 MAX_CELLS = 950_000
@@ -17,10 +17,10 @@ MAX_CASES = 5_000
 _LEVELS = 127
 
 
-def choose_cases(decisions: np.ndarray, labels: np.ndarray, cells_each: int) -> np.ndarray:
+def choose_cases(declined: np.ndarray, wrong: np.ndarray, cells_each: int) -> np.ndarray:
     """The rows that fit the page: all, or an equal share of right, declined and wrong ones."""
     room = max(min(MAX_CASES, MAX_CELLS // cells_each), 1)
-    group = np.where(decisions == UNKNOWN, 0, np.where(decisions == labels, 1, 2))
+    group = np.where(declined, 0, np.where(wrong, 2, 1))
     rank = np.zeros(len(group))
     for number in range(3):
         rank[group == number] = np.arange(np.sum(group == number))
@@ -29,25 +29,31 @@ def choose_cases(decisions: np.ndarray, labels: np.ndarray, cells_each: int) -> 
 
 def browser_data(
     explained: Explained,
-    prediction: Prediction,
-    decisions: np.ndarray,
-    labels: np.ndarray | None,
+    account: Account,
     rows: np.ndarray,
 ) -> dict[str, Any]:
     """What `browser.js` reads, for the cases at `rows`."""
     terms = explained.terms
 
-    def numbers(values: np.ndarray, digits: int = 3) -> list[Any]:
+    size = max(float(np.abs(terms.features.mean).max()), 1e-9)
+    digits = 2 if explained.scale_name == "logit" else max(2 - math.floor(math.log10(size)), 0)
+
+    def numbers(values: np.ndarray) -> list[Any]:
         return np.round(values[rows].astype(float), digits).tolist()
 
     return {
         "ids": explained.ids[rows].tolist(),
-        "labels": None if labels is None else labels[rows].astype(int).tolist(),
-        "decisions": decisions[rows].tolist(),
-        "probability": numbers(prediction.mean, 4),
-        "std": numbers(prediction.std),
-        "bias": numbers(terms.bias.mean + terms.output_noise.mean, 2),
-        "logit": numbers(terms.logit.mean, 2),
+        "at": None if explained.at is None else explained.at[rows].tolist(),
+        "order": np.argsort(np.argsort(account.order[rows])).tolist(),
+        "captions": [account.captions[row] for row in rows],
+        "sentences": [account.sentences[row] for row in rows],
+        "declined": account.declined[rows].astype(int).tolist(),
+        "wrong": account.wrong[rows].astype(int).tolist(),
+        "targets": explained.targets[rows].tolist(),
+        "scaleName": explained.scale_name,
+        "digits": digits,
+        "bias": numbers(terms.bias.mean + terms.output_noise.mean),
+        "logit": numbers(terms.logit.mean),
         "features": explained.features,
         "static": [
             [name, [value_text(value) for value in column[rows].tolist()]]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter, ScalarFormatter
 from numpy.typing import ArrayLike
 
 from uajax.decisions import RiskCoverage
@@ -16,8 +16,13 @@ from uajax.training import History
 
 
 def plot_reliability(ax: Axes, probs: ArrayLike, labels: ArrayLike, *, num_bins: int = 10) -> None:
-    """How often y = 1 in equal bins of p(y = 1), with 95% Wilson intervals and the bins' sizes."""
-    bins = reliability_bins(np.asarray(probs), np.asarray(labels), num_bins=num_bins)
+    """How often y = 1 in equal bins of p(y = 1), with 95% Wilson intervals and the bins' sizes.
+
+    For `probs` [N, C], how often the likeliest class is right in bins of its probability.
+    """
+    top = np.ndim(probs) > 1
+    options: dict[str, Any] = {"num_bins": num_bins, "kind": "top" if top else "positive"}
+    bins = reliability_bins(np.asarray(probs), np.asarray(labels), **options)
     predicted, observed, cases = (np.asarray(part)[np.asarray(bins.cases) > 0] for part in bins)
     low, high = _wilson(observed, cases)
     ax.plot([0, 1], [0, 1], color=style.GREY, linestyle=":", label="perfect calibration")
@@ -29,6 +34,29 @@ def plot_reliability(ax: Axes, probs: ArrayLike, labels: ArrayLike, *, num_bins:
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.08))
     ax.legend(frameon=False, loc="lower right", fontsize="small")
     style.label(ax, "predicted probability of the outcome", "share of cases with the outcome")
+    if top:
+        style.label(ax, "probability of the likeliest class", "share of cases in which it is right")
+
+
+def plot_intervals(ax: Axes, mean: ArrayLike, ends: ArrayLike, labels: ArrayLike) -> None:
+    """Observed against predicted values in up to ten bins of equal size, with the bins' mean
+    intervals `ends` [N, 2] and how often those held the value."""
+    mean, ends, y = (np.asarray(part, float) for part in (mean, ends, labels))
+    bins = np.array_split(np.argsort(mean), min(max(len(y) // 10, 1), 10))
+    held = (ends[:, 0] <= y) & (y <= ends[:, 1])
+    x, observed, low, high, share = (
+        np.array([part[rows].mean() for rows in bins]) for part in (mean, y, *ends.T, held)
+    )
+    ax.fill_between(x, low, high, color=style.BLUE, alpha=0.15, linewidth=0, label="mean interval")
+    ax.plot(x, x, color=style.GREY, linestyle=":", label="perfect calibration")
+    ax.plot(x, observed, "o-", color=style.BLUE, markersize=4, label="model")
+    latest = -np.inf
+    for left, top, own in zip(x, high, share, strict=True):
+        if left - latest > 0.06 * np.ptp(x):  # or the numbers would overlap
+            ax.text(left, top, f"{own:.0%}", fontsize=7, color=style.GREY, ha="center", va="bottom")
+            latest = left
+    ax.legend(frameon=False, loc="upper left", fontsize="small")
+    style.label(ax, "mean prediction", "mean observed value")
 
 
 def _wilson(share: np.ndarray, cases: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -38,9 +66,16 @@ def _wilson(share: np.ndarray, cases: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def plot_risk_coverage(
-    ax: Axes, curves: Mapping[str, RiskCoverage], *, point: tuple[float, float] | None = None
+    ax: Axes,
+    curves: Mapping[str, RiskCoverage],
+    *,
+    point: tuple[float, float] | None = None,
+    real: bool = False,
 ) -> None:
-    """Error among answered cases against the share answered. `point` marks a rule's two values."""
+    """Error among answered cases against the share answered. `point` marks a rule's two values.
+
+    A `real` outcome's error is in its own unit.
+    """
     for (name, curve), line in zip(curves.items(), cycle(style.LINES)):
         steady = curve.coverage >= 0.02  # the first few cases would set the scale
         text = f"{name} (area {curve.area:.3f})"
@@ -48,6 +83,8 @@ def plot_risk_coverage(
     if point is not None:
         ax.plot(*point, "ko", label="this run's rule")
     _finish_shares(ax, "cases answered", "error among answered cases")
+    if real:
+        ax.yaxis.set_major_formatter(ScalarFormatter())
 
 
 def plot_declining(ax: Axes, curves: Mapping[str, RiskCoverage]) -> None:
@@ -66,15 +103,15 @@ def _finish_shares(ax: Axes, x: str, y: str) -> None:
     style.label(ax, x, y)
 
 
-def plot_subgroups(ax: Axes, groups: Sequence[Mapping[str, Any]]) -> None:
-    """The AUROC of each of `subgroups`' rows, with its interval."""
+def plot_subgroups(ax: Axes, groups: Sequence[Mapping[str, Any]], *, name: str = "AUROC") -> None:
+    """The score of each of `subgroups`' rows, with its interval."""
     rows = np.arange(len(groups))
-    low, high = np.array([group["auroc_interval"] for group in groups]).reshape(-1, 2).T
+    low, high = np.array([group["interval"] for group in groups]).reshape(-1, 2).T
     ax.hlines(rows, low, high, color=style.BLUE)
-    ax.plot([group["auroc"] for group in groups], rows, "o", color=style.BLUE, markersize=4)
+    ax.plot([group["score"] for group in groups], rows, "o", color=style.BLUE, markersize=4)
     style.name_rows(ax, [group["name"] for group in groups])
     ax.grid(axis="x", color="#e5e5e5")
-    style.label(ax, "AUROC, 95% interval")
+    style.label(ax, f"{name}, 95% interval")
 
 
 def plot_training(ax: Axes, history: History, *, sigma: bool = False) -> None:

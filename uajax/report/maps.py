@@ -64,9 +64,12 @@ def plot_contributions(
     units = [explained.units.get(name) for name in names]
     style.name_rows(ax, [f"{a} ({b})" if b else a for a, b in zip(names, units, strict=True)])
     ax.set(xlim=(hours[0], hours[-1]), xticks=hours[:: -(-steps // 8)])
-    style.label(ax, "hours")
+    style.label(ax, "hours" if explained.at is None else "hours before the prediction")
     bar = ax.figure.colorbar(painted, cax=colorbar_ax, ax=ax, orientation="horizontal")
-    bar.set_label("lowers the risk  ←  contribution to the logit  →  raises it")
+    target, scale = style.shorten(explained.targets[n], 40), explained.scale_name
+    bar.set_label(
+        f"lowers {target}  ←  contribution to the {scale}  →  raises it", parse_math=False
+    )
 
 
 def value_text(value: float | str) -> str:
@@ -113,7 +116,7 @@ def plot_importance(ax: Axes, explained: Explained, *, top: int = 15) -> None:
     ax.barh(y, [row["importance"] for row in rows], color=style.BLUE, height=0.7)
     ax.hlines(y, [row["low"] for row in rows], [row["high"] for row in rows], color="black")
     style.name_rows(ax, [row["feature"] for row in rows])
-    style.label(ax, "mean absolute contribution to the logit, 95% interval")
+    style.label(ax, f"mean absolute contribution to the {explained.scale_name}, 95% interval")
 
 
 def case_figure(explained: Explained, case_id: str, title: str) -> Figure:

@@ -1,10 +1,12 @@
 """Colours that stay apart under colour blindness (Okabe and Ito), and what all figures share."""
 
+import io
 from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
 
 BLUE, VERMILION, GREEN, PURPLE, ORANGE = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"
 GREY = "#666666"
@@ -17,6 +19,13 @@ LINES: tuple[dict[str, Any], ...] = tuple(
     )
 )
 LOWERS_RAISES = LinearSegmentedColormap.from_list("lowers_raises", [BLUE, "#efefef", VERMILION])
+
+
+def png(figure: Figure) -> bytes:
+    """A figure as a picture."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=150)
+    return buffer.getvalue()
 
 
 def label(ax: Axes, x: str, y: str = "") -> None:

@@ -1,68 +1,58 @@
 """A model's figures within groups of cases that share a static value."""
 
-import math
-import warnings
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-import jax
 import numpy as np
-from jax import Array
-from numpy.typing import ArrayLike
 
-from uajax import metrics
-from uajax.compiling import tuned_jit
+from uajax.batching import take
 from uajax.data.dataset import Dataset
 from uajax.data.descriptors import known
-from uajax.decisions import summarise
-from uajax.run import seed_key
+from uajax.pipeline.evaluation import intervals, labelled_rows, score
+from uajax.run import Run, seed_key
+from uajax.types import Prediction
 
 SMALLEST = 20
 _RESAMPLES = 256
 
 
 def subgroups(
-    data: Dataset, probs: ArrayLike, decisions: ArrayLike, *, seed: int = 0
+    run: Run, data: Dataset, prediction: Prediction, *, seed: int = 0
 ) -> list[dict[str, Any]]:
     """A row for each category, and each third of each number, among the static inputs.
 
-    All cases must have labels. A group of fewer than 20 is left out: its figures would say little
-    of the model and much of its patients.
+    `score` is the AUROC or MAE, and `calibration` the ECE or the intervals' coverage. A group of
+    fewer than 20 cases is left out: its figures would say little of the model and much of its
+    patients.
     """
-    y, probs, decisions = data.labelled()[1], np.asarray(probs), np.asarray(decisions)
-    subjects = np.unique(data.subject_ids, return_inverse=True)[1]
-    rows = []
-    for name, member in _groups(data):
-        if member.sum() < SMALLEST:
+    outcome, (prediction, rows) = run.outcome, labelled_rows(prediction, run.rows(data))
+    subjects = np.unique(data.subject_ids[rows.case], return_inverse=True)[1]
+    arrays = (outcome.scored(prediction, run.conformal), rows.labels.astype(np.float32), subjects)
+    options = {"kind": type(outcome), "names": outcome.headline, "resamples": _RESAMPLES}
+    cells, groups = outcome.cells(prediction, rows.labels), []
+    for name, cases in _groups(data):
+        member = cases[rows.case]
+        if (count := len(np.unique(rows.case[member]))) < SMALLEST:
             continue
-        auroc, resampled, ece = jax.device_get(_figures(seed_key(seed), probs, y, member, subjects))
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # all NaN
-            interval = np.nanquantile(resampled, [0.025, 0.975]).tolist()
-        both = y[member].min() < y[member].max()
-        rows.append(
+        values, resampled = (
+            np.array(a, float) for a in score(seed_key(seed), *arrays, member, **options)
+        )
+        own = take(cells, member[cells.rows])
+        has_mean = outcome.kind != "multiclass"
+        groups.append(
             {
                 "name": name,
-                **summarise(decisions[member], y[member]),
-                "observed": float(y[member].mean()),
-                "predicted": float(probs[member].mean()),
-                "auroc": float(auroc) if both else math.nan,
-                "auroc_interval": interval if both else [math.nan] * 2,
-                "ece": float(ece),
+                **outcome.summarise(run.rule(own.prediction), own),
+                "n": count,
+                "observed": float(own.labels.mean()) if has_mean else None,
+                "predicted": float(own.prediction.mean.mean()) if has_mean else None,
+                "score": float(values[0]),
+                "interval": intervals(outcome.headline, values, resampled)[0].tolist(),
+                "calibration": float(values[1]),
             }
         )
-    return rows
-
-
-@tuned_jit()
-def _figures(key: Array, probs: Array, y: Array, member: Array, subjects: Array) -> Any:
-    """A group is a set of weights, so that groups of any size share one compilation."""
-
-    def auroc(probs: Array, y: Array, weights: Any = 1.0) -> Array:
-        return metrics.auroc(probs, y, weights=weights * member.astype(probs.dtype))
-
-    resampled = metrics.bootstrap(key, auroc, probs, y, groups=subjects, resamples=_RESAMPLES)
-    return auroc(probs, y), resampled, metrics.expected_calibration_error(probs, y, weights=member)
+    return groups
 
 
 def _groups(data: Dataset) -> Iterator[tuple[str, np.ndarray]]:

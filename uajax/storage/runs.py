@@ -12,10 +12,11 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from uajax.data.preprocessing import Preprocessor
 from uajax.decisions import Rule
+from uajax.draws import as_members
 from uajax.errors import UajaxError, warn
 from uajax.files import write_atomically
-from uajax.models.retain import Retain
-from uajax.prediction import as_members
+from uajax.likelihoods import Bernoulli, Categorical, Gaussian
+from uajax.models import MODELS
 from uajax.run import Run
 from uajax.settings import Settings
 from uajax.storage import layout
@@ -23,14 +24,25 @@ from uajax.training import History
 from uajax.types import Hyper, TrainState
 
 _REMEDY = "restore the run from a copy, or train it again"
+_LIKELIHOODS: dict[str | None, Any] = {
+    None: None,
+    "bernoulli": Bernoulli(),
+    "categorical": Categorical(),
+    "gaussian": Gaussian(),
+}
+
+
+def can_save(run: Run) -> bool:
+    """Whether a run can be rebuilt from JSON, which runs no code."""
+    return type(run.model) in MODELS.values() and run.likelihood in _LIKELIHOODS.values()
 
 
 def save(path: str | Path, run: Run, *, overwrite: bool = False) -> None:
     """Write a run to a folder. After a kill the folder holds the old run or the new one, whole."""
     folder = Path(path)
     layout.check_destination(folder, overwrite=overwrite)
-    if type(run.model) is not Retain:
-        raise UajaxError("only a Retain can be saved as a run; store your own model's parameters")
+    if not can_save(run):
+        raise UajaxError("only our models and likelihoods can be saved; store your own parameters")
     params, hyper = jax.device_get(as_members(run.state))
     arrays = {
         "params": params,
@@ -42,11 +54,16 @@ def save(path: str | Path, run: Run, *, overwrite: bool = False) -> None:
     digest = hashlib.sha256(raw).hexdigest()
     # The name changes with the content, so the old manifest stays valid until it is replaced.
     name = f"weights-{digest[:12]}.npz"
-    options = [f.name for f in dataclasses.fields(Retain) if f.name not in ("parent", "name")]
+    options = [f.name for f in dataclasses.fields(run.model) if f.name not in ("parent", "name")]
     manifest = {
         "format_version": layout.FORMAT_VERSION,
         "weights": {"file": name, "sha256": digest},
-        "model": {"type": "retain", **{key: getattr(run.model, key) for key in options}},
+        "model": {
+            "type": next(name for name, kind in MODELS.items() if type(run.model) is kind),
+            **{key: getattr(run.model, key) for key in options},
+        },
+        "likelihood": next(k for k, known in _LIKELIHOODS.items() if run.likelihood == known),
+        "names": run.names,
         "settings": run.settings and dataclasses.asdict(run.settings),
         "temperature": float(run.temperature),
         # As text, since JSON has no infinity.
@@ -97,7 +114,7 @@ def _build(manifest: dict[str, Any], arrays: dict[str, Any]) -> Run:
     options = {key: value for key, value in manifest["model"].items() if key != "type"}
     negative, positive = map(float, manifest["rule"]["thresholds"])
     return Run(
-        model=Retain(**options),
+        model=MODELS[manifest["model"]["type"]](**options),
         state=TrainState(arrays["params"], None, arrays["step"], Hyper(**arrays["hyper"])),
         preprocessor=manifest["preprocessor"] and Preprocessor.from_json(manifest["preprocessor"]),
         settings=manifest["settings"] and Settings(**manifest["settings"]),
@@ -106,4 +123,6 @@ def _build(manifest: dict[str, Any], arrays: dict[str, Any]) -> Run:
         conformal=manifest["conformal"] and np.array(manifest["conformal"], float),
         history=History(**arrays["history"]) if "history" in arrays else None,
         provenance=manifest["provenance"],
+        likelihood=_LIKELIHOODS[manifest.get("likelihood")],
+        names=tuple(manifest.get("names", ())),
     )

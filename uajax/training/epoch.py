@@ -10,6 +10,7 @@ from jax import Array
 
 from uajax.batching import take
 from uajax.compiling import tuned_jit
+from uajax.devices import split, ways
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.objective import Bound, combine, log_likelihoods, usable_cases
 from uajax.sampling import draw_batch, for_prediction
@@ -58,7 +59,8 @@ def run_epoch(members: Member, data: Batch, recipe: Recipe) -> tuple[TrainState,
 
     if len(members.train_rows) == 1:
         return take(one(take(members, 0)), None)
-    return jax.vmap(one)(members)
+    axis = "members" if ways("members") > 1 else None
+    return jax.vmap(one, spmd_axis_name=axis)(split(members, "members"))
 
 
 def _rows(data: Batch, rows: Array) -> Batch:
@@ -71,7 +73,9 @@ def _train(key: Array, member: Member, data: Batch, recipe: Recipe) -> tuple[Tra
     model, averaging = options.pop("model"), options.pop("averaging")
     counts = jnp.sum(member.train_rows >= 0, axis=1)
     options["num_train"] = jnp.sum(counts)
-    mean_weight = jnp.mean(usable_cases(data)[1][member.train_rows], where=member.train_rows >= 0)
+    mean_weight = jnp.mean(
+        usable_cases(model, data)[1][member.train_rows], where=member.train_rows >= 0
+    )
 
     def step(old: tuple[TrainState, Any], rows: Array) -> tuple[tuple[TrainState, Any], Any]:
         step_key, total = jax.random.fold_in(key, 0), mean_weight * jnp.sum(rows >= 0, dtype=float)
@@ -93,17 +97,20 @@ def _train(key: Array, member: Member, data: Batch, recipe: Recipe) -> tuple[Tra
 
 
 def _validate(key: Array, state: TrainState, member: Member, data: Batch, recipe: Recipe) -> Array:
-    """The NLL of the Monte-Carlo mean. Every epoch uses the same draws, to compare fairly."""
+    """A label's NLL under the Monte-Carlo mean. Every epoch uses the same draws, to be fair."""
     model, hyper = recipe.model, for_prediction(recipe.model, state.hyper)
     draws = jnp.arange(_VALIDATION_DRAWS if getattr(model, "mc_dropout", True) else 1)
     noise_draws = _VALIDATION_NOISE_DRAWS * getattr(model, "noise_samples", 1)
 
     def sums(rows: Array) -> tuple[Array, Array]:
-        batch, weights = usable_cases(_rows(data, rows))
+        batch, weights = usable_cases(model, _rows(data, rows))
         own = jax.random.fold_in(key, 0)
         logits = draw_batch(own, model, state.params, batch, hyper, draws, noise_draws).logits
         log_lik = log_likelihoods(recipe.likelihood, logits.reshape(-1, *logits.shape[2:]), batch)
-        return -jnp.sum(weights * combine(log_lik, "multi-sample")), jnp.sum(weights)
+        known = jnp.ones(batch.y.shape) if batch.label_mask is None else batch.label_mask
+        labels = jnp.sum(known.reshape(len(rows), -1), axis=1, dtype=weights.dtype)
+        mixed = jnp.sum(combine(log_lik, "multi-sample"), axis=1)
+        return -jnp.sum(weights * mixed), jnp.sum(weights * labels)
 
     losses, weights = jax.lax.map(sums, member.validation_rows)
     return jnp.sum(losses) / jnp.sum(weights)

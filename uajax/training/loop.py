@@ -2,62 +2,47 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 from tqdm import tqdm
 
 from uajax.batching import concatenate, size, take, with_ids
 from uajax.compiling import on_cpu
-from uajax.data.splits import Split
+from uajax.devices import put, ways
 from uajax.errors import UajaxError
 from uajax.parallel import map_in_threads
-from uajax.training.epoch import Member, Recipe, run_epoch
+from uajax.training.epoch import Member, run_epoch
+from uajax.training.members import Members
 from uajax.training.progress import Progress
-from uajax.types import Batch
 
 Callback = Callable[[Progress], bool | None]
-
-
-class Schedule(NamedTuple):
-    """When to stop, and how many cases make a step.
-
-    Members that stop `together` keep the epoch with the lowest mean validation loss. For folds of
-    one model that is far less noisy than each fold's own best.
-    """
-
-    epochs: int
-    patience: int
-    batch_size: int
-    together: bool = False
+_MOST_MAPPED = 64
 
 
 def train_members(
-    keys: Sequence[Array],
-    recipe: Recipe,
-    progress: Progress,
-    data: Batch,
-    splits: Sequence[Split],
-    schedule: Schedule,
+    members: Members,
+    progress: Progress | None = None,
     *,
     callback: Callback | None = None,
     show: bool = True,
     chunk: int | None = None,
 ) -> Progress:
-    """Train from `progress` until every member has stopped or the epochs are used up.
+    """Train, from `progress` if given, until every member has stopped or the epochs are used up.
 
     Members are vmapped `chunk` at a time through one compiled program. On a CPU that defaults to
     one member for each call and one call for each core, which is faster there than `vmap`.
     """
-    if min(*schedule[:3], recipe.samples) < 1 or not 0 <= recipe.averaging < 1:
+    recipe, schedule, data, splits, keys, states, teams = members
+    if min(*schedule, recipe.samples) < 1 or not 0 <= recipe.averaging < 1:
         raise UajaxError("epochs, patience, batch size and samples must be ≥ 1, and averaging < 1")
+    progress = progress or Progress.start(states)
     data = with_ids(data)._replace(subjects=None)
     if data.weights is None:
         data = data._replace(weights=np.ones(size(data), np.float32))
-    data = jax.device_put(data)
-    chunk = chunk or (1 if on_cpu() else len(splits))
+    data = put(data)
+    chunk = chunk or min((1 if on_cpu() else _MOST_MAPPED) * ways("members"), len(splits))
     generator = jax.random.key_impl(keys[0])
     seeds = np.stack([jax.random.key_data(key) for key in keys])
     batch_size = min(schedule.batch_size, size(data))
@@ -69,20 +54,21 @@ def train_members(
             for seed, split in zip(seeds, splits, strict=True)
         ]
         train_rows = _pad(orders, batch_size)
-        members = Member(seeds, now.state, now.average, train_rows, validation_rows)
+        inputs = Member(seeds, now.state, now.average, train_rows, validation_rows)
         running = np.flatnonzero(active)
         groups = np.resize(running, (-(-len(running) // chunk), chunk))
 
         def run(group: np.ndarray) -> Any:
-            chosen = take(members, group)
+            chosen = take(inputs, group)
             key = jax.random.wrap_key_data(chosen.key, impl=generator)
             return run_epoch(chosen._replace(key=key), data, recipe)
 
         results = concatenate(map_in_threads(run, list(groups)))
         state, average, figures = take(results, np.maximum(np.cumsum(active) - 1, 0))
-        if schedule.together:
-            pooled = np.full_like(figures.criterion, figures.criterion[active].mean())
-            figures = figures._replace(criterion=pooled)
+        loss = figures.validation_loss
+        pooled = np.array([loss[teams == team].mean() for team in teams])
+        loss = np.where(np.isinf(pooled), pooled, loss)  # a team diverges as one
+        figures = figures._replace(validation_loss=loss, criterion=pooled)
         return now.advance(active, state, average, figures)
 
     with _Bar(schedule.epochs, progress.epoch, show) as bar:
@@ -116,7 +102,8 @@ class _Bar(tqdm):
 
     def report(self, progress: Progress) -> None:
         last = take(progress.history, -1)
-        ran = ~np.isnan(last.validation_loss)
+        ran = np.isfinite(last.validation_loss)
+        ran = ran if ran.any() else np.isinf(last.validation_loss)
         loss, validation, mean, std = (np.mean(figure[ran]) for figure in last[:4])
         text = f"loss {loss:.4f}, validation {validation:.4f}, sigma {mean:.3f} +- {std:.3f}"
         if not ran.all():

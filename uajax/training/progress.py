@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from uajax.batching import take
 from uajax.types import TrainState
 
 
@@ -63,6 +64,12 @@ class Progress(NamedTuple):
     def epoch(self) -> int:
         """How many epochs are done."""
         return len(self.history.train_loss)
+
+    def select(self, members: np.ndarray) -> "Progress":
+        """Some members' progress, up to the last epoch that any of them ran."""
+        ran = ~np.isnan(self.history.validation_loss[:, members]).all(axis=1)
+        history = History(*(figure[ran][:, members] for figure in self.history))
+        return Progress(*take(self[:3], members), history)
 
     def active(self, patience: int) -> np.ndarray:
         """Which members go on: those that improved in the last `patience` epochs."""

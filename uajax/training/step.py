@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from types import FunctionType, MethodType
 from typing import Any, TypeAlias
 
 import flax.linen as nn
@@ -36,15 +37,17 @@ def init(
     Args:
         key: seeds the parameters.
         model: a Flax module, or an apply function together with `params`.
-        batch: the training cases. Most models take only shapes from them; `Retain` also starts
+        batch: the training cases. Most models take only shapes from them; ours also start
             from their base rate and from each input's relevance to the label.
         hyper: stored in the state.
-        params: parameters to start from, in place of fresh ones.
+        params: parameters to start from, or a function that makes them from a key.
         optimizer: the same as is given to `train_step` or `fit`.
         likelihood: likewise.
     """
     if params is None and not isinstance(model, nn.Module):
-        raise UajaxError("an apply function cannot make its parameters; give init `params`")
+        raise UajaxError("an apply function cannot make its parameters; give `params`")
+    if isinstance(params, FunctionType | MethodType | partial):
+        params = params(key)
     hyper = Hyper(*(jnp.asarray(value, jnp.float32) for value in hyper))
     batch = with_ids(batch)._replace(subjects=None, damaged=None, sigma_prior=None)
     return _init(key, model, batch, hyper, params, optimizer, likelihood)
@@ -65,9 +68,12 @@ def _init(
         keys = Keys(dropout_key, noise_key)
         params = model.init(params_key, keys, take(batch, 0), hyper)["params"]
         if hasattr(model, "adapt") and batch.y is not None:
-            batch, weights = usable_cases(batch)
-            logits = likelihood.base_logits(batch.y, weights)
-            params = model.adapt(params, batch._replace(weights=weights), logits)
+            batch, weights = usable_cases(model, batch)
+            known = True if batch.label_mask is None else batch.label_mask
+            each = jnp.broadcast_to(weights.reshape(-1, *[1] * (batch.y.ndim - 1)), batch.y.shape)
+            params = model.adapt(
+                params, batch._replace(weights=jnp.where(known, each, 0)), likelihood
+            )
     # Weakly typed leaves would turn strong in the first step, and compile it a second time.
     params = jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), params)
     opt_state = _transformation(optimizer, hyper).init(params)
@@ -79,10 +85,7 @@ def _transformation(optimizer: Optimizer, hyper: Hyper) -> optax.GradientTransfo
     return optimizer if is_finished else optimizer(hyper.learning_rate)
 
 
-@partial(
-    jax.jit,
-    static_argnames=("model", "optimizer", "samples", "noise_samples", "bound", "likelihood"),
-)
+@tuned_jit("model", "optimizer", "samples", "noise_samples", "bound", "likelihood")
 def train_step(
     key: Array,
     model: Model,

@@ -6,7 +6,6 @@
   const steps = data.hours.length - 1;
   const width = data.features.length;
   const LISTED = 200;
-  const UNKNOWN = -1;
 
   async function unpack(text) {
     const bytes = Uint8Array.from(atob(text), (c) => c.charCodeAt(0));
@@ -41,7 +40,7 @@
   const signed = (x, digits) => (x < 0 ? "−" : "+") + Math.abs(x).toFixed(digits);
   const interval = (t, d) => `${signed(t.mean, d)} (${signed(t.low, d)} to ${signed(t.high, d)})`;
   const short = (x) => String(Math.abs(x) >= 100 && Math.abs(x) < 1e4 ? Math.round(x) : +x.toPrecision(3));
-  const span = (t) => `${short(data.hours[t])}–${short(data.hours[t + 1])} h`;
+  const span = (t) => [t, t + 1].map((k) => short(data.hours[k])).join(data.hours[t] < 0 ? " to " : "–") + " h";
 
   function add(parent, tag, text = "", attributes = {}) {
     const node = parent.appendChild(document.createElement(tag));
@@ -60,7 +59,7 @@
     node.style.backgroundSize = `${side}% ${side}%`;
     node.onmouseenter = node.onfocus = () => {
       byId("detail").textContent =
-        `${what}. Contribution ${interval(term, 3)}; the sign holds in ${percent(term.share)} of samples.`;
+        `${what}. Contribution ${interval(term, data.digits + 1)}; the sign holds in ${percent(term.share)} of samples.`;
     };
   }
 
@@ -116,18 +115,17 @@
         const value = data.static[k - width][1][n];
         tile(row, total(n, k), largest, value, `${names[k]}: ${value}`, steps);
       }
-      add(row, "td", interval(total(n, k), 2), { class: total(n, k).sure ? "n sure" : "n" });
+      add(row, "td", interval(total(n, k), data.digits), { class: total(n, k).sure ? "n sure" : "n" });
     }
   }
 
   function show(n) {
-    const words = (label) => (label ? "yes" : "no");
-    const answer = data.decisions[n] === UNKNOWN ? "“I don’t know”" : words(data.decisions[n]);
-    const truth = data.labels ? ` What happened: ${words(data.labels[n])}.` : "";
-    byId("title").textContent = `Case ${data.ids[n]}`;
+    const when = data.at ? ` at hour ${short(data.at[n])}` : "";
+    const [bias, sum] = [data.bias[n], data.logit[n]].map((x) => signed(x, data.digits));
+    byId("title").textContent = `Case ${data.ids[n]}${when}`;
+    byId("target").textContent = data.targets[n];
     byId("summary").textContent =
-      `Risk ${percent(data.probability[n])} ± ${percent(data.std[n])}. Answer: ${answer}.${truth} ` +
-      `From a baseline of ${signed(data.bias[n], 2)}, the totals below lead to a logit of ${signed(data.logit[n], 2)}.`;
+      `${data.sentences[n]} From a baseline of ${bias}, the totals below lead to a ${data.scaleName} of ${sum}.`;
     byId("detail").textContent = "";
     for (const button of byId("list").children) {
       button.setAttribute("aria-pressed", button.value === String(n));
@@ -135,12 +133,12 @@
     drawMap(n);
   }
 
-  const answered = (n) => data.decisions[n] !== UNKNOWN;
+  const answered = (n) => !data.declined[n];
   const groups = {
     all: () => true,
     confident: answered,
     declined: (n) => !answered(n),
-    wrong: (n) => answered(n) && data.decisions[n] !== data.labels[n],
+    wrong: (n) => data.wrong[n],
   };
 
   function list() {
@@ -149,12 +147,12 @@
     const found = data.ids
       .map((_, n) => n)
       .filter((n) => groups[byId("group").value](n) && data.ids[n].toLowerCase().includes(query))
-      .sort((a, b) => exact(b) - exact(a) || data.probability[b] - data.probability[a]);
-    const rest = found.length > LISTED ? `; the ${LISTED} of highest risk are listed` : "";
+      .sort((a, b) => exact(b) - exact(a) || data.order[b] - data.order[a]);
+    const rest = found.length > LISTED ? `; the ${LISTED} highest are listed` : "";
     byId("count").textContent = `${found.length} ${found.length === 1 ? "case" : "cases"}${rest}`;
     byId("list").replaceChildren();
     for (const n of found.slice(0, LISTED)) {
-      const text = `${data.ids[n]} · ${percent(data.probability[n])}`;
+      const text = `${data.ids[n]} · ${data.captions[n]}`;
       add(byId("list"), "button", text, { value: n }).onclick = () => show(n);
     }
     if (found.length) return show(found[0]);

@@ -1,0 +1,44 @@
+"""The values of flags, from their text."""
+
+import re
+from argparse import ArgumentTypeError
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+from uajax.settings import Settings
+
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def parser_of(name: str) -> Callable[[str], Any]:
+    """How the value of a `Settings` field is read."""
+    default = getattr(Settings, name)
+    if isinstance(default, tuple):
+        return lambda text: tuple(re.split(r"[,+\s]+", text.strip()))
+    if isinstance(default, bool):
+        return lambda text: _TRUTH[text.casefold()]
+    return float if default is None else type(default)
+
+
+def grid_axis(text: str) -> tuple[str, list[Any]]:
+    """`NAME=V1,V2`."""
+    name, _, values = text.partition("=")
+    name = name.strip().casefold().replace("-", "_")
+    if name not in {field.name for field in fields(Settings)} or not values:
+        raise ArgumentTypeError(
+            f"{text!r} is not NAME=V1,V2 with a name from docs/settings.md; put DATA before --grid"
+        )
+    try:
+        return name, [parser_of(name)(value.strip()) for value in values.split(",")]
+    except (ValueError, KeyError) as error:
+        example = getattr(Settings, name) or 0.1
+        raise ArgumentTypeError(f"{text!r} needs values such as {example}") from error
+
+
+def devices(text: str) -> dict[str, int]:
+    """`batch=2,members=2`."""
+    parts = [re.fullmatch(r"(batch|samples|members)=([0-9]+)", p.strip()) for p in text.split(",")]
+    if not all(parts):
+        raise ArgumentTypeError(f"{text!r} must list batch=N, samples=N or members=N")
+    return {part[1]: int(part[2]) for part in parts if part}

@@ -1,0 +1,138 @@
+"""A scikit-learn classifier and regressor over arrays [N, T, F], with NaN for what is missing.
+
+This module needs scikit-learn: `pip install 'uajax[sklearn]'`, or from a checkout `'.[sklearn]'`.
+"""
+
+import hashlib
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from uajax.calibration import conformal_intervals
+from uajax.data import Dataset, from_arrays
+from uajax.errors import UajaxError
+from uajax.pipeline.train import train
+from uajax.settings import Settings
+from uajax.types import Prediction
+
+__all__ = ["UAClassifier", "UARegressor"]
+
+
+class _Estimator(BaseEstimator):
+    """The arguments are fields of `uajax.Settings`; `settings` is a dict of any others.
+
+    After `fit`, `run_` is the `uajax.Run`, which explains, declines and can be saved.
+    """
+
+    def __init__(
+        self,
+        *,
+        model: str = Settings.model,
+        attention: str = Settings.attention,
+        embedding_size: int = Settings.embedding_size,
+        hidden_size: int = Settings.hidden_size,
+        steps: int = Settings.steps,
+        ensemble: int = Settings.ensemble,
+        epochs: int = Settings.epochs,
+        learning_rate: float = Settings.learning_rate,
+        penalty: float = Settings.penalty,
+        dropout: float = Settings.dropout,
+        samples: int = Settings.samples,
+        random_state: Any = 0,
+        settings: dict[str, Any] | None = None,
+    ) -> None:
+        self.model = model
+        self.attention = attention
+        self.embedding_size = embedding_size
+        self.hidden_size = hidden_size
+        self.steps = steps
+        self.ensemble = ensemble
+        self.epochs = epochs
+        self.learning_rate = learning_rate
+        self.penalty = penalty
+        self.dropout = dropout
+        self.samples = samples
+        self.random_state = random_state
+        self.settings = settings
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.three_d_array = True
+        tags.input_tags.two_d_array = False
+        return tags
+
+    def _fit(self, x: ArrayLike, y: np.ndarray, groups: ArrayLike | None, outcome: str) -> Self:
+        values = {
+            k: v.item() if isinstance(v, np.generic) else v for k, v in self.get_params().items()
+        }
+        extra, seed = values.pop("settings") or {}, values.pop("random_state")
+        seed = seed if isinstance(seed, int) else int(check_random_state(seed).randint(2**31 - 1))
+        data = from_arrays(x, y, subjects=groups)
+        _, self.n_steps_in_, self.n_features_in_ = np.shape(x)
+        window = {"window": max(self.n_steps_in_ - 1, 1)}
+        settings = Settings.preset(
+            **{**values, **window, "seed": seed, "outcome": outcome, **extra}
+        )
+        self.run_ = train(data, settings, progress=False)
+        return self
+
+    def predict_uncertainty(self, X: ArrayLike) -> Prediction:
+        """The whole `uajax.Prediction`."""
+        check_is_fitted(self, "run_")
+        if np.shape(X)[2:] != (self.n_features_in_,):
+            raise UajaxError(f"X has shape {np.shape(X)}; give [N, T, {self.n_features_in_}]")
+        return self.run_.predict(_by_content(np.asarray(X, float)))
+
+
+def _by_content(x: np.ndarray) -> Dataset:
+    """Ids seed the noise. Made from a case's values, they keep its result whatever its place."""
+    plain = np.where(np.isnan(x), np.inf, x)
+    ids = [hashlib.blake2s(case.tobytes(), digest_size=8).hexdigest() for case in plain]
+    return replace(from_arrays(x), ids=np.array(ids))
+
+
+class UAClassifier(ClassifierMixin, _Estimator):
+    """Predicts one of two or more classes. The arguments are fields of `uajax.Settings`."""
+
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """`groups` are subjects, which the inner validation folds keep whole."""
+        y = column_or_1d(y)
+        check_classification_targets(y)
+        self.classes_, numbers = np.unique(y, return_inverse=True)
+        return self._fit(X, numbers, groups, "multiclass" if len(self.classes_) > 2 else "binary")
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """[N, classes]."""
+        probs = self.predict_uncertainty(X).mean.astype(float)
+        probs = np.stack([1 - probs, probs], axis=1) if probs.ndim == 1 else probs
+        return probs / probs.sum(axis=1, keepdims=True)
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The likeliest class."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+
+class UARegressor(RegressorMixin, _Estimator):
+    """Predicts a real number. The arguments are fields of `uajax.Settings`."""
+
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """`groups` are subjects, which the inner validation folds keep whole."""
+        return self._fit(X, column_or_1d(y, dtype=float), groups, "regression")
+
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
+        """The mean, and if asked the predictive standard deviation."""
+        prediction = self.predict_uncertainty(X)
+        return (prediction.mean, prediction.scale) if return_std else prediction.mean
+
+    def predict_interval(self, X: ArrayLike) -> np.ndarray:
+        """[N, 2]: 90% intervals, unless `settings` gives `conformal` another rate."""
+        prediction = self.predict_uncertainty(X)
+        assert self.run_.conformal is not None
+        return conformal_intervals(prediction.mean, prediction.scale, self.run_.conformal)

@@ -1,0 +1,79 @@
+"""A transformer for time series whose self-attention is uncertainty-aware too."""
+
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from uajax.errors import UajaxError
+from uajax.models import inputs
+from uajax.models.additive import Additive, Steps
+from uajax.ops import gaussian_scores, squash_scores
+from uajax.ops.attention import step_mask
+from uajax.types import Hyper, Keys
+
+_FIRST_LAYER_KEY = 2**31  # beyond any step's rank, which is folded into the same key
+
+
+class Transformer(Additive):
+    """logit = wᵀ Σ_t α_t β_t ⊙ W x_t + b, where a transformer encoder gives the scores of α and β.
+
+    The values stay linear in the inputs, so the contributions are as exact as those of `Retain`.
+    A step's σ is also the noise of every self-attention score that points at it. `hidden_size` is
+    the encoder's width; the other attributes are those of `Additive`.
+
+    Attributes:
+        layers: blocks of self-attention and a feed-forward network, normalised first.
+        heads: attention heads, which must divide `hidden_size`.
+    """
+
+    layers: int = 1
+    heads: int = 2
+
+    def __post_init__(self) -> None:
+        if min(self.layers, self.heads) < 1 or self.hidden_size % self.heads:
+            raise UajaxError(
+                f"{self.heads} heads do not divide a hidden size of {self.hidden_size}, or there "
+                "is no layer; change one of them"
+            )
+        super().__post_init__()
+
+    def _dropout_sites(self, rate: Array) -> list[tuple[int, Array]]:
+        """Each block's two branches, and the states for α and β."""
+        return [(self.hidden_size, rate)] * (2 * self.layers + 2)
+
+    def _encoder(self, keys: Keys, hyper: Hyper, keep: list[Array]) -> Callable[[Steps], Any]:
+        def encode(steps: Steps) -> Any:
+            v = jax.vmap(steps.embed)(steps.items)
+            mask, width = step_mask(steps.mask, steps.time.shape), self.hidden_size
+            h = nn.Dense(width)(v) + nn.Dense(width, use_bias=False)(inputs.hats(steps.time))
+            for layer in range(self.layers):
+                key = jax.random.fold_in(keys.noise, jnp.uint32(_FIRST_LAYER_KEY + layer))
+                mixed = self._mix(key, nn.LayerNorm()(h), mask, steps.sigma * hyper.noise_scale)
+                h += keep[2 * layer][None] * nn.Dense(width)(mixed)
+                inner = nn.gelu(nn.Dense(2 * width)(nn.LayerNorm()(h)))
+                h += keep[2 * layer + 1][None] * nn.Dense(width)(inner)
+            # Small states, like an LSTM's, keep the start close to an additive model.
+            h = nn.LayerNorm(scale_init=nn.initializers.constant(0.2))(h)
+            return jax.vmap(steps.attend)(steps.items, v, [h * own[None] for own in keep[-2:]])
+
+        return encode
+
+    def _mix(self, key: Array, h: Array, mask: Array, sigma: Array) -> Array:
+        """Self-attention. Its noise goes by ranks among real steps, so padding changes nothing."""
+        shape = (self.heads, self.hidden_size // self.heads)
+        q, k, v = (nn.DenseGeneral(shape, use_bias=False)(h) for _ in range(3))
+        ranks = jnp.cumsum(mask, dtype=jnp.uint32)
+
+        def one_query(query: Array, rank: Array) -> Array:
+            seen = mask & (ranks <= rank) if self.per_step else mask
+            mu = jnp.sum(query[None] * k, axis=-1) / shape[1] ** 0.5
+            own = jax.random.fold_in(key, rank)
+            z = gaussian_scores(own, mu, sigma[:, None], mask=seen, per_channel=True)
+            weights = squash_scores(z, mask=seen, per_channel=True)
+            return jnp.sum(weights[..., None] * v, axis=0).ravel()
+
+        return jax.vmap(one_query)(q, ranks)

@@ -1,0 +1,57 @@
+"""Figures as embedded pictures, and the page's template filled in."""
+
+import base64
+import hashlib
+import json
+import math
+from collections.abc import Callable
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+import uajax
+from uajax.files import to_json, write_atomically
+from uajax.report.style import png
+from uajax.run import Run
+
+_ASSETS = files("uajax.report") / "assets"
+
+
+def figure_of(plot: Callable[..., None], *args: Any, rows: int = 0, **options: Any) -> Figure:
+    """A figure that `plot` has drawn on, tall enough for `rows` names."""
+    figure = Figure(figsize=(5.6, max(3.9, 0.8 + 0.22 * rows)), layout="constrained")
+    plot(figure.add_subplot(), *args, **options)
+    return figure
+
+
+def image(plot: Callable[..., None], *args: Any, **options: Any) -> str:
+    """The same as a data URL."""
+    raw = png(figure_of(plot, *args, **options))
+    return "data:image/png;base64," + base64.b64encode(raw).decode()
+
+
+def write_page(path: Path, run: Run, browser: dict[str, Any] | None, **content: Any) -> None:
+    """Write the page; the sections whose content is not given are left out."""
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters.update(number=_formatter("{:.3f}"), percent=_formatter("{:.1%}"))
+    template, script, css = (
+        (_ASSETS / name).read_text(encoding="utf-8")
+        for name in ("page.html", "browser.js", "page.css")
+    )
+    page = environment.from_string(template).render(
+        run=run,
+        version=uajax.__version__,
+        browser=browser and json.loads(to_json(browser)),
+        css=css,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        **content,
+    )
+    write_atomically(path, page)
+
+
+def _formatter(pattern: str) -> Callable[[float], str]:
+    return lambda value: "–" if math.isnan(value) else pattern.format(value)

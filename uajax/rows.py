@@ -1,0 +1,62 @@
+"""A dataset's predictions have a row for each case or, with timed labels, for each step."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from uajax.data.dataset import Dataset
+from uajax.data.preprocessing import Preprocessor
+from uajax.data.timeline import ranks_within
+from uajax.types import Batch, Prediction
+
+
+class Rows(NamedTuple):
+    """What each row of a prediction is of.
+
+    Attributes:
+        case: index into `Dataset.ids`.
+        time: the hour of the prediction, or None if a case has one prediction.
+        labels: in the model's numbering, NaN where unknown; None if the data has none.
+    """
+
+    case: np.ndarray
+    time: np.ndarray | None
+    labels: Any
+
+    @classmethod
+    def of(cls, data: Dataset, preprocessor: Preprocessor) -> "Rows":
+        """The rows of this data."""
+        if (clock := preprocessor.clock) is None:
+            return cls(np.arange(len(data)), None, data.labels)
+        lengths = clock.lengths(data)
+        case, step = ranks_within(lengths)
+        return cls(case, clock.start + step * clock.step, clock.labels(data, lengths))
+
+
+def rows_first(prediction: Prediction, real: np.ndarray | None) -> Prediction:
+    """With rows first in every field, samples included; `real` [N, T] picks the steps."""
+    logits, weights = jax.tree.map(lambda leaf: np.moveaxis(leaf, 2, 0), prediction[5:7])
+    if real is None:
+        return prediction._replace(logits=logits, weights=weights)
+    draws = np.broadcast_to(prediction.draws[:, None], real.shape)
+    logits = None if logits is None else np.moveaxis(logits, 3, 1)
+    steps = prediction._replace(logits=logits, weights=None, draws=draws)
+    return jax.tree.map(lambda leaf: leaf[real], steps)
+
+
+def last_segments(
+    data: Dataset, preprocessor: Preprocessor, lengths: np.ndarray
+) -> tuple[Batch, Any]:
+    """Each case's last segment, moved so that it ends with the case's last step; and a function
+    that does the same to any array [rows, T, ...] on that grid."""
+    batch = preprocessor(data, lengths)
+    steps, last = preprocessor.steps, np.cumsum(-(-lengths // preprocessor.steps)) - 1
+    columns = (np.arange(steps) + lengths[:, None]) % steps
+
+    def move(grid: np.ndarray) -> np.ndarray:
+        return grid[last[:, None], columns]
+
+    static = None if batch.static is None else batch.static[last]
+    x, mask, times = move(batch.x), move(batch.mask), move(batch.times)
+    return Batch(x, None, mask, static, times, batch.ids[last]), move

@@ -1,0 +1,97 @@
+"""Checking and splitting the arrays that `fit` and `sweep` are given."""
+
+import jax
+import numpy as np
+from jax import Array
+
+from uajax.batching import check_times, concatenate, size, with_ids
+from uajax.data.splits import Split, folds, hold_out
+from uajax.errors import UajaxError
+from uajax.likelihoods import Bernoulli, Categorical, Likelihood
+from uajax.types import Batch, Model
+
+
+def gather_cases(
+    model: Model, train: Batch, validation: Batch | float, likelihood: Likelihood
+) -> tuple[Batch, Split | float]:
+    """All cases as one batch, and their split or the share to hold out."""
+    data, given = _join(jax.device_get(train), jax.device_get(validation))
+    _check(model, data, likelihood)
+    check_times(data)
+    return data, given
+
+
+def choose_splits(key: Array, data: Batch, given: Split | float, count: int = 1) -> list[Split]:
+    """One split, or `count` folds. Each keeps a subject on one side."""
+    if isinstance(given, Split):
+        return [given]
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    subjects = np.arange(size(data)) if data.subjects is None else data.subjects
+    if count > 1:
+        return folds(rng, subjects, data.y, count)
+    return [hold_out(rng, subjects, data.y, given)]
+
+
+def _join(train: Batch, validation: Batch | float) -> tuple[Batch, Split | float]:
+    cases = size(train)
+    if train.y is None:
+        raise UajaxError("the training batch has no labels; give Batch(x, y)")
+    if validation is None:
+        raise UajaxError("early stopping needs validation; give a Batch, or a share such as 0.2")
+    if not isinstance(validation, Batch):
+        return train, float(validation)
+    parts = [
+        _with_defaults(train, train, validation),
+        _with_defaults(validation, train, validation),
+    ]
+    shapes = [jax.tree.map(lambda leaf: leaf.shape[1:], part) for part in parts]
+    differing = [name for name, a, b in zip(Batch._fields, *shapes, strict=True) if a != b]
+    if differing:
+        raise UajaxError(
+            f"the training and validation batches differ in {', '.join(differing)}; give both "
+            "the same fields, padded to the same number of steps"
+        )
+    return concatenate(parts), Split(np.arange(cases), cases + np.arange(size(validation)))
+
+
+def _with_defaults(batch: Batch, *both: Batch) -> Batch:
+    """Fill in the optional fields that the other batch has, where a default is plain."""
+    batch = with_ids(batch)._replace(subjects=None)
+    cases = size(batch)
+    defaults = {
+        "weights": lambda: np.ones(cases, np.float32),
+        "label_mask": lambda: np.ones(np.shape(batch.y), bool),
+        "mask": lambda: np.ones(batch.x.shape[:2], bool),
+        "damaged": lambda: batch.x,
+        "sigma_prior": lambda: np.ones(batch.x.shape[:2], np.float32),
+    }
+    for name, default in defaults.items():
+        if getattr(batch, name) is None and any(getattr(b, name) is not None for b in both):
+            batch = batch._replace(**{name: default()})
+    return batch
+
+
+def _check(model: Model, data: Batch, likelihood: Likelihood) -> None:
+    known = np.ones(np.shape(data.y), bool) if data.label_mask is None else data.label_mask
+    known = np.array(known, bool)
+    if getattr(model, "per_step", False) and np.shape(data.mask) == known.shape[:2]:
+        known[~data.mask.astype(bool)] = False
+    y = data.y[known]
+    if not np.isfinite(y).all():
+        raise UajaxError("a label is NaN; mark the known labels with Batch.label_mask")
+    if isinstance(likelihood, Bernoulli) and not (y.size and 0 <= y.min() < y.max() <= 1):
+        raise UajaxError(f"the labels are {np.unique(y)[:4]}; a binary outcome needs 0s and 1s")
+    classes = getattr(model, "classes", None)
+    if isinstance(likelihood, Categorical) and classes and not np.isin(y, range(classes)).all():
+        raise UajaxError(f"the labels must be whole numbers from 0 to {classes - 1}; recode them")
+    if data.weights is not None and not (np.all(data.weights >= 0) and np.any(data.weights)):
+        raise UajaxError("example weights must be at least 0, and not all 0")
+    if isinstance(data.x, np.ndarray):
+        bad = ~np.isfinite(data.x)
+        if data.mask is not None and data.mask.shape == bad.shape[: data.mask.ndim]:
+            bad[~data.mask.astype(bool)] = False
+        if bad.any():
+            raise UajaxError(
+                f"x is not finite at {tuple(np.argwhere(bad)[0].tolist())}; impute missing "
+                "values, or mark padding with Batch.mask"
+            )
