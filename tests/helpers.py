@@ -14,6 +14,12 @@ TINY_FLAGS = ["--embedding-size", "4", "--hidden-size", "3", "--ensemble", "2", 
 TINY_FLAGS += ["--learning-rate", "0.02", "--epochs", "4"]
 
 
+def call(*arguments):
+    from uajax.cli import main
+
+    return main([str(argument) for argument in arguments])
+
+
 def key(seed=0):
     return jax.random.key(seed, impl="philox4x32")
 

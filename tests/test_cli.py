@@ -13,13 +13,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 import uajax
-from tests.helpers import TINY_FLAGS
-from uajax.cli import main
+from tests.helpers import TINY_FLAGS, call
 from uajax.files import write_csv
-
-
-def call(*arguments):
-    return main([str(argument) for argument in arguments])
 
 
 def table(path):
@@ -52,7 +47,7 @@ def test_train_evaluate_and_predict(files, unseen, tmp_path, capsys):
 def test_guarantees_can_be_added_and_are_shown(files, tmp_path, capsys):
     flags = ["--max-risk", "0.45", "--conformal", "0.2", "--calibrate", "--ensemble", "1"]
     assert call("train", files / "set-a", "--out", tmp_path, *TINY_FLAGS, *flags) == 0
-    assert "On 60 held-out cases" in capsys.readouterr().out
+    assert "On 60 held-out labels" in capsys.readouterr().out
     assert call("evaluate", tmp_path, files / "set-b") == 0
     assert "Conformal sets hold" in capsys.readouterr().out
     assert call("predict", tmp_path, files / "set-b", "--out", tmp_path / "p.csv", "--sigma") == 0

@@ -10,6 +10,8 @@ from scipy.special import expit, softmax
 
 from tests.helpers import key
 from uajax import attend, ops
+from uajax.ops.attention import softplus
+from uajax.ops.noise import normal
 
 pytestmark = pytest.mark.usefixtures("strict_dtypes")
 RNG = np.random.default_rng(0)
@@ -128,3 +130,11 @@ def test_a_sigma_for_each_step_serves_all_its_channels():
     zeros = np.zeros((2, 2), "f4")
     weights = attend(key(), zeros, np.array([0, 1], "f4"), zeros, squash="tanh")[1]
     assert (weights != 0).tolist() == [[False, False], [True, True]]
+
+
+def test_the_quick_normal_and_softplus_are_those_of_jax():
+    drawn = normal(jax.random.key(0), (10**6,))
+    np.testing.assert_allclose(drawn, jax.random.normal(jax.random.key(0), (10**6,)), atol=1e-4)
+    x = jnp.linspace(-60, 60, 2401)
+    for ours, theirs in ((softplus, jax.nn.softplus), (jax.grad(softplus), jax.nn.sigmoid)):
+        np.testing.assert_allclose(jax.vmap(ours)(x), theirs(x), rtol=1e-6, atol=2e-7)

@@ -115,7 +115,7 @@ def test_own_validation_cases_do_not_shape_the_preprocessing(cohort):
 
 
 def test_evaluation_warns_of_training_subjects(run, cohort):
-    with pytest.warns(UajaxWarning, match="90 of 90 cases are of subjects that this run used"):
+    with pytest.warns(UajaxWarning, match="90 of 90 cases have the id of a subject"):
         assert uajax.evaluate(run, cohort.take(np.s_[:90]))["training_overlap"] == 90
 
 
@@ -123,7 +123,8 @@ def test_the_interval_of_a_calibrated_models_debiased_ece_reaches_zero(run, unse
     rng, lows = np.random.default_rng(0), []
     for _ in range(10):
         probs = rng.beta(1, 3, len(unseen)).astype("f4")
-        result = assess(run, unseen, rng.random(len(probs)) < probs, prediction_of(probs), 0)
+        rows = run.rows(unseen)._replace(labels=1.0 * (rng.random(len(probs)) < probs))
+        result = assess(run, unseen, prediction_of(probs), rows, 0)
         lows.append(result["intervals"]["ece_debiased"][0])
     assert lows.count(0) >= 7
 

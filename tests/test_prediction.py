@@ -97,3 +97,45 @@ def test_classes_get_probabilities_that_add_up():
 def test_bad_options_are_refused(options):
     with pytest.raises(uajax.UajaxError, match="must be"):
         predict(**options)
+
+
+def test_samples_dropout_and_noise_change_without_a_new_compilation():
+    traces = []
+
+    def counted(*args):
+        traces.append(1)
+        return pooling(*args)
+
+    changes = [{"samples": 1}, {"samples": 50}, {"dropout": 0.6}, {"noise_scale": 3.0}, {}]
+    means = [uajax.predict(key(), counted, STATE, BATCH, **own).mean[1] for own in changes]
+    assert len(traces) == 1 and len(set(means)) == 5
+
+
+def test_the_number_of_samples_can_be_mapped_and_a_prediction_differentiated():
+    mapped = jax.vmap(lambda count: predict(samples=count).mean)(jnp.array([3, 14]))
+    assert_trees_close(list(mapped), [predict(samples=3).mean, predict().mean])
+    slope = jax.grad(lambda x: predict(BATCH._replace(x=x)).mean.sum())(BATCH.x)
+    assert (slope.any(axis=-1) == BATCH.mask).all()
+
+
+def test_the_standard_error_is_the_scatter_over_keys_and_leaves_out_the_members_own():
+    far = STATE._replace(params={**STATE.params, "bias": jnp.float32(3)})
+    both = jax.tree.map(lambda *leaves: np.stack(leaves), STATE, far)
+    runs = [uajax.predict(key(k), pooling, both, BATCH, samples=14) for k in range(300)]
+    stated = np.sqrt(np.mean([run.standard_error**2 for run in runs], axis=0))
+    np.testing.assert_allclose(stated, np.std([run.mean for run in runs], axis=0), 0.15, 1e-6)
+    needed = predict(state=both, samples=400).samples_needed(0.001)
+    again = predict(state=both, samples=int(needed.max()))
+    assert again.standard_error.max() == pytest.approx(0.001, rel=0.15)
+    with pytest.raises(uajax.UajaxError, match="at least two samples"):
+        predict(samples=1).samples_needed(0.01)
+
+
+def test_memory_does_not_grow_with_the_samples_unless_they_are_asked_for():
+    def memory(samples, keep):
+        program = jax.jit(lambda state: predict(state=state, samples=samples, return_samples=keep))
+        usage = program.lower(STATE).compile().memory_analysis()
+        return usage.temp_size_in_bytes + usage.output_size_in_bytes
+
+    few = memory(12, False)
+    assert memory(1200, False) < 1.1 * few < memory(1200, True) / 10

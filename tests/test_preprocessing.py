@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from tests.helpers import assert_trees_close, assert_trees_equal
 from uajax import UajaxError, UajaxWarning, metrics
-from uajax.data import Preprocessor, preprocessing, simulate
+from uajax.batching import concatenate
+from uajax.data import Events, Preprocessor, preprocessing, simulate
 from uajax.data.channels import CHANNELS, Cells
 from uajax.data.damage import with_damage
 from uajax.data.scaling import Scale
@@ -113,3 +114,35 @@ def test_the_simulator_is_fixed_and_its_truth_is_true():
     planted = {data.variables[f] for f in np.flatnonzero(truth.effects.any(axis=(0, 1)))}
     assert planted == {"HR", "Lactate", "MAP", "Temp"}
     assert abs(np.corrcoef(truth.noisy_labels, truth.noisy_measurements)[0, 1]) < 0.06
+
+
+def test_missing_variables_and_changed_units_are_reported():
+    hr, temp = (DATA.variables.index(name) for name in ("HR", "Temp"))
+    with pytest.warns(UajaxWarning, match="has no value of HR"):
+        FITTED(replace(DATA, events=DATA.events.where(DATA.events.variable != hr)))
+    value = np.where(DATA.events.variable == temp, DATA.events.value * 1.8 + 32, DATA.events.value)
+    fahrenheit = replace(DATA, events=DATA.events._replace(value=value))
+    for data in (fahrenheit, fahrenheit.take([0])):
+        with pytest.warns(UajaxWarning, match=r"median of Temp is 9\d.* check its unit"):
+            FITTED(data)
+
+
+def test_thousands_of_sparse_codes_are_cut_to_the_commonest():
+    rng = np.random.default_rng(0)
+    code = np.minimum(rng.zipf(1.2, 30_000), 3000).astype("i4") - 1
+    case, time = rng.integers(len(DATA), size=30_000, dtype="i4"), -48 * rng.random(30_000)
+    names = tuple(f"code {k:04}" for k in range(3000))
+    data = replace(DATA, variables=names, events=Events(case, time, code, np.ones(30_000)))
+    options = {"steps": 2, "channels": ["count"], "ranks": True, "static": False}
+    with pytest.warns(UajaxWarning, match=r"kept the 200 of \d{4} variables"):
+        fitted = Preprocessor.fit(data, **options)
+    assert set(names[:50]) < set(fitted.scales) and (fitted.start, fitted.hours) == (-48, 48)
+
+
+def test_blocks_of_cases_give_the_same_inputs_in_any_order_of_events(monkeypatch):
+    whole = FITTED(DATA)._replace(y=None)
+    monkeypatch.setattr(Preprocessor, "_block_size", lambda self, steps: 7)
+    order = np.random.default_rng(0).permutation(len(DATA.events.case))
+    parts = list(FITTED.batches(replace(DATA, events=DATA.events.where(order))))
+    assert len(parts) > 2
+    assert_trees_close(concatenate(parts), whole)

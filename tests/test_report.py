@@ -106,16 +106,16 @@ def test_no_cases_leaves_out_every_id_and_value(run, unseen, tmp_path):
 def test_a_large_cohort_keeps_its_rare_kinds_of_case(monkeypatch):
     monkeypatch.setattr(cases, "MAX_CASES", 5)
     decisions = np.array([0] * 20 + [UNKNOWN] * 5 + [1])
-    kept = decisions[cases.choose_cases(decisions, np.zeros(26), 10)]
+    kept = decisions[cases.choose_cases(decisions == UNKNOWN, decisions == 1, 10)]
     assert kept.tolist() == [0, 0, UNKNOWN, UNKNOWN, 1]
 
 
 def test_subgroups_match_scikit_learn(run, unseen):
     prediction = run.predict(unseen)
-    rows = {g["name"]: g for g in report.subgroups(unseen, prediction.mean, run.rule(prediction))}
+    rows = {g["name"]: g for g in report.subgroups(run, unseen, prediction)}
     member, row = unseen.static["Gender"] == "1", rows["Gender = 1"]
     expected = roc_auc_score(unseen.labels[member], prediction.mean[member])
-    assert row["auroc_interval"][0] < row["auroc"] == pytest.approx(expected, abs=1e-5)
+    assert row["interval"][0] < row["score"] == pytest.approx(expected, abs=1e-5)
     assert sum(g["n"] for name, g in rows.items() if "Age" in name) == 90
     assert min(g["n"] for g in rows.values()) >= 20
 

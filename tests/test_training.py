@@ -17,9 +17,9 @@ from tests.helpers import (
 from uajax import Hyper, UajaxError
 from uajax.batching import stack
 from uajax.data.splits import Split
-from uajax.training import Progress
 from uajax.training.epoch import Recipe
-from uajax.training.loop import Schedule, train_members
+from uajax.training.loop import train_members
+from uajax.training.members import Members, Schedule
 
 TRAIN, VALIDATION = sequences(cases=150, steps=2), sequences(cases=50, steps=2, seed=1)
 START = pooling_state(TRAIN, learning_rate=0.05, penalty=0.1)
@@ -56,8 +56,8 @@ def test_a_member_stops_alone_and_its_divergence_harms_no_other():
     split = Split(np.arange(100), np.arange(100))  # so that the first member keeps improving
 
     def train(chunk):
-        arguments = (Progress.start(states), TRAIN, [split] * 3, Schedule(5, 2, 32))
-        return train_members([key()] * 3, Recipe(pooling), *arguments, show=False, chunk=chunk)
+        fixed = (Recipe(pooling), Schedule(5, 2, 32), TRAIN, [split] * 3, [key()] * 3)
+        return train_members(Members(*fixed, states, np.arange(3)), show=False, chunk=chunk)
 
     mapped, apart = train(3), train(1)
     assert mapped.history.diverged.tolist() == [False, True, False]

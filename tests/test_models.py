@@ -1,4 +1,4 @@
-"""One contract for every kind of attention, and RETAIN against the equations in NumPy."""
+"""One contract for every model and kind of attention, and RETAIN against the equations in NumPy."""
 
 from functools import cache, partial
 
@@ -18,6 +18,7 @@ SMALL = {"embedding_size": 4, "hidden_size": 3}
 PAPER = {"reverse": True, "time_aware": False, "sigma_from": "encoder", "gate_start": 0.0}
 PAPER |= {"relevance": False, "encoder_penalty": 1.0}
 MODELS = {kind: Retain(kind, **SMALL, **PAPER) for kind in KINDS} | {"default": Retain(**SMALL)}
+MODELS["transformer"] = uajax.Transformer(embedding_size=4, hidden_size=4)
 every_model = pytest.mark.parametrize("name", MODELS)
 
 
@@ -28,7 +29,7 @@ def state_of(name):
     rng = np.random.default_rng(0)
     return state._replace(
         params=jax.tree.map(
-            lambda p: rng.normal(0, 0.2 if name == "default" else 0.6, p.shape).astype("f4"),
+            lambda p: rng.normal(0, 0.6 if name in KINDS else 0.2, p.shape).astype("f4"),
             state.params,
         )
     )
@@ -80,7 +81,7 @@ def test_each_kind_varies_by_its_own_sources(name):
     assert np.ptp(logit.samples, axis=(0, 1)).any() == (name != "deterministic")
 
 
-@pytest.mark.parametrize("name", ["default", "ua"])
+@pytest.mark.parametrize("name", ["default", "ua", "transformer"])
 def test_more_padding_changes_nothing(name):
     pad = ((0, 0), (2, 1))
     longer = BATCH._replace(x=np.pad(BATCH.x, (*pad, (0, 0))), mask=np.pad(BATCH.mask, pad))
@@ -142,6 +143,26 @@ def test_a_forward_encoder_does_not_look_ahead():
     later = BATCH._replace(x=np.where(np.arange(5)[:, None] >= 3, 9, BATCH.x).astype("f4"))
     np.testing.assert_array_equal(explain("default", later).mu[:, :3], explain("default").mu[:, :3])
     assert not np.allclose(explain("ua", later).mu[1, :3], explain("ua").mu[1, :3])
+
+
+@pytest.mark.parametrize("kind", [Retain, uajax.Transformer])
+def test_a_step_is_predicted_as_if_the_case_ended_there(kind):
+    model, rng = (
+        kind("ua+", embedding_size=4, hidden_size=4, per_step=True),
+        np.random.default_rng(0),
+    )
+    case, keys = jax.tree.map(lambda leaf: leaf[1], BATCH), Keys(key(1), key(2))
+    shapes = jax.eval_shape(model.init, key(), keys, case, Hyper())
+    params = jax.tree.map(lambda leaf: rng.normal(0, 0.3, leaf.shape).astype("f4"), shapes)
+    apply = jax.jit(lambda case: model.apply(params, keys, case, Hyper()))
+    whole = apply(case).logits
+    for steps in (1, 3):
+        mask = np.arange(5) < steps
+        short = apply(case._replace(x=np.where(mask[:, None], case.x, np.nan), mask=mask))
+        np.testing.assert_allclose(short.logits[:steps], whole[:steps], atol=1e-6)
+        terms = short.contributions.sum() + short.static_contributions.sum()
+        total = terms + (short.bias + short.output_noise)[steps - 1]
+        assert total == pytest.approx(whole[steps - 1], abs=1e-5)
 
 
 def test_unknown_options_are_refused():

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV, cross_val_score
+
+from uajax.estimators import UAClassifier, UARegressor
+
+RNG = np.random.default_rng(0)
+SIGNAL = RNG.normal(size=(200, 1, 2)) + 0.2 * RNG.normal(size=(200, 4, 2))
+X = np.where(RNG.random(SIGNAL.shape) < 0.3, np.nan, SIGNAL)
+Y = SIGNAL[:, :, 0].mean(axis=1)
+SMALL = {"embedding_size": 3, "hidden_size": 2, "steps": 2, "ensemble": 1, "epochs": 15}
+SMALL |= {"attention": "mc-dropout", "samples": 2, "learning_rate": 0.03, "penalty": 1.0}
+SMALL["settings"] = {"channels": ["last"], "input_dropout": 0.0, "rescale": False}
+
+
+def test_a_grid_search_prefers_the_classifier_that_can_learn():
+    y = np.where(np.median(Y) < Y, "ill", "well")
+    grid = {"learning_rate": np.array([1e-9, 0.03])}
+    search = GridSearchCV(UAClassifier(**SMALL), grid, cv=2, scoring="neg_log_loss", refit=False)
+    assert search.fit(X, y).best_params_ == {"learning_rate": 0.03}
+    best = clone(search.estimator).fit(X[:100], y[:100], groups=np.arange(100))
+    assert best.score(X[100:], y[100:]) > 0.85
+    backwards = best.predict_proba(X[:99:-1])[::-1]
+    np.testing.assert_allclose(backwards, best.predict_proba(X[100:]), atol=1e-6)
+    with pytest.raises(NotFittedError):
+        clone(best).predict(X)
+
+
+def test_the_regressor_cross_validates_and_gives_intervals():
+    assert cross_val_score(UARegressor(**SMALL), X, Y, cv=2).min() > 0.7
+    fitted = UARegressor(**SMALL).fit(X[:100], Y[:100])
+    low, high = fitted.predict_interval(X[100:]).T
+    assert np.mean((low < Y[100:]) & (Y[100:] < high)) > 0.75 and np.mean(high - low) < 2.5
+    with pytest.raises(ValueError, match=r"give \[N, T, 2\]"):
+        fitted.predict(X[..., :1])
