@@ -6,7 +6,17 @@ it was. Delete that folder after changing the model.
 
 import argparse
 
-from experiments import ablation, claims, explanations, guarantees, headline, sigma, tables
+from experiments import (
+    ablation,
+    claims,
+    explanations,
+    guarantees,
+    headline,
+    images,
+    sigma,
+    tables,
+    yaib,
+)
 
 STAGES = {
     "cross-validation": headline.run_cross_validation,
@@ -16,6 +26,8 @@ STAGES = {
     "guarantees": guarantees.run,
     "explanations": explanations.run,
     "paper": claims.run,
+    "images": images.run,
+    "yaib": yaib.run,
 }
 
 parser = argparse.ArgumentParser(prog="python -m experiments", description=__doc__)

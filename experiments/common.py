@@ -17,6 +17,7 @@ from uajax.data import Dataset
 
 HERE = Path(__file__).parent
 DATA = Path(os.environ.get("UAJAX_PHYSIONET", HERE.parents[1] / "shared/data/physionet2012"))
+YAIB = Path(os.environ.get("UAJAX_YAIB", HERE.parents[1] / "shared/data/yaib"))
 WORK = Path(os.environ.get("UAJAX_WORK", HERE / "work"))
 TASKS = ("mortality", "short-stay", "cardiac", "surgery")
 SEEDS = range(5)

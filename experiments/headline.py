@@ -30,6 +30,11 @@ def on_set_b(seed: int) -> Arrays:
     return cached(f"default/{seed}", lambda: summary(default_run(seed).predict(physionet("b"))))
 
 
+def _transformer_on_set_b(seed: int) -> Arrays:
+    run = fit(f"transformer/{seed}", physionet("a"), seed=seed, model="transformer")
+    return summary(run.predict(physionet("b")))
+
+
 def out_of_fold(name: str, predict: Callable[[int, Dataset, Dataset], Arrays]) -> Arrays:
     """`predict(fold, training, test)` for each fold of set A, put back in the set's order."""
     data = physionet("a")
@@ -63,7 +68,9 @@ def _peer_on_set_b(peer: str, seed: int) -> Arrays:
 def _compare(probs: dict[str, Any], y: np.ndarray) -> tuple[tables.Table, tables.Table]:
     rows = {name: {m: estimate(f, p, y) for m, f in HEADLINE.items()} for name, p in probs.items()}
     leads = {
-        f"uajax − {peer}": {f"Δ {m}": rows[OURS][m] - rows[peer][m] for m in HEADLINE}
+        f"uajax − {peer.removeprefix('uajax, ')}": {
+            f"Δ {m}": rows[OURS][m] - rows[peer][m] for m in HEADLINE
+        }
         for peer in probs
         if peer != OURS
     }
@@ -83,6 +90,10 @@ def run_cross_validation() -> None:
 def run() -> None:
     """The headline table."""
     probs = {OURS: [on_set_b(seed)["mean"] for seed in SEEDS]}
+    probs["uajax, transformer"] = [
+        cached(f"transformer/{seed}", partial(_transformer_on_set_b, seed))["mean"]
+        for seed in SEEDS[:2]
+    ]
     for peer in peers.PEERS:
         score = partial(_peer_on_set_b, peer)
         seeds = SEEDS[:2] if peer.startswith("GRU") else SEEDS  # ten slow fits for each seed

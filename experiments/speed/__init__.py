@@ -1,0 +1,1 @@
+"""The speed benchmark. Every figure is a ratio to a peer that is timed in the same run."""

@@ -1,0 +1,75 @@
+"""A sweep of 16 members beside the same members one after another."""
+
+import os
+import tempfile
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import jax
+
+import uajax
+from experiments import tables
+from experiments.common import DATA
+from experiments.speed.timing import command, race, seconds
+from experiments.speed.workload import BATCH, HYPER, MODEL, cases, key
+
+GRID: dict[str, list[Any]] = {
+    "seed": [0, 1],
+    "learning_rate": [1e-4, 1e-3],
+    "penalty": [2.0, 8.0],
+    "dropout": [0.1, 0.25],
+}
+_CASES, _EPOCHS = 500, 2
+
+
+def in_one_process() -> tables.Table:
+    """With everything compiled, and the same fixed number of epochs."""
+    data = cases(_CASES)
+    options: dict[str, Any] = {"epochs": _EPOCHS, "batch_size": BATCH, "progress": False}
+
+    def in_turn() -> None:
+        for seed, *rates in product(*GRID.values()):
+            hyper = HYPER._replace(**dict(zip(list(GRID)[1:], rates, strict=True)))
+            uajax.fit(jax.random.fold_in(key(), seed), MODEL, data, hyper=hyper, **options)
+
+    together = partial(uajax.sweep, key(), MODEL, data, grid=GRID, hyper=HYPER, **options)
+    times = race({"`uajax.sweep`": together, "16 calls of `uajax.fit`": in_turn}, 2)
+    ours = next(iter(times.values()))
+    return {
+        name: {"s": f"{own.median:.1f}", "times as long": "" if own is ours else own.ratio(ours)}
+        for name, own in times.items()
+    }
+
+
+def from_the_shell() -> tables.Table:
+    """One epoch on set A, from an empty compilation cache. A later `train` finds the first one's
+    programs there, so the second is timed and counted 15 times."""
+    flags = [DATA / "set-a.tar.gz", "--preset", "paper", "--epochs", 1, "--samples", 6]
+    grid = [f"{name}={','.join(map(str, values))}" for name, values in GRID.items()]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        env = [{**os.environ, "JAX_COMPILATION_CACHE_DIR": str(folder / own)} for own in "ab"]
+        for own in env:
+            own["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+        train = partial(
+            command, "train", *flags, "--overwrite", "--out", folder / "run", env=env[0]
+        )
+        first = seconds(train())
+        ours = seconds(
+            command("sweep", *flags, "--out", folder / "all", "--grid", *grid, env=env[1])
+        )
+        theirs = first + 15 * seconds(train("--seed", 1))
+    return {
+        "`uajax sweep`": {"s": f"{ours:.0f}", "times as long": ""},
+        "16 commands `uajax train`": {
+            "s": f"{theirs:.0f}",
+            "times as long": f"{theirs / ours:.2f}",
+        },
+    }
+
+
+def measure() -> tables.Table:
+    """Both comparisons."""
+    return {**in_one_process(), **from_the_shell()}

@@ -1,0 +1,53 @@
+"""Timing that is fair on a machine whose speed drifts: contestants take turns."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+
+class Times(NamedTuple):
+    """Seconds: of the first call, compilation included, and of each later round."""
+
+    first: float
+    rounds: np.ndarray
+
+    @property
+    def median(self) -> float:
+        """Of the rounds."""
+        return float(np.median(self.rounds))
+
+    def ratio(self, other: "Times") -> str:
+        """How many times as long as `other`: the median over rounds, and its range."""
+        ratios = self.rounds / other.rounds
+        return f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
+
+
+def seconds(function: Callable[[], Any]) -> float:
+    """The time until a function's result is there."""
+    start = time.perf_counter()
+    jax.block_until_ready(function())
+    return time.perf_counter() - start
+
+
+def race(
+    contestants: Mapping[str, Callable[[], Any]], rounds: int, repeat: int = 1
+) -> dict[str, Times]:
+    """Call each once, then in turns. A turn is the median of `repeat` calls."""
+    first = {name: seconds(function) for name, function in contestants.items()}
+    turns: dict[str, list[float]] = {name: [] for name in contestants}
+    for _ in range(rounds):
+        for name, function in contestants.items():
+            time.sleep(0.05)  # lets the last contestant's threads stop spinning
+            turns[name].append(float(np.median([seconds(function) for _ in range(repeat)])))
+    return {name: Times(first[name], np.array(turns[name])) for name in contestants}
+
+
+def command(*arguments: Any, env: Mapping[str, str] | None = None) -> Callable[[], Any]:
+    """A function that runs `uajax` from the shell."""
+    words: Sequence[str] = [sys.executable, "-m", "uajax", *map(str, arguments)]
+    return lambda: subprocess.run(words, check=True, capture_output=True, env=env).returncode

@@ -1,0 +1,136 @@
+"""The four YAIB tasks: trained at eICU's hospitals and tested at MIMIC's, beside LightGBM."""
+
+import warnings
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+import uajax
+from experiments import tables, yaib_peer
+from experiments.common import YAIB, Arrays, cached, summary, trained
+from experiments.estimates import HEADLINE, Estimate, estimate, mean
+from uajax.calibration import conformal_intervals, fit_intervals
+from uajax.data import Dataset
+
+BINARY, REAL = ("mortality24", "sepsis"), ("kidney_function", "los")
+SPLITS = 20
+
+
+def _mae(predicted: Array, labels: Array, *, weights: Any = None) -> Array:
+    return jnp.average(jnp.abs(predicted - labels), weights=weights)
+
+
+def _rmse(predicted: Array, labels: Array, *, weights: Any = None) -> Array:
+    return jnp.sqrt(jnp.average((predicted - labels) ** 2, weights=weights))
+
+
+@cache
+def _cohort(task: str, name: str) -> Dataset:
+    return uajax.data.read(YAIB / task / f"{name}_demo")
+
+
+def _predicted(name: str, run: Callable[[], uajax.Run], data: Dataset) -> Arrays:
+    def compute() -> Arrays:
+        model = run()
+        rows, prediction = model.rows(data), model.predict(data)
+        arrays = {**summary(prediction), "case": rows.case, "labels": rows.labels}
+        if model.conformal is not None:
+            arrays["ends"] = conformal_intervals(prediction.mean, prediction.scale, model.conformal)
+        return arrays | ({} if rows.time is None else {"time": rows.time})
+
+    return cached(f"yaib/{name}", compute)
+
+
+def on_mimic(task: str) -> Arrays:
+    """What the commands give with no flag."""
+    train = partial(uajax.train, _cohort(task, "eicu"), progress=False)
+    return _predicted(task, partial(trained, f"yaib/{task}", train), _cohort(task, "mimic"))
+
+
+def both_hospitals(task: str) -> dict[str, Arrays]:
+    """A smaller ensemble, trained on two thirds of eICU, on the last third and on MIMIC."""
+    data = _cohort(task, "eicu")
+    held = np.random.default_rng(0).permutation(len(data)) < len(data) // 3
+    preset, members = ("default", 5) if data.timed is None else ("per-step", 2)
+    settings = uajax.Settings.preset(preset, ensemble=members)
+    train = partial(uajax.train, data.take(~held), settings, progress=False)
+    run = partial(trained, f"yaib/{task}-part", train)
+    tests = {"eICU": data.take(held), "MIMIC": _cohort(task, "mimic")}
+    return {name: _predicted(f"{task}-part-{name}", run, test) for name, test in tests.items()}
+
+
+def _average(values: np.ndarray, own: Arrays) -> Estimate:
+    return estimate(mean, values, groups=own["case"])
+
+
+def _held(ends: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return (ends[:, 0] <= labels) & (labels <= ends[:, 1])
+
+
+def _accuracy(task: str) -> tables.Table:
+    own = on_mimic(task)
+    ids = _cohort(task, "mimic").ids[own["case"]]
+    peer = cached(f"yaib/{task}-lightgbm", partial(yaib_peer.predict, task, ids, own.get("time")))
+    measures = HEADLINE if task in BINARY else {"MAE": _mae, "RMSE": _rmse}
+    rows = {
+        f"{task}: {model}": {
+            name: estimate(metric, predicted["mean"], own["labels"], groups=own["case"])
+            for name, metric in measures.items()
+        }
+        for model, predicted in (("uajax", own), ("LightGBM", peer))
+    }
+    ours, theirs = rows.values()
+    rows[f"{task}: Δ"] = {name: ours[name] - theirs[name] for name in measures}
+    if task in REAL:
+        ours["90% intervals cover"] = _average(_held(own["ends"], own["labels"]), own)
+    return rows
+
+
+def _shift(task: str) -> tables.Table:
+    rows = {}
+    for name, own in both_hospitals(task).items():
+        row = {key: _average(own[field], own) for key, field in (("σ", "sigma"), ("spread", "std"))}
+        if task in BINARY:
+            row["observed − predicted"] = _average(own["labels"] - own["mean"], own)
+        else:
+            row["90% intervals cover"] = _average(_held(own["ends"], own["labels"]), own)
+        rows[f"{task}: {name}"] = row
+    return rows
+
+
+def _coverage(task: str) -> dict[str, Any]:
+    """Half of the held-out stays calibrate, a random step of each; all steps of the rest test."""
+    own, figures = both_hospitals(task)["eICU"], []
+    for seed in range(SPLITS):
+        rng = np.random.default_rng(seed)
+        calibrates = (rng.permutation(own["case"].max() + 1) % 2 == 0)[own["case"]]
+        order = rng.permutation(np.flatnonzero(calibrates))
+        chosen = order[np.unique(own["case"][order], return_index=True)[1]]
+        thresholds = fit_intervals(*(own[k][chosen] for k in ("mean", "scale", "labels")), 0.1)
+        ends = conformal_intervals(own["mean"], own["scale"], thresholds)
+        held = _held(ends, own["labels"])
+        share = ~calibrates / np.bincount(own["case"])[own["case"]]
+        width = ends[:, 1] - ends[:, 0]
+        figures.append(
+            [np.average(v, weights=share) for v in (held, width)] + [held[~calibrates].mean()]
+        )
+    names = ("coverage, by stay", "width", "coverage, by label")
+    return {
+        name: estimate(mean, column)
+        for name, column in zip(names, np.transpose(figures), strict=True)
+    }
+
+
+def run() -> None:
+    """The tables of accuracy, of the shift, and of the intervals' coverage."""
+    with warnings.catch_warnings(action="ignore", category=uajax.UajaxWarning):
+        for name, tasks in (("binary", BINARY), ("real", REAL)):
+            tables.save(
+                f"yaib-{name}", {k: v for task in tasks for k, v in _accuracy(task).items()}
+            )
+        tables.save("yaib-shift", {k: v for task in BINARY + REAL for k, v in _shift(task).items()})
+        tables.save("yaib-coverage", {task: _coverage(task) for task in REAL})
