@@ -1,0 +1,54 @@
+# mkdocs build -f .ci/mkdocs.yml writes the manual to build/site.
+site_name: uajax
+docs_dir: ../docs
+site_dir: ../build/site
+use_directory_urls: false
+strict: true
+theme:
+  name: material
+  font: false
+  features: [navigation.sections]
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.superfences
+  - toc:
+      # Keeps σ in an anchor, as GitHub does.
+      slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [..]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            filters: ["!^_"]
+            docstring_options: {warn_unknown_params: true, warn_missing_types: false}
+nav:
+  - index.md
+  - Using it:
+      - data.md
+      - inputs.md
+      - outcomes.md
+      - declining.md
+      - models.md
+      - sweeps.md
+  - Evidence:
+      - method.md
+      - results.md
+      - claims.md
+      - images.md
+      - speed.md
+      - limits.md
+  - Reference:
+      - commands.md
+      - settings.md
+      - api.md
+      - architecture.md
