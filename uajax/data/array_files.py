@@ -41,7 +41,7 @@ def read_arrays(path: Path, labels: bool, options: Options) -> Dataset:
     if not tasks:
         raise UajaxError("has no array named x; save the inputs as x, the labels as y", path=path)
     saved = options.saved.get("task")
-    task = options.given.get("task", saved if saved in tasks else None)
+    task: str = options.given.get("task", saved if saved in tasks else "")
     if task not in tasks and (len(tasks) > 1 or (task and "" not in tasks)):
         raise UajaxError(f"choose with --task among {name_some(tasks, 10)}", path=path)
     if task := task or next(iter(tasks)):
@@ -57,7 +57,7 @@ def read_arrays(path: Path, labels: bool, options: Options) -> Dataset:
             x,
             y if labels else None,
             ids=ids,
-            per_step=options.given.get("per_step"),
+            per_step=options.get("per_step"),
             task=f"task {task}" if task.isdigit() else task or "outcome",
             source=f"{path} ({part})" if part else str(path),
             **arrays,  # type: ignore[arg-type]
@@ -67,7 +67,7 @@ def read_arrays(path: Path, labels: bool, options: Options) -> Dataset:
         raise UajaxError("its parts differ in their number of variables; check them", path=path)
     order = ["train", "validation", "test", ""]
     parts.sort(key=lambda data: order.index("" if data.parts is None else data.parts[0]))
-    return replace(concatenate(parts), source=str(path), reading=options.record()["reading"])
+    return replace(concatenate(parts), source=str(path))
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:

@@ -77,7 +77,7 @@ def _labels(y: Any, clock: np.ndarray, per_step: bool | None, source: str) -> di
     cases, steps = clock.shape
     classes: tuple[str, ...] = ()
     if _is_text(y):
-        value, classes = number_classes(np.asarray(y).astype(str))
+        value, classes = number_classes(_texts(y))
     else:
         value = _numbers(y, "y", source)
     if per_step is None:
@@ -118,6 +118,14 @@ def _is_text(column: Any) -> bool:
     return kind in "US" or (kind == "O" and any(isinstance(cell, str) for cell in array.flat))
 
 
+def _texts(column: Any) -> np.ndarray:
+    """With "" for None, NaN and pandas' NA."""
+    cells = np.asarray(column)
+    texts = cells.astype(str)
+    is_none = np.vectorize(lambda cell: cell is None, otypes=[bool])(cells)
+    return np.where(is_none | np.isin(texts, ["nan", "<NA>"]), "", texts)
+
+
 def _numbers(array: Any, name: str, source: str) -> np.ndarray:
     try:
         if np.iscomplexobj(array):
@@ -153,5 +161,4 @@ def _names(column: Any, size: int, name: str, source: str) -> np.ndarray:
 def _static(column: Any, size: int, name: str, source: str) -> np.ndarray:
     if not _is_text(column):
         return _sized(_numbers(column, name, source), size, name, source, float)
-    texts = _sized(column, size, name, source)
-    return np.where(np.isin(texts, ["nan", "None", "<NA>"]), "", texts)
+    return _sized(_texts(column), size, name, source)

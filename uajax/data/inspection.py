@@ -1,15 +1,14 @@
-"""What a dataset holds, and which of its features give the label away."""
+"""What a dataset holds, as JSON and as text."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from uajax.data.dataset import Dataset
+from uajax.data.labels import classes_of, label_columns
+from uajax.data.leaks import find_leaks
+from uajax.errors import printable
 
-_LEAK_AUROC = 0.98
-_LEAST_CASES = 10  # on each side of a comparison
-_MOST_CLASSES = 20
 _MOST_LINES = 60
 
 
@@ -39,9 +38,9 @@ def inspect(data: Dataset) -> dict[str, Any]:
         "static": {name: _column(column) for name, column in data.static.items()},
         "task": data.task,
         "per_step": data.timed is not None,
-        "labels": {name: _label(y, data.classes) for name, y in _labels(data).items()},
+        "labels": {name: _label(y, data.classes) for name, y in label_columns(data).items()},
         "notes": list(data.notes),
-        "warnings": _leaks(data, rows),
+        "warnings": find_leaks(data),
     }
 
 
@@ -78,7 +77,7 @@ def inspection_text(result: dict[str, Any]) -> str:
     }
     for title, items in sections.items():
         lines += ["", title, *(f"  {item}" for item in items)] if items else []
-    return "\n".join(lines)
+    return "\n".join(map(printable, lines))
 
 
 def _range(q: dict[str, float] | None) -> str:
@@ -86,8 +85,8 @@ def _range(q: dict[str, float] | None) -> str:
 
 
 def _summary(column: dict[str, Any]) -> str:
-    counts = column.get("counts")
-    shares = [f"{k}: {n} ({n / sum(counts.values()):.1%})" for k, n in (counts or {}).items()]
+    counts = column.get("counts", {})
+    shares = [f"{k}: {n} ({n / sum(counts.values()):.1%})" for k, n in counts.items()]
     return f"{', '.join(shares) or _range(column.get('quantiles'))}; {column['unknown']} unknown"
 
 
@@ -111,88 +110,8 @@ def _column(column: np.ndarray) -> dict[str, Any]:
     return {"unknown": len(column) - len(known), "quantiles": _quantiles(known)}
 
 
-def _labels(data: Dataset) -> dict[str, np.ndarray]:
-    y = data.labels if data.timed is None else data.timed.value
-    if y is None or y.ndim == 1:
-        return {} if y is None else {data.task: y}
-    return dict(zip(data.label_names or map(str, range(y.shape[1])), y.T, strict=True))
-
-
-def _classes(y: np.ndarray, names: tuple[str, ...]) -> np.ndarray | None:
-    levels = np.unique(y[~np.isnan(y)])
-    return levels if names or (len(levels) <= _MOST_CLASSES and not (levels % 1).any()) else None
-
-
 def _label(y: np.ndarray, names: tuple[str, ...]) -> dict[str, Any]:
-    if (levels := _classes(y, names)) is None:
+    if (levels := classes_of(y, names)) is None:
         return _column(y)
     counts = {names[int(c)] if names else f"{c:g}": int(np.sum(y == c)) for c in levels}
     return {"unknown": int(np.isnan(y).sum()), "counts": counts}
-
-
-def _leaks(data: Dataset, rows: dict[str, np.ndarray]) -> list[str]:
-    targets = []
-    for label, y in _labels(data).items():
-        if (levels := _classes(y, data.classes)) is None:
-            targets.append((label, y, False))
-        else:
-            sides = levels[1:] if len(levels) == 2 else levels
-            targets += [(label, np.where(np.isnan(y), np.nan, y == c), True) for c in sides]
-    found: dict[tuple[str, str], str] = {}
-    for name, how, feature in _features(data, rows) if targets else ():
-        for label, y, is_class in targets:
-            if (name, label) not in found and (evidence := _evidence(feature, y, is_class)):
-                found[name, label] = (
-                    f"{name} may give {label} away: {how} {evidence}. If it is not known at "
-                    "prediction time, leave it out with --ignore"
-                )
-    return list(found.values())
-
-
-def _features(data: Dataset, rows: dict[str, np.ndarray]) -> Iterator[tuple[str, str, np.ndarray]]:
-    """Each input as a number for each label: what is known of it by the label's time."""
-    timed, (case, time, _, value) = data.timed, data.events
-    owner = np.arange(len(data)) if timed is None else timed.case
-    when = np.full(len(data), time.max(initial=0)) if timed is None else timed.time
-    for name, column in data.static.items():
-        if column.dtype.kind == "U":
-            for level in np.unique(column):
-                yield name, f"being {level or 'unknown'}", (column == level)[owner] * 1.0
-        else:
-            yield name, "its value", column[owner]
-            yield name, "its presence", ~np.isnan(column[owner]) * 1.0
-    wanted = owner + 1j * when  # complex numbers sort by one part, then the other
-    for name, own in rows.items():
-        if len(own) >= _LEAST_CASES:
-            own = own[np.lexsort((time[own], case[own]))]
-            last = own[np.searchsorted(case[own] + 1j * time[own], wanted, side="right") - 1]
-            seen = (case[last] == owner) & (time[last] <= when)
-            yield name, "its last value", np.where(seen, value[last], np.nan)
-            yield name, "its presence", seen * 1.0
-
-
-def _ranks(values: np.ndarray) -> np.ndarray:
-    _, index, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (np.cumsum(counts) - (counts - 1) / 2)[index]
-
-
-def _evidence(feature: np.ndarray, y: np.ndarray, is_class: bool) -> str | None:
-    known = ~np.isnan(feature) & ~np.isnan(y)
-    feature, y = feature[known], y[known]
-    if len(y) < 2 * _LEAST_CASES or np.ptp(feature) == 0 or np.ptp(y) == 0:
-        return None
-    if not is_class:
-        rho = abs(np.corrcoef(_ranks(feature), _ranks(y))[0, 1])
-        return f"has rank correlation {rho:.3f} with it" if rho >= _LEAK_AUROC else None
-    positives, negatives = y.sum(), len(y) - y.sum()
-    if min(positives, negatives) < _LEAST_CASES:
-        return None
-    auroc = (_ranks(feature)[y == 1].mean() - (positives + 1) / 2) / negatives
-    if (auroc := max(auroc, 1 - auroc)) >= _LEAK_AUROC:
-        return f"alone has AUROC {auroc:.3f}"
-    # A death code that only some of the dead have gives them away, whatever its AUROC.
-    marked = y[feature == 1]
-    is_flag = np.all((feature == 0) | (feature == 1)) and len(marked) >= _LEAST_CASES
-    if is_flag and positives <= negatives and marked.all() and y.mean() ** len(marked) < 1e-6:
-        return f"always goes with one class, {len(marked)} times"
-    return None

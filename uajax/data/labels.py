@@ -2,19 +2,38 @@
 
 import numpy as np
 
+from uajax.data.dataset import Dataset
 from uajax.data.text import is_missing
 
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_MOST_CLASSES = 20
+
+
+def is_unknown_class(text: str) -> bool:
+    """Whether a label's text spells "no value". None is a class, as in none, mild and severe."""
+    return is_missing(text) and text.casefold() != "none"
 
 
 def number_classes(texts: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     """Texts as class numbers, NaN where unknown, and the sorted classes; none for yes and no."""
     levels, index = np.unique(np.char.strip(texts), return_inverse=True)
-    known = [str(level) for level in levels if not is_missing(level)]
-    truth = {**TRUTH, "1": 1.0, "0": 0.0}
-    if all(level.casefold() in truth for level in known):
-        classes, number = (), {level: truth[level.casefold()] for level in known}
-    else:
-        classes, number = tuple(known), {level: float(i) for i, level in enumerate(known)}  # type: ignore[assignment]
+    known = [str(level) for level in levels if not is_unknown_class(level)]
+    truth = {**TRUTH, "1": 1.0, "0": 0.0, "none": np.nan}
+    classes = () if all(level.casefold() in truth for level in known) else tuple(known)
+    number = {level: i if classes else truth[level.casefold()] for i, level in enumerate(known)}
     values = np.array([number.get(level, np.nan) for level in levels], float)
     return values[index].reshape(texts.shape), classes
+
+
+def label_columns(data: Dataset) -> dict[str, np.ndarray]:
+    """Each label's values by its name, for each case or each labelled step."""
+    y = data.labels if data.timed is None else data.timed.value
+    if y is None or y.ndim == 1:
+        return {} if y is None else {data.task: y}
+    return dict(zip(data.label_names or map(str, range(y.shape[1])), y.T, strict=True))
+
+
+def classes_of(y: np.ndarray, names: tuple[str, ...]) -> np.ndarray | None:
+    """The distinct values of a label, or None if it is a real number."""
+    levels = np.unique(y[~np.isnan(y)])
+    return levels if names or (len(levels) <= _MOST_CLASSES and not (levels % 1).any()) else None

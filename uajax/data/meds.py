@@ -16,10 +16,10 @@ from uajax.data.tables.loading import load, load_shards
 from uajax.data.tables.table import Table
 from uajax.errors import UajaxError, name_some, warn
 
-DATA_COLUMNS = ("subject_id", "time", "code", "numeric_value", "text_value")
-LABEL_COLUMNS = ("boolean_value", "integer_value", "float_value", "categorical_value")
-PARTS = {"train": "train", "tuning": "validation", "held_out": "test"}
-SPLITS_FILE = Path("metadata", "subject_splits.parquet")
+_DATA_COLUMNS = ("subject_id", "time", "code", "numeric_value", "text_value")
+_LABEL_COLUMNS = ("boolean_value", "integer_value", "float_value", "categorical_value")
+_PARTS = {"train": "train", "tuning": "validation", "held_out": "test"}
+_SPLITS_FILE = Path("metadata", "subject_splits.parquet")
 _LABEL_FOLDERS = ("labels", "tasks", "task_labels")
 _SHARD = re.compile(r"train|tuning|held_out|((shard|part|data)[-_]?)?[\d_-]+|labels?")
 
@@ -51,14 +51,13 @@ def read_meds(source: Any, labels: Any, static: Any, options: Options) -> Datase
     data = assemble([events], descriptors, table or False, options)
     if task:
         options.kept["task"] = task
-    elif data.task in LABEL_COLUMNS:
+    elif data.task in _LABEL_COLUMNS:
         del options.kept["task"]
     return replace(
         data,
-        task=task or ("outcome" if data.task in LABEL_COLUMNS else data.task),
+        task=task or ("outcome" if data.task in _LABEL_COLUMNS else data.task),
         source=str(root or data.source),
-        parts=_parts(root / SPLITS_FILE, data, options) if root else None,
-        **options.record(),
+        parts=_parts(root / _SPLITS_FILE, data, options) if root else None,
     )
 
 
@@ -70,10 +69,10 @@ def _require(table: Table, *names: str) -> None:
 
 
 def _events(table: Table, options: Options) -> Table:
-    _require(table, *DATA_COLUMNS[:3])
+    _require(table, *_DATA_COLUMNS[:3])
     if not pa.types.is_timestamp(kind := table.columns["time"].type):
         raise UajaxError(f"time holds {kind}; MEDS requires timestamps", path=table.name)
-    if extra := [name for name in table.columns if name not in (*DATA_COLUMNS, "unit")]:
+    if extra := [name for name in table.columns if name not in (*_DATA_COLUMNS, "unit")]:
         options.note(f"{table.name}: {len(extra)} further columns are unused ({name_some(extra)}).")
     columns = {name: column for name, column in table.columns.items() if name not in extra}
     columns.setdefault("numeric_value", pa.chunked_array([pa.nulls(len(table))]))
@@ -102,7 +101,7 @@ def _label_files(root: Path, options: Options) -> tuple[str, list[Path]] | None:
 
 
 def _label_column(table: Table) -> str | None:
-    present = [name for name in LABEL_COLUMNS if name in table.columns]
+    present = [name for name in _LABEL_COLUMNS if name in table.columns]
     if not present:
         return None
     _require(table, "subject_id", "prediction_time")
@@ -124,8 +123,8 @@ def _parts(file: Path, data: Dataset, options: Options) -> np.ndarray | None:
     ):
         if splits.setdefault(subject, split) != split:
             raise table.error(row, f"subject {subject} is in two splits; keep one")
-    parts = np.array([PARTS.get(splits.get(subject, ""), "") for subject in data.subject_ids])
+    parts = np.array([_PARTS.get(splits.get(subject, ""), "") for subject in data.subject_ids])
     if outside := np.sum(parts == ""):
-        warn(f"{file}: {outside} cases are in none of {', '.join(PARTS)}, and so in no part")
+        warn(f"{file}: {outside} cases are in none of {', '.join(_PARTS)}, and so in no part")
     options.note(f"{file} gives the parts.")
     return parts

@@ -1,5 +1,6 @@
 """The PhysioNet/Computing in Cardiology Challenge 2012 format and its four tasks."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from uajax.data.physionet_outcomes import (
     record_id,
 )
 from uajax.data.physionet_records import UNITS, RecordParser
-from uajax.data.text import fold
+from uajax.data.text import decode, fold
 from uajax.errors import UajaxError, name_some, warn
 
 TASKS = ("mortality", "short-stay", "cardiac", "surgery")
@@ -23,6 +24,7 @@ _POSITIVE_ICU_TYPES = {"cardiac": ("1", "2"), "surgery": ("2", "4")}
 _DESCRIPTORS = ("RecordID", "Age", "Gender", "Height", "ICUType")
 _CATEGORIES = {"Gender": (0, 1), "ICUType": (1, 2, 3, 4)}
 _MOST_WARNINGS = 10
+_WRITTEN_ID = re.compile(r"(?i)RecordID\W+(\d{1,18})\b", re.ASCII)
 
 
 def read_physionet(path: Path, *, task: str, labels: Path | bool) -> Dataset:
@@ -42,12 +44,13 @@ def read_physionet(path: Path, *, task: str, labels: Path | bool) -> Dataset:
         outcomes = find_outcomes(path, files) if labels is True else read_files(labels)
         column = "In-hospital_death" if task == "mortality" else "Length_of_stay"
         by_id = read_outcomes(outcomes, column)
-        if by_id.keys().isdisjoint(data.ids):
+        numbers = [str(int(case)) for case in data.ids]  # a spreadsheet drops leading zeros
+        if by_id.keys().isdisjoint(numbers):
             raise UajaxError(
                 f"lists none of the records of {path}; name their outcomes file with --labels",
                 path=name_some(outcomes),
             )
-        y = np.array([by_id.get(case, np.nan) for case in data.ids])
+        y = np.array([by_id.get(case, np.nan) for case in numbers])
         if task == "short-stay":
             y = np.where(np.isnan(y), np.nan, y < 3)
     return replace(data, task=task, labels=y if labels else None)
@@ -79,13 +82,19 @@ def _record_files(files: dict[str, bytes], path: Path) -> dict[str, bytes]:
     return records
 
 
+def _as_written(case: str, record: bytes) -> str:
+    """A RecordID with the leading zeros that its record gives it."""
+    written = _WRITTEN_ID.search(decode(record))
+    return written[1] if written and int(written[1]) == int(case) else case
+
+
 class _Rows:
     """The rows of all records side by side, with each row's file and line for messages."""
 
     def __init__(self, files: dict[str, bytes]) -> None:
         parser = RecordParser()
         self.file, self.rows = parser.parse_all(files)
-        self.paths, self.names = list(files), parser.names
+        self._files, self.paths, self.names = files, list(files), parser.names
         self.known = (self.rows.value != -1) & ~np.isnan(self.rows.value)
 
     def dataset(self, source: str) -> Dataset:
@@ -141,7 +150,7 @@ class _Rows:
                 raise UajaxError(str(error), path=path) from error
             if paths.setdefault(case, path) != path:
                 raise UajaxError(f"RecordID {case} is also in {paths[case]}; keep one", path=path)
-        return np.array(list(paths))
+        return np.array([_as_written(case, self._files[path]) for case, path in paths.items()])
 
     def _series(self) -> np.ndarray:
         """Which rows are measurements. Warns of every name that the format does not have."""

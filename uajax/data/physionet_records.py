@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from uajax.data.physionet_outcomes import BAD_ID
 from uajax.data.text import Numbers, decode, fold_variable, read_rows
 from uajax.errors import UajaxError
 
-COLUMNS = ("Time", "Parameter", "Value")
+_COLUMNS = ("Time", "Parameter", "Value")
 UNITS = {
     **dict.fromkeys(["ALP", "ALT", "AST"], "IU/L"),
     **dict.fromkeys(["Bilirubin", "BUN", "Cholesterol", "Creatinine", "Glucose"], "mg/dL"),
@@ -28,7 +28,7 @@ UNITS = {
     **{"Age": "years", "Height": "cm"},
 }
 
-_HEADER = ",".join(COLUMNS) + "\n"
+_HEADER = ",".join(_COLUMNS) + "\n"
 _CLEAN_CELLS = (r"[\d:]++", r"\w++", r"[\d.e+-]++")
 _CLEAN_BODY = re.compile(f"(?:{','.join(_CLEAN_CELLS)}\n)*+", re.ASCII)
 _TIME = re.compile(r"(\d{1,6}):([0-5]\d)(?::([0-5]\d))?", re.ASCII)
@@ -99,18 +99,18 @@ class RecordParser:
         try:
             table = csv.read_csv(
                 pa.BufferReader(b"".join(bodies.values())),
-                csv.ReadOptions(column_names=COLUMNS, use_threads=False, block_size=2**25),
+                csv.ReadOptions(column_names=_COLUMNS, use_threads=False, block_size=2**25),
                 csv.ParseOptions(quote_char=False, ignore_empty_lines=False),
-                csv.ConvertOptions(column_types=dict.fromkeys(COLUMNS, coded)),
+                csv.ConvertOptions(column_types=dict.fromkeys(_COLUMNS, coded)),
             )
-            memos = (self._hours, self._parameter, self._value)
+            memos: list[_Memo[Any]] = [self._hours, self._parameter, self._value]
             for column, memo, clean in zip(table.columns, memos, _CLEAN_CELLS, strict=True):
                 encoded = column.combine_chunks()
                 levels = encoded.dictionary.to_pylist()
                 if not re.fullmatch(f"(?:{clean}\n)*+", "\n".join(levels) + "\n", re.ASCII):
                     return {}
                 # Arrow's own `to_numpy` would import pandas.
-                codes = np.from_dlpack(encoded.indices)
+                codes: Any = np.from_dlpack(encoded.indices)
                 columns.append(np.array([memo[level] for level in levels])[codes])
         except ValueError:
             return {}  # the careful reading finds the line
@@ -139,7 +139,7 @@ class RecordParser:
         )
 
     def _careful(self, text: str, path: str) -> Record:
-        rows, number = read_rows(text, COLUMNS, path)
+        rows, number = read_rows(text, _COLUMNS, path)
         table = np.empty((4, len(rows)))
         for i, (line, (time, name, value)) in enumerate(rows):
             try:

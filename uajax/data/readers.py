@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from uajax.data.array_files import read_arrays
 from uajax.data.dataset import Dataset, concatenate
+from uajax.data.finishing import finish, report_unmet
 from uajax.data.formats import recognise
 from uajax.data.options import Options
 from uajax.data.physionet import TASKS, read_physionet
@@ -33,7 +33,7 @@ def read(
         like: another dataset's `reading`, whose options are defaults where they apply.
         options: `id_column`, `subject_column`, `time_column`, `variable_column`, `value_column`,
             `start_column`, `time_unit`, `day_first`, `decimal`, `ignore`, `categorical`,
-            `valued`, `per_step`, `window` and `max_gap`.
+            `per_step`, `window` and `max_gap`.
     """
     if not sources:
         raise UajaxError("no data is given; name at least one file or folder")
@@ -42,39 +42,32 @@ def read(
     labels, static = True if labels is None else _as_path(labels), _as_path(static)
     try:
         formats = [recognise(item) for item in items]
-        parts = [
-            _read_one(item, labels, static, Options(kind, given, like))
-            for item, kind in zip(items, formats, strict=True)
-            if kind != "table"
-        ]
-        if tables := [item for item, kind in zip(items, formats, strict=True) if kind == "table"]:
-            parts.append(_read_tables(tables, labels, static, Options("table", given, like)))
+        pairs = list(zip(items, formats, strict=True))
+        jobs = [([item], Options(kind, given, like)) for item, kind in pairs if kind != "table"]
+        if tables := [item for item, kind in pairs if kind == "table"]:
+            jobs.append((tables, Options("table", given, like)))
+        parts = [finish(_read(own, labels, static, told), told) for own, told in jobs]
     except OSError as error:
         raise UajaxError(
             f"cannot be read ({error.strerror or error}); check the path and its permissions",
             path=error.filename,
         ) from error
-    return concatenate(parts)
+    data = concatenate(parts)
+    report_unmet([told for _, told in jobs], data.source)
+    return data
 
 
 def _as_path(source: Any) -> Any:
     return Path(source) if isinstance(source, str | os.PathLike) else source
 
 
-# The readers of tables are imported on use, since they bring pandas and Arrow with them.
-def _read_tables(sources: list[Any], labels: Any, static: Any, options: Options) -> Dataset:
-    from uajax.data.tables.assembly import assemble
-    from uajax.data.tables.loading import load
+def _read(sources: list[Any], labels: Any, static: Any, options: Options) -> Dataset:
+    # The readers of tables are imported on use, since they bring pandas and Arrow with them.
+    if options.format == "table":
+        from uajax.data.tables.assembly import read_tables
 
-    return assemble(
-        [load(source, options) for source in sources],
-        None if static is None else load(static, options, "the static table"),
-        labels if isinstance(labels, bool) else load(labels, options, "the label table"),
-        options,
-    )
-
-
-def _read_one(source: Any, labels: Any, static: Any, options: Options) -> Dataset:
+        return read_tables(sources, labels, static, options)
+    (source,) = sources
     if options.format == "yaib":
         from uajax.data.yaib import read_yaib
 
@@ -86,15 +79,17 @@ def _read_one(source: Any, labels: Any, static: Any, options: Options) -> Datase
     is_arrays = options.format == "arrays"
     if static is not None or not isinstance(labels, bool if is_arrays else bool | Path):
         raise UajaxError("takes no such static or label table; leave it out", path=source)
-    used = {"task", "window", "per_step" if is_arrays else "categorical"}
+    used = {"task", "window", "ignore", *(["per_step"] if is_arrays else [])}
     if unused := sorted(options.given.keys() - used):
         warn(f"{source}: is not a table, so {name_some(unused, 10)} has no effect")
+        for name in unused:
+            del options.given[name], options.kept[name]
     if is_arrays:
         return read_arrays(source, labels, options)
     saved = options.saved.get("task")
     task = options.given.get("task", saved if saved in TASKS else TASKS[0])
     data = read_physionet(source, task=task, labels=labels)
     # In a table these would look like numbers.
-    options.kept = {"task": task, "categorical": ["Gender", "ICUType"]}
+    options.kept |= {"task": task, "categorical": ["Gender", "ICUType"]}
     options.note(f"{source}: PhysioNet 2012 records, in which -1 is unknown.")
-    return replace(data, **options.record())
+    return data

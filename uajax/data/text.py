@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from uajax.errors import UajaxError
 
 _SEPARATORS = ",;\t| "
-_MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
+MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 # A spreadsheet's errors, such as #VALUE! and #####, begin like a comment.
@@ -46,7 +46,7 @@ def fold_variable(name: str) -> str:
 
 def is_missing(cell: str) -> bool:
     """Whether a cell is empty or spells "no value"."""
-    return cell.casefold() in _MISSING
+    return cell.casefold() in MISSING
 
 
 class Numbers:
@@ -89,11 +89,13 @@ def read_rows(text: str, columns: Sequence[str], path: str) -> tuple[list[_Row],
         cells = above.split(separator)
         if len(cells) >= width and all(cells[positions[end]][:1].isdigit() for end in (0, -1)):
             raise UajaxError("has data above its header; move the header up", path=path, line=line)
+    # A row may end before unused last columns, unless a lost field could shift a used one.
+    least = len(positions) if max(positions) < len(positions) else width
     rows = []
     for line, cells in _split(lines, start + 1, separator, width, path):
         if not any(cells) or (fold(cells[0]) == header[0] and [*map(fold, cells)] == header):
             continue
-        if len(cells) < width or any(cells[width:]):
+        if len(cells) < least or any(cells[width:]):
             raise UajaxError(
                 f"{lines[line - 1][:60]!r} has {len(cells)} fields where the header has {width}; "
                 "mend the line or delete it",

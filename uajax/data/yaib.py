@@ -7,8 +7,7 @@ from typing import Any
 from uajax.data.dataset import Dataset
 from uajax.data.formats import yaib_table
 from uajax.data.options import Options
-from uajax.data.tables.assembly import assemble
-from uajax.data.tables.loading import load
+from uajax.data.tables.assembly import read_tables
 from uajax.errors import warn
 
 
@@ -17,15 +16,10 @@ def read_yaib(folder: Path, labels: Any, static: Any, options: Options) -> Datas
     task = folder.resolve().parent.name
     if options.given.get("task") == task:
         del options.given["task"], options.kept["task"]
-    if labels is True and (labels := yaib_table(folder, "outc")) is None:
-        labels = True
+    if labels is True:
+        labels = yaib_table(folder, "outc") or True
     if static is None and (static := yaib_table(folder, "sta")) is None:
         warn(f"{folder}: has no sta table, so there are no static values")
-    data = assemble(
-        [load(yaib_table(folder, "dyn"), options)],
-        None if static is None else load(static, options, "the static table"),
-        labels if isinstance(labels, bool) else load(labels, options, "the label table"),
-        options,
-    )
+    data = read_tables([yaib_table(folder, "dyn")], labels, static, options)
     is_named = data.task not in ("label", "outcome") or not task
     return replace(data, source=str(folder), task=data.task if is_named else task)

@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from uajax.data.options import Options
-from uajax.data.tables.columns import find, is_key, missing_role, named
+from uajax.data.tables.columns import USUAL, find, is_key, missing_role, named
 from uajax.data.tables.table import Coded, Table
-from uajax.errors import name_some, warn
+from uajax.data.text import fold
+from uajax.errors import UajaxError, name_some, warn
 
 
 class Keyed(NamedTuple):
@@ -32,6 +35,30 @@ def _order(name: str) -> tuple[bool, int, str]:
     return not is_number, int(name) if is_number else 0, name
 
 
+def _id_column(table: Table, options: Options) -> str:
+    subject = named(table, "subject", options)
+    if not (column := find(table, "id", options, [subject]) or subject):
+        raise missing_role(table, "id")
+    is_bare = fold(column) == "id" and not named(table, "id", options)
+    if is_bare and pc.count_distinct(table.columns[column].cast(pa.string())).as_py() == len(table):
+        return find(table, "id", options, [column]) or column  # a database's row number
+    return column
+
+
+def _id_columns(tables: Sequence[Table], options: Options) -> list[str]:
+    """Refuses ids of two kinds, such as stays in one table and admissions in another."""
+    columns = [_id_column(table, options) for table in tables]
+    for table, column in zip(tables, columns, strict=True):
+        for other in columns:
+            if table.find(other) not in (None, column):
+                raise UajaxError(
+                    f"has cases by {column}, and another table by {other}; give --id-column "
+                    f"{other}, or add {column} to both",
+                    path=table.name,
+                )
+    return columns
+
+
 def _with_id(table: Table, column: str) -> tuple[Table, Coded]:
     ids = table.texts(column)
     if (ids.codes < 0).any():
@@ -51,7 +78,7 @@ def _match(names: Sequence[str], known: Sequence[str], where: str, options: Opti
     for index, name in enumerate(known):
         loose[_plain(name)] = -1 if _plain(name) in loose else index
     used, pairs = set(found.tolist()), []
-    for position in np.flatnonzero(found < 0):
+    for position in np.flatnonzero(found < 0).tolist():
         index = loose.get(_plain(names[position]), -1)
         if index >= 0 and index not in used:
             found[position] = index
@@ -79,12 +106,10 @@ class Cases:
     def __init__(self, tables: Sequence[Table], options: Options) -> None:
         self._options = options
         self.subjects: Coded | None = None
+        self._joined: list[Keyed] = []
         names: list[str] = []
         found = []
-        for table in tables:
-            column = find(table, "id", options, [named(table, "subject", options)])
-            if (column := column or find(table, "id", options)) is None:
-                raise missing_role(table, "id")
+        for table, column in zip(tables, _id_columns(tables, options), strict=True):
             table, ids = _with_id(table, column)
             index = _match(ids.levels, names, table.name, options)
             new = np.flatnonzero(index < 0)
@@ -108,26 +133,17 @@ class Cases:
         return len(self.ids)
 
     def join(self, table: Table) -> Keyed:
-        """The rows of a static or label table that belong to a case, by its id or its subject."""
+        """The rows of a static or label table that belong to a case, by its id or a wider one."""
         options = self._options
-        column = table.find(self._id)
-        subject = table.find(self._subject) if self._subject else None
-        column = column or find(table, "id", options, [subject]) or subject
-        if column is None:
-            raise missing_role(table, "id")
+        column, owners = self._link(table)
         table, ids = _with_id(table, column)
-        owners = self.subjects if column == subject else None
         known = self.ids.tolist() if owners is None else owners.levels
         index = _match(ids.levels, known, table.name, options)
         if (index < 0).all():
-            raise (
-                table.error(
-                    0,
-                    f"no {column} here ({name_some(ids.levels)}) is in the series "
-                    f"({name_some(known)}); give the table that belongs to them",
-                )
-                if len(table)
-                else missing_role(table, "id")
+            raise UajaxError(
+                f"no {column} here ({name_some(ids.levels)}) is in the series "
+                f"({name_some(known)}); give the table that belongs to them",
+                path=table.name,
             )
         case = index[ids.codes]
         strangers = name_some(np.array(ids.levels)[index < 0])
@@ -139,7 +155,36 @@ class Cases:
             pd.DataFrame({"case": np.arange(len(self)), "owner": owners.codes})
         )
         table = table.take(pairs["row"].to_numpy())
-        return Keyed(table, pairs["case"].to_numpy(np.int32), [column])
+        options.note(f"{table.name}: a row goes to each case of its {column}.")
+        return Keyed(table, pairs["case"].to_numpy(np.int32), self._keys(table, column))
+
+    def _link(self, table: Table) -> tuple[str, Coded | None]:
+        """The column to join by and, unless it holds the cases' ids, each case's entry in it."""
+        if column := table.find(self._id):
+            return column, None
+        subject = table.find(self._subject) if self._subject else None
+        for name in USUAL["id"]:
+            for keyed in self._joined:
+                own, column = keyed.table.find(name), table.find(name)
+                if own and column and column != subject and name != "id":
+                    return column, self._owners(keyed, own)
+        column = find(table, "id", self._options, [subject])
+        if subject and not (column and np.isin(table.texts(column).levels, self.ids).all()):
+            return subject, self.subjects
+        if column is None:
+            raise missing_role(table, "id")
+        self._options.note(f"{table.name}: {column} is matched with {self._id}.")
+        return column, None
+
+    def _owners(self, keyed: Keyed, column: str) -> Coded:
+        owners = keyed.table.texts(column)
+        remedy = "give each case one, or name the cases' column with --id-column"
+        codes = np.where(owners.codes < 0, np.nan, owners.codes)
+        codes = self.one_each(keyed, codes, column, remedy)
+        return Coded(np.nan_to_num(codes, nan=-1).astype(np.int32), owners.levels)
+
+    def _keys(self, table: Table, column: str) -> list[str]:
+        return [column, *(name for name in table.columns if is_key(name, self._options))]
 
     def one_each(
         self, keyed: Keyed, values: np.ndarray, name: str, remedy: str = "keep one"
@@ -163,15 +208,11 @@ class Cases:
 
     def _keyed(self, table: Table, case: np.ndarray, column: str) -> Keyed:
         options = self._options
-        keyed = Keyed(table, case, [column, *(c for c in table.columns if is_key(c, options))])
+        keyed = Keyed(table, case, self._keys(table, column))
+        self._joined.append(keyed)
         subject = find(table, "subject", options, [column])
         options.note(f"{table.name}: cases are identified by {column}.")
         if subject and self.subjects is None:
-            owners = table.texts(subject)
-            remedy = "give each case one subject, or name the cases' column with --id-column"
-            codes = np.where(owners.codes < 0, np.nan, owners.codes)
-            codes = self.one_each(keyed, codes, subject, remedy)
-            self.subjects = Coded(np.nan_to_num(codes, nan=-1).astype(np.int32), owners.levels)
-            self._subject = subject
+            self.subjects, self._subject = self._owners(keyed, subject), subject
             options.note(f"{table.name}: subjects are identified by {subject}.")
         return keyed

@@ -10,7 +10,7 @@ from uajax.data.tables.cases import Cases, Keyed
 from uajax.data.tables.times import ELAPSED, Times
 from uajax.errors import UajaxError
 
-MOST_EVENTS = 100_000_000
+_MOST_EVENTS = 100_000_000
 _LEAST_GAP = 180 * 24.0
 _SPANS = 20  # a gap may be this many times as long as a long case
 
@@ -93,10 +93,10 @@ def look_back(
     else:
         start = np.searchsorted(keys, case + 1j * (at.value - window * at.hour))
     counts = stop - start
-    if (total := int(counts.sum())) > max(MOST_EVENTS, len(keys)):
+    if (total := int(counts.sum())) > max(_MOST_EVENTS, len(keys)):
         raise UajaxError(
             f"its {len(case):,} prediction times look back on {total:,} events, and at most "
-            f"{MOST_EVENTS:,} fit; bound the look-back with a shorter --window HOURS",
+            f"{_MOST_EVENTS:,} fit; bound the look-back with a shorter --window HOURS",
             path=source,
         )
     rows = np.repeat(start - (np.cumsum(counts) - counts), counts) + np.arange(total)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from uajax.data.options import Options, split_names
 from uajax.data.tables.table import Table
-from uajax.data.text import fold, fold_variable
+from uajax.data.text import fold
 from uajax.errors import UajaxError, name_some
 
 _SUBJECTS = "subject_id patient_id person_id uniquepid mrn subject patient pid"
@@ -22,8 +22,8 @@ USUAL = {
         "time": "time timestamp datetime charttime event_time measured_at recorded_at date t "
         "step time_step hour hours minute minutes second seconds day days week weeks",
         "variable": "variable parameter code itemid item feature concept variable_name "
-        "measurement test name",
-        "value": "value numeric_value valuenum result",
+        "measurement lab_name test name",
+        "value": "numeric_value valuenum value_as_number value result lab_result",
         "start": "start start_time start_date intime admittime admit_time admission_time "
         "admission_date admitted_at",
         "unit": "unit units valueuom",
@@ -45,9 +45,9 @@ _TIME_WITH_UNIT = re.compile(
 
 
 def is_key(name: str, options: Options) -> bool:
-    """Whether a column of this name identifies cases or subjects."""
+    """Whether a column of this name identifies cases, subjects or rows."""
     named = [options.given.get(k, options.saved.get(k)) for k in ("id_column", "subject_column")]
-    return fold(name) in {*USUAL["id"], *(fold(column) for column in named if column)}
+    return fold(name) in {*USUAL["id"], "rowid", *(fold(column) for column in named if column)}
 
 
 def unit_in_name(name: str) -> str | None:
@@ -80,16 +80,16 @@ def find(
     return next((free[name] for name in USUAL[role] if name in free), None)
 
 
+def usual_times(columns: Collection[str]) -> list[str]:
+    """The columns that are named like a time."""
+    return [c for c in columns if fold(c) in USUAL["time"] or _TIME_WITH_UNIT.match(fold(c))]
+
+
 def find_times(table: Table, options: Options, taken: Collection[str | None]) -> list[str]:
     """No column, the time column, or a date column and a time-of-day column."""
     if column := named(table, "time", options):
         return [column]
-    found = {
-        fold(column): column
-        for column in table.columns
-        if column not in taken
-        and (fold(column) in USUAL["time"] or _TIME_WITH_UNIT.match(fold(column)))
-    }
+    found = {fold(c): c for c in usual_times(table.columns) if c not in taken}
     if len(found) > 1 and "t" in found:  # beside another, T is more likely a temperature
         del found["t"]
     if found.keys() == {"date", "time"}:
@@ -102,17 +102,13 @@ def find_times(table: Table, options: Options, taken: Collection[str | None]) ->
     return list(found.values())
 
 
-def missing_role(table: Table, role: str) -> UajaxError:
+def missing_role(table: Table, role: str, otherwise: str = "") -> UajaxError:
     """The error for a table that lacks a column."""
     return UajaxError(
-        f"found no {role} column among {name_some(table.columns, 8)}; name it with --{role}-column",
+        f"found no {role} column among {name_some(table.columns, 12)}; name it with "
+        f"--{role}-column{otherwise}",
         path=table.name,
     )
-
-
-def listed(options: Options, option: str) -> set[str]:
-    """The folded names in a list option."""
-    return {fold_variable(name) for name in options.get(option) or ()}
 
 
 def task_columns(table: Table, task: str | None) -> list[str]:

@@ -61,7 +61,7 @@ def read_cells(table: Table, name: str, options: Options) -> Cells:
 def _from_text(table: Table, name: str, options: Options) -> Cells:
     column = pc.utf8_trim_whitespace(table.columns[name]).fill_null("")
     plain, empty = matches(column, _PLAIN), pc.equal(column, "").to_numpy()
-    has_commas = (~plain & ~empty).any() and matches(column, r".*\d,\d.*").any()
+    has_commas = bool(matches(column.filter(~plain & ~empty), r".*\d,\d.*").any())
     if has_commas or table.separator == ";" or options.given.get("decimal") == ",":
         plain &= ~matches(column, _TWO_WAYS)
     number = np.full(len(table), np.nan)

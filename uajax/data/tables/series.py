@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -11,16 +12,18 @@ import pyarrow.compute as pc
 
 from uajax.data.options import Options
 from uajax.data.tables.cases import Cases, Keyed
-from uajax.data.tables.columns import find, find_times, listed, missing_role, named
+from uajax.data.tables.columns import find, find_times, missing_role, named
 from uajax.data.tables.numbers import Cells, read_cells
 from uajax.data.tables.static import descriptor, input_columns
 from uajax.data.tables.table import Coded, Table, matches
 from uajax.data.tables.times import Times, read_times
-from uajax.data.text import fold_variable
-from uajax.errors import name_some, warn
+from uajax.data.text import fold
+from uajax.errors import UajaxError, name_some, warn
 
 _MOST_STATIC = 200
-_MOST_VALUED = 500
+# Names that show a long table even where the other of its two columns is not found.
+_ONLY_LONG = {"variable", "variablename", "parameter", "itemid"}
+_ONLY_LONG |= {"value", "valuenum", "numericvalue", "valueasnumber"}
 
 
 class Values(NamedTuple):
@@ -46,17 +49,14 @@ def read_series(keyed: Keyed, taken: Collection[str], cases: Cases, options: Opt
     """Read a table whose `taken` columns are labels or a start."""
     table, used = keyed.table, {*keyed.keys, *taken}
     if not (time := find_times(table, options, used)):
-        raise missing_role(table, "time")
+        raise missing_role(table, "time", ", or give this table with --static or --labels")
     series = Series(keyed, read_times(table, time, options))
     if np.isnan(series.times.value).all() and options.format != "meds":
-        raise missing_role(table, "time")
+        raise UajaxError(f"{time[-1]} is empty; name the times with --time-column", path=table.name)
     used |= {*time}
     variable, value = find(table, "variable", options, used), find(table, "value", options, used)
     others = [name for name in table.columns if name not in {*used, variable, value}]
-    if bool(variable) != bool(value) and len(others) == 1 and others != ["text_value"]:
-        raise missing_role(table, "value" if variable else "variable")
-    is_long = value or others in ([], ["text_value"]) or named(table, "variable", options)
-    if variable and is_long:
+    if _is_long(table, variable, value, others, options) and variable:
         options.note(f"{table.name}: a long table of {', '.join([*time, variable, value or '1'])}.")
         _read_long(series, variable, value, others, cases, options)
     else:
@@ -65,16 +65,41 @@ def read_series(keyed: Keyed, taken: Collection[str], cases: Cases, options: Opt
     return series
 
 
+def _is_long(
+    table: Table, variable: str | None, value: str | None, others: list[str], options: Options
+) -> bool:
+    """Refuses half a long table, since reading it as wide would mix all its variables."""
+    if variable and (value or others in ([], ["text_value"])):
+        return True
+    if lone := variable or value:
+        label = table.find("label")  # which is MIMIC's word for a variable's name
+        if value and label and len(table.texts(label).levels) > 2:
+            others = [*others, label]
+        is_sure = fold(lone) in _ONLY_LONG or named(
+            table, "variable" if variable else "value", options
+        )
+        if len(others) == 1 or (others and is_sure):
+            role = "value" if variable else "variable"
+            raise missing_role(table, role, f", or rename {lone} if the table is wide")
+    return False
+
+
 def _read_wide(series: Series, columns: list[str], options: Options) -> None:
     table, timed = series.keyed.table, ~np.isnan(series.times.value)
     table.warn(~timed, "left out {n} rows with no time; fill it in, or give them with --static")
+    moments = np.unique(series.keyed.case[timed] + 1j * series.times.value[timed])
+    if 3 * len(moments) < 2 * timed.sum():
+        warn(
+            f"{table.name}: is read as wide, though many rows repeat a case and time; if it has a "
+            "row for each measurement, give --variable-column and --value-column"
+        )
     for name in columns:
         variable = Coded(np.zeros(len(table), np.int32), [name])
         series.values.append(
             _measured(table, variable, _cells(table, name, variable, options), timed)
         )
     if empty := [n for n, v in zip(columns, series.values, strict=True) if not len(v.row)]:
-        options.note(f"{table.name}: {len(empty)} columns are empty ({name_some(empty)}).")
+        options.note(f"{table.name}: found no value of {name_some(empty, 10)}.")
 
 
 def _read_long(
@@ -85,24 +110,28 @@ def _read_long(
     variable = table.texts(name, lambda text: text in ("", "NULL"))  # Na is sodium
     variable = variable if is_meds else variable.one_spelling(table.name)
     table.warn(variable.codes < 0, f"left out {{n}} rows with no {name}; fill it in to use them")
-    ignored = listed(options, "ignore")
-    variable = variable.renamed(
-        [None if fold_variable(v) in ignored else v for v in variable.levels]
-    )
+    if ignored := options.listed("ignore", variable.levels):
+        options.note(f"{table.name}: ignored {name_some(ignored, 10)}.")
+        variable = variable.renamed([None if v in ignored else v for v in variable.levels])
     unit, text = find(table, "unit", options), table.find("text_value")
+    if not named(table, "value", options):  # MIMIC has its texts in value, beside valuenum
+        text = text or next((column for column in others if fold(column) == "value"), None)
+    if text and value:
+        options.note(f"{table.name}: {text} is read where {value} is empty.")
     if unused := [column for column in others if column not in (unit, text)]:
-        warn(f"{table.name}: left out {len(unused)} columns of a long table ({name_some(unused)})")
+        warn(
+            f"{table.name}: left out further columns of a long table ({name_some(unused, 10)}); "
+            "give descriptors with --static, or name these with --ignore"
+        )
     if unit:
         series.units = _units(table, unit, variable)
     table, value = _one_value_column(table, value, text)
     cells = _cells(table, value, variable, options)
 
     # An empty value is a code's presence, unless the variable is known to have values.
-    counts = _count(variable, ~cells.empty)
-    known = listed(options, "valued")
-    is_code = (counts == 0) & [fold_variable(level) not in known for level in variable.levels]
-    commonest = [variable.levels[i] for i in np.argsort(-counts)[:_MOST_VALUED] if counts[i]]
-    options.kept["valued"] = sorted({*options.kept.get("valued", ()), *commonest})
+    is_code = _count(variable, ~cells.empty) == 0
+    is_code &= ~np.isin(variable.levels, options.listed("valued", variable.levels))
+    options.codes.update(compress(variable.levels, is_code))
     cells.number[variable.map(is_code, False)] = 1
     if is_code.any():
         options.note(f"{table.name}: {is_code.sum()} codes never have a value, and are read as 1.")
@@ -144,9 +173,9 @@ def _count(variable: Coded, rows: np.ndarray) -> np.ndarray:
 
 
 def _cells(table: Table, column: str, variable: Coded, options: Options) -> Cells:
-    cells, categories = read_cells(table, column, options), listed(options, "categorical")
-    forced = [fold_variable(level) in categories for level in variable.levels]
-    if not any(forced):
+    cells = read_cells(table, column, options)
+    forced = np.isin(variable.levels, options.listed("categorical", variable.levels))
+    if not forced.any():
         return cells
     as_text, text = variable.map(forced, False) | (cells.text.codes >= 0), table.texts(column)
     codes = np.where(as_text, text.codes, -1)

@@ -4,16 +4,13 @@ from collections.abc import Collection
 
 import numpy as np
 
+from uajax.data.descriptors import MAX_CATEGORIES
 from uajax.data.options import Options
 from uajax.data.tables.cases import Cases, Keyed
-from uajax.data.tables.columns import listed
 from uajax.data.tables.numbers import is_numeric, read_cells
 from uajax.data.tables.table import Table, is_text
 from uajax.data.tables.times import holds_dates
-from uajax.data.text import fold_variable
 from uajax.errors import name_some, warn
-
-MOST_CATEGORIES = 100
 
 
 def input_columns(table: Table, taken: Collection[str | None]) -> list[str]:
@@ -33,7 +30,7 @@ def descriptor(
 ) -> dict[str, np.ndarray]:
     """A column as numbers, if most of it is, else as categories; nothing if those are too many."""
     table = keyed.table
-    if fold_variable(name) not in listed(options, "categorical"):
+    if not options.listed("categorical", [name]):
         number, text, _ = read_cells(table, column, options)
         is_word = text.codes >= 0
         if not is_word.any() or is_word.sum() < np.sum(~np.isnan(number)):
@@ -44,11 +41,11 @@ def descriptor(
             )
             return {name: cases.one_each(keyed, number, name)}
     text = table.texts(column).one_spelling(table.name)
-    if len(text.levels) > MOST_CATEGORIES:
+    if len(text.levels) > MAX_CATEGORIES:
         warn(
             f"{table.name}: left out {name}, whose {len(text.levels)} different texts "
             f"({name_some(text.levels)}) look like ids or notes; group them into at most "
-            f"{MOST_CATEGORIES} categories, or write plain numbers"
+            f"{MAX_CATEGORIES} categories, or write plain numbers"
         )
         return {}
     options.add("categorical", name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,9 +18,13 @@ class Coded(NamedTuple):
     codes: np.ndarray
     levels: list[str]
 
-    def map(self, values: Sequence[object] | np.ndarray, missing: object) -> np.ndarray:
+    def map(self, values: Sequence[Any] | np.ndarray, missing: Any) -> np.ndarray:
         """For each row, the entry of `values` for its level."""
-        return np.array([*values, missing])[self.codes]
+        return (
+            np.append(values, missing)[self.codes]
+            if len(values)
+            else np.full(len(self.codes), missing)
+        )
 
     def renamed(self, names: Sequence[str | None]) -> "Coded":
         """With a new name for each level, sorted; equal names merge and None is missing."""

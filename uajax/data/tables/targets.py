@@ -4,14 +4,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uajax.data.labels import TRUTH, number_classes
+from uajax.data.labels import TRUTH, is_unknown_class, number_classes
 from uajax.data.options import Options, split_names
 from uajax.data.tables.cases import Cases, Keyed, one_each
-from uajax.data.tables.columns import USUAL, find, find_times, listed, named, task_columns
+from uajax.data.tables.columns import (
+    USUAL,
+    find,
+    find_times,
+    missing_role,
+    named,
+    task_columns,
+    usual_times,
+)
 from uajax.data.tables.numbers import read_cells
 from uajax.data.tables.table import Table
 from uajax.data.tables.times import Times
-from uajax.data.text import fold, fold_variable
+from uajax.data.text import fold
 from uajax.errors import UajaxError, name_some, warn
 
 
@@ -49,8 +57,10 @@ def in_own_table(keyed: Keyed, options: Options) -> Target:
     if cut and not free:
         return Target(keyed, [], [cut], cuts=True)
     columns = _asked_for(table, options) or _usual(free)
-    time = [] if cut or len(free) == 1 else find_times(table, options, [*taken, *columns])
-    free = [column for column in free if column not in time]
+    others = [column for column in free if column not in columns]
+    time = [] if cut or len(free) == 1 else _time_of_labels(keyed, others, options)
+    if len(free) > 1:
+        free = [column for column in free if column not in (time or usual_times(others))]
     task = options.given.get("task")
     if (task and not task_columns(table, task)) or not (columns or len(free) == 1):
         raise UajaxError(
@@ -59,9 +69,24 @@ def in_own_table(keyed: Keyed, options: Options) -> Target:
             path=table.name,
         )
     columns = columns or free
-    if unused := [column for column in free if column not in columns]:
-        options.note(f"{table.name}: {name_some(unused, 10)} are neither labels nor inputs.")
+    if options.given.get("per_step") and not (time or cut):
+        raise missing_role(table, "time", ", or leave out --per-step")
+    if unused := [column for column in others if column not in (*columns, *time)]:
+        options.note(f"{table.name}: neither labels nor inputs: {name_some(unused, 10)}.")
     return _chosen(Target(keyed, columns, [cut] if cut else time, bool(cut)), options)
+
+
+def _time_of_labels(keyed: Keyed, others: list[str], options: Options) -> list[str]:
+    """Beside one label for each case, a date is more likely the outcome's than a prediction's."""
+    table, per_step = keyed.table, options.get("per_step")
+    if per_step or (per_step is None and len(np.unique(keyed.case)) < len(table)):
+        return find_times(table, options, table.columns.keys() - others)
+    if per_step is None and (unused := usual_times(others)):
+        warn(
+            f"{table.name}: has one row for each case, so {name_some(unused)} is not used; give "
+            "--per-case if that is right, or rename it prediction_time to use nothing later"
+        )
+    return []
 
 
 def among_inputs(static: list[Keyed], series: list[Keyed], options: Options) -> Target | None:
@@ -84,7 +109,7 @@ def among_inputs(static: list[Keyed], series: list[Keyed], options: Options) -> 
 
 
 def _asked_for(table: Table, options: Options) -> list[str]:
-    task = options.given.get("task", options.saved.get("task"))
+    task = options.given.get("task", options.saved.get("task", ""))
     found = task_columns(table, task)
     if found and not table.find(task) and len(found) < len(split_names(task)):
         absent = [name for name in split_names(task) if not table.find(name)]
@@ -103,6 +128,8 @@ def _chosen(target: Target, options: Options) -> Target:
     if options.same_format and saved and "task" not in options.given and fold(saved) != fold(task):
         warn(f"{name}: has no column {saved}, so {task} is read as the label")
     options.kept["task"] = task
+    if target.time and not target.cuts:
+        options.kept["per_step"] = True
     each = "prediction time" if target.cuts else "time" if target.time else "case"
     options.note(f"{name}: the label is {task}, for each {each}.")
     return target
@@ -114,6 +141,8 @@ def labels_by_case(target: Target, cases: Cases, options: Options) -> dict[str, 
     remedy = "keep one, or " + ("give --per-step" if inside else "add a time column")
     remedy += " if the label changes with time"
     values, names = _values(target, options)
+    if inside and names["classes"]:
+        remedy += ", or name it with --variable-column if it says what was measured"
     columns = [cases.one_each(target.keyed, v, name, remedy) for name, v in values.items()]
     return {"labels": _stacked(columns), **names}
 
@@ -150,7 +179,7 @@ def _values(target: Target, options: Options) -> tuple[dict[str, np.ndarray], di
     for name in target.columns:
         number, text, _ = read_cells(table, name, options)
         is_word = text.map([level.casefold() not in TRUTH for level in text.levels], False)
-        is_category = fold_variable(name) in listed(options, "categorical")
+        is_category = options.listed("categorical", [name])
         if is_word.any() and (several or not (is_category or np.isnan(number).all())):
             row = is_word.argmax()
             raise table.error(
@@ -159,7 +188,7 @@ def _values(target: Target, options: Options) -> tuple[dict[str, np.ndarray], di
                 + ("" if several else ", or name the column with --categorical if it has classes"),
             )
         if is_word.any() or is_category:
-            text = table.texts(name)
+            text = table.texts(name, is_unknown_class)
             text = text.one_spelling(table.name) if is_word.any() else text
             numbers, classes = number_classes(np.array(text.levels, str))
             values[name] = text.map(numbers, np.nan)

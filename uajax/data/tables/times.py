@@ -1,6 +1,7 @@
 """A column of numbers, durations or dates as times."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from uajax.data.options import HOURS_IN, Options
 from uajax.data.tables.columns import unit_in_name
 from uajax.data.tables.numbers import is_numeric, read_cells
 from uajax.data.tables.table import Coded, Table, is_text, matches
+from uajax.data.text import MISSING
 from uajax.errors import warn
 
 ELAPSED, DATES, ZONED = "elapsed times", "dates without a time zone", "dates with a time zone"
@@ -20,7 +22,7 @@ _MICROSECONDS = 3.6e9  # in an hour
 _CALENDAR_FROM = 20_000  # times that all exceed this are a spreadsheet's or the epoch's
 _DAY_AND_MONTH = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})(?:,?\s+|T|$)"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-DATE = (
+_DATE = (
     r"(?i)(\d{4}[./-]\d{1,2}[./-]\d{1,2}|\d{1,2}[./-]\d{1,2}[./-]\d{2,4}|\d{8}T"
     rf"|(\w+,? )?(\d{{1,2}}[ .-]+{_MONTH}[ .,-]+\d{{2}}|{_MONTH}\.? \d{{1,2}},? \d{{4}})).*"
 )
@@ -44,7 +46,7 @@ def holds_dates(column: pa.ChunkedArray) -> bool:
     """Whether a column's type is a date, or most of its text is."""
     if not is_text(column):
         return bool(pa.types.is_timestamp(column.type) or pa.types.is_date(column.type))
-    return bool(2 * matches(column, rf"\s*{DATE}").sum() > matches(column, r".*\d.*").sum())
+    return bool(2 * matches(column, rf"\s*{_DATE}").sum() > matches(column, r".*\d.*").sum())
 
 
 def read_times(table: Table, names: list[str], options: Options) -> Times:
@@ -67,13 +69,13 @@ def read_times(table: Table, names: list[str], options: Options) -> Times:
     if is_numeric(column):
         return _from_numbers(read_cells(table, name, options).number, table, name, options)
     if is_text(column) and holds_dates(column[:1000]):
-        return _from_dates(table.texts(name), table, name, options)
+        return _from_dates(table, name, options)
     number, text, _ = read_cells(table, name, options)
     if np.sum(text.codes >= 0) <= np.sum(~np.isnan(number)):
         _refuse(text.codes >= 0, table, name, "a number, as the other times are")
         return _from_numbers(number, table, name, options)
     if is_text(column) and holds_dates(column):
-        return _from_dates(table.texts(name), table, name, options)
+        return _from_dates(table, name, options)
     hours = text.map([_duration(level) for level in text.levels], np.nan)
     unread = np.isnan(hours) & ((text.codes >= 0) | ~np.isnan(number))
     _refuse(unread, table, name, "a time such as 1.5, 01:30, 90min or 2024-01-31 08:00")
@@ -130,10 +132,15 @@ def _duration(text: str) -> float:
         return np.nan
 
 
-def _from_dates(text: Coded, table: Table, name: str, options: Options) -> Times:
-    levels = pa.array(text.levels, pa.string())
+def _from_dates(table: Table, name: str, options: Options) -> Times:
+    """Millions of dates may be distinct, so none becomes a Python object."""
+    column = pa.chunked_array(map(_trimmed, table.columns[name].chunks))
+    with suppress(pa.ArrowInvalid):  # all are ISO 8601 without a zone, as databases write them
+        return Times(_floats(column.cast(pa.timestamp("us"))), DATES)
+    encoded = pc.dictionary_encode(column).combine_chunks()
+    text, levels = Coded(encoded.indices.fill_null(-1).to_numpy(), []), encoded.dictionary
     wanted = "a date such as 2024-01-31 08:00"
-    _refuse(text.map(~matches(levels, DATE), False), table, name, wanted)
+    _refuse(text.map(~matches(levels, _DATE), False), table, name, wanted)
     zoned = matches(levels, _ZONE)
     if zoned.any():
         _refuse(text.map(~zoned, False), table, name, "its time zone, as other rows do")
@@ -150,6 +157,12 @@ def _from_dates(text: Coded, table: Table, name: str, options: Options) -> Times
     value[lenient] = _microseconds(written[lenient], "mixed")
     _refuse(text.map(np.isnan(value), False), table, name, wanted)
     return Times(text.map(value, np.nan), ZONED if zoned.any() else DATES)
+
+
+def _trimmed(texts: pa.Array) -> pa.Array:
+    texts = pc.utf8_trim_whitespace(texts)
+    missing = pc.is_in(pc.ascii_lower(texts), pa.array(MISSING, texts.type))
+    return pc.if_else(missing, None, texts)
 
 
 def _microseconds(written: pd.Series, pattern: str) -> np.ndarray:
