@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.readings import rows
 from uajax import UajaxError, UajaxWarning
-from uajax.data import Dataset, Events, archive, read
+from uajax.data import Dataset, Events, archive, physionet_records, read
 from uajax.data.physionet import write_physionet
 
 RECORD = """Time,Parameter,Value
@@ -41,6 +42,7 @@ VARIANTS = {
     "quotes": lambda t: "\n".join('"' + r.replace(",", '","') + '"' for r in t.split()).encode(),
     "comments": lambda text: text.replace("\n", '\n# bed 3,"east\n').encode(),
     "NA": lambda text: text.replace("-1", "NA").encode(),
+    "an unused column": lambda text: text.replace("Value", "Value,Comment").encode(),
     "no last line end": lambda text: text.rstrip().encode(),
 }
 
@@ -54,12 +56,6 @@ def write(folder, record=RECORD, outcomes=OUTCOMES, save=str.encode):
     }.items():
         (folder / name).write_bytes(save(text))
     return folder / "set-a"
-
-
-def rows(data):
-    return sorted(
-        (data.ids[c], t, data.variables[v], x) for c, t, v, x in zip(*data.events, strict=True)
-    )
 
 
 def test_a_clean_set(tmp_path):
@@ -137,6 +133,17 @@ def test_an_unreadable_line_is_named(tmp_path, line, message):
 def test_bad_records_and_outcomes(tmp_path, record, outcomes, message):
     with pytest.raises(UajaxError, match=message):
         read(write(tmp_path, record, outcomes))
+
+
+def test_an_id_keeps_its_leading_zeros_and_finds_its_outcome_without_them(tmp_path):
+    data = read(write(tmp_path, RECORD.replace("RecordID,1", "RecordID,001")))
+    assert data.ids.tolist() == ["001", "2"] and data.labels.tolist() == [0, 1]
+
+
+def test_many_records_read_in_bulk_as_they_do_one_by_one(files, monkeypatch):
+    in_bulk = read(files / "set-a")
+    monkeypatch.setattr(physionet_records, "_BULK_FROM", len(in_bulk) + 1)
+    assert read(files / "set-a").fingerprint() == in_bulk.fingerprint()
 
 
 def test_missing_labels(tmp_path):

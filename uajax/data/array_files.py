@@ -13,6 +13,7 @@ from uajax.data.dataset import Dataset, concatenate
 from uajax.data.options import Options
 from uajax.errors import UajaxError, name_some, warn
 
+_Arrays = dict[str, np.ndarray]
 _PARTS = {"train": "train", "val": "validation", "valid": "validation", "validation": "validation"}
 _PARTS |= {"eval": "test", "test": "test"}
 _PART = "|".join(_PARTS)
@@ -25,21 +26,7 @@ _KEY = re.compile(
 
 def read_arrays(path: Path, labels: bool, options: Options) -> Dataset:
     """Read arrays named x, y and so on, or [TASK_]PART_x, or x_PART."""
-    found = _load(path)
-    tasks: dict[str, dict[str, dict[str, np.ndarray]]] = {}
-    for name, array in found.items():
-        if key := _KEY.fullmatch(name):
-            part = _PARTS.get((key["before"] or key["after"] or "").casefold(), "")
-            tasks.setdefault(key["task"] or "", {}).setdefault(part, {})[key["role"].lower()] = (
-                array
-            )
-    if unused := [name for name in found if not _KEY.fullmatch(name)]:
-        warn(f"{path}: left out {len(unused)} arrays with unknown names ({name_some(unused)})")
-    shared = tasks.get("", {}).get("", {})
-    tasks = {t: {p: a for p, a in parts.items() if "x" in a} for t, parts in tasks.items()}
-    tasks = {task: parts for task, parts in tasks.items() if parts}
-    if not tasks:
-        raise UajaxError("has no array named x; save the inputs as x, the labels as y", path=path)
+    tasks = _by_task(_load(path), path)
     saved = options.saved.get("task")
     task: str = options.given.get("task", saved if saved in tasks else "")
     if task not in tasks and (len(tasks) > 1 or (task and "" not in tasks)):
@@ -48,7 +35,6 @@ def read_arrays(path: Path, labels: bool, options: Options) -> Dataset:
         options.kept["task"] = task
     parts = []
     for part, arrays in (tasks.get(task) or tasks[""]).items():
-        arrays = {name: shared[name] for name in ("times", "variables") if name in shared} | arrays
         x, y = arrays.pop("x"), arrays.pop("y", None)
         # Row numbers alone would make the cases of two files look like the same people.
         prefix = part or (path.resolve().name if path.is_dir() else path.stem)
@@ -70,7 +56,38 @@ def read_arrays(path: Path, labels: bool, options: Options) -> Dataset:
     return replace(concatenate(parts), source=str(path))
 
 
-def _load(path: Path) -> dict[str, np.ndarray]:
+def _by_task(found: _Arrays, path: Path) -> dict[str, dict[str, _Arrays]]:
+    """The arrays by task, part and role. Times and variables with no part belong to all."""
+    keys = {
+        (
+            key["task"] or "",
+            (key["before"] or key["after"] or "").lower(),
+            key["role"].lower(),
+        ): name
+        for name in found
+        if (key := _KEY.fullmatch(name))
+    }
+    shared = {role: keys["", "", role] for role in ("times", "variables") if ("", "", role) in keys}
+    tasks: dict[str, dict[str, _Arrays]] = {}
+    used = set(shared.values())
+    for (task, part, role), name in keys.items():
+        if (task, part, "x") in keys:
+            start = {role: found[name] for role, name in shared.items()}
+            own = tasks.setdefault(task, {}).setdefault(_PARTS.get(part, ""), start)
+            own[role] = found[name]
+            used.add(name)
+    if not tasks:
+        raise UajaxError(
+            f"has no array named x among {name_some(found, 10)}; save the inputs as x, and the "
+            "labels as y",
+            path=path,
+        )
+    if unused := [name for name in found if name not in used]:
+        warn(f"{path}: left out {len(unused)} arrays that belong to no x ({name_some(unused)})")
+    return tasks
+
+
+def _load(path: Path) -> _Arrays:
     arrays = {}
     for file in sorted(path.glob("*.npy")) if path.is_dir() else [path]:
         try:

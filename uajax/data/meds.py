@@ -43,8 +43,6 @@ def read_meds(source: Any, labels: Any, static: Any, options: Options) -> Datase
             chosen.pop("task", None)
         kept = ["subject_id", "prediction_time", *([column] if labels is not False else [])]
         table = replace(table, columns={n: c for n, c in table.columns.items() if n in kept})
-        if column == "categorical_value":
-            options.given["categorical"] = [*(options.get("categorical") or ()), column]
     elif table:
         task = None
     descriptors = None if static is None else load(static, options, "the static table")

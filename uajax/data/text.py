@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from uajax.errors import UajaxError
 
 _SEPARATORS = ",;\t| "
-MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
+MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n", "."})
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 # A spreadsheet's errors, such as #VALUE! and #####, begin like a comment.

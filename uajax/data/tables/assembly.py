@@ -122,6 +122,8 @@ def _descriptors(
         raise UajaxError(f"{twice} is static in two tables; keep it in one")
     if labels := label_like(Table("", dict.fromkeys(static), np.zeros(0)), options):
         warn(f"left out the static {name_some(labels)}, since a label is never an input")
+    # A code that none of these cases has is absent, as it would be beside a case that has it.
+    static = {name: np.zeros(len(cases)) for name in options.get("static_codes") or ()} | static
     return {name: column for name, column in static.items() if name not in labels}
 
 

@@ -96,7 +96,7 @@ def _read_wide(series: Series, columns: list[str], options: Options) -> None:
     for name in columns:
         variable = Coded(np.zeros(len(table), np.int32), [name])
         series.values.append(
-            _measured(table, variable, _cells(table, name, variable, options), timed)
+            _measured(table, variable, _cells(table, name, variable, options), timed, options)
         )
     if empty := [n for n, v in zip(columns, series.values, strict=True) if not len(v.row)]:
         options.note(f"{table.name}: found no value of {name_some(empty, 10)}.")
@@ -153,9 +153,10 @@ def _read_long(
         keyed = Keyed(table.take(own), series.keyed.case[own], [])
         if is_code[index]:
             series.static[level] = np.isin(np.arange(len(cases)), keyed.case).astype(float)
+            options.add("static_codes", level)
         else:
             series.static |= descriptor(keyed, value, level, cases, options)
-    series.values.append(_measured(table, variable, cells, timed))
+    series.values.append(_measured(table, variable, cells, timed, options))
 
 
 def _one_value_column(table: Table, value: str | None, text: str | None) -> tuple[Table, str]:
@@ -172,9 +173,13 @@ def _count(variable: Coded, rows: np.ndarray) -> np.ndarray:
     return np.bincount(variable.codes[rows] + 1, minlength=len(variable.levels) + 1)[1:]
 
 
+def _is_category(variable: Coded, options: Options) -> np.ndarray:
+    return np.isin(variable.levels, options.listed("categorical", variable.levels))
+
+
 def _cells(table: Table, column: str, variable: Coded, options: Options) -> Cells:
     cells = read_cells(table, column, options)
-    forced = np.isin(variable.levels, options.listed("categorical", variable.levels))
+    forced = _is_category(variable, options)
     if not forced.any():
         return cells
     as_text, text = variable.map(forced, False) | (cells.text.codes >= 0), table.texts(column)
@@ -182,7 +187,9 @@ def _cells(table: Table, column: str, variable: Coded, options: Options) -> Cell
     return Cells(np.where(as_text, np.nan, cells.number), Coded(codes, text.levels), cells.empty)
 
 
-def _measured(table: Table, variable: Coded, cells: Cells, timed: np.ndarray) -> Values:
+def _measured(
+    table: Table, variable: Coded, cells: Cells, timed: np.ndarray, options: Options
+) -> Values:
     """The numbers as they are, and each text as a variable `name=text` of value 1."""
     usable = timed & (variable.codes >= 0)
     is_number, is_word = usable & ~np.isnan(cells.number), usable & (cells.text.codes >= 0)
@@ -191,6 +198,7 @@ def _measured(table: Table, variable: Coded, cells: Cells, timed: np.ndarray) ->
         words = cells.text.levels
         like_number = cells.text.map([bool(re.match(r"\W?\d", word)) for word in words], False)
         odd = is_word & (like_number | variable.map(_count(variable, is_number) > 0, False))
+        odd &= ~variable.map(_is_category(variable, options), False)
         first = odd.argmax()
         table.warn(
             odd,

@@ -179,7 +179,7 @@ def _values(target: Target, options: Options) -> tuple[dict[str, np.ndarray], di
     for name in target.columns:
         number, text, _ = read_cells(table, name, options)
         is_word = text.map([level.casefold() not in TRUTH for level in text.levels], False)
-        is_category = options.listed("categorical", [name])
+        is_category = options.listed("categorical", [name]) or name == "categorical_value"
         if is_word.any() and (several or not (is_category or np.isnan(number).all())):
             row = is_word.argmax()
             raise table.error(

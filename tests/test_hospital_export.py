@@ -1,0 +1,86 @@
+"""Tables shaped like MIMIC's, with made-up rows: stays within admissions within subjects."""
+
+import pytest
+
+from tests.readings import read_texts, rows, save, with_warnings
+from uajax import UajaxError
+from uajax.data import read
+
+CHART = """subject_id,hadm_id,stay_id,charttime,storetime,itemid,value,valuenum,valueuom
+1,11,111,2180-07-23 14:00:00,2180-07-23 14:20:00,220045,91,91,bpm
+1,11,111,2180-07-23 15:30:00,2180-07-23 15:40:00,220739,To Speech,3,
+1,12,121,2181-01-02 08:00:00,2181-01-02 08:10:00,220048,Sinus Rhythm,,
+2,21,211,2150-03-01 10:00:00,2150-03-01 10:05:00,220045,70,70,bpm
+2,21,212,2150-03-09 10:00:00,2150-03-09 10:05:00,220045,75,75,bpm
+"""
+ADMISSIONS = """subject_id,hadm_id,admittime,dischtime,insurance,hospital_expire_flag
+1,11,2180-07-23 12:00:00,2180-07-25 12:00:00,Other,0
+1,12,2181-01-02 07:00:00,2181-01-05 12:00:00,Other,1
+2,21,2150-03-01 10:00:00,2150-03-20 12:00:00,Medicare,0
+"""
+PATIENTS = "row_id,subject_id,gender,anchor_age\n7,1,F,52\n8,2,M,67\n"
+
+
+def test_stays_take_their_admissions_labels_and_their_subjects_descriptors(tmp_path):
+    options = {"labels": ADMISSIONS, "static": PATIENTS, "task": "hospital_expire_flag"}
+    data, told = with_warnings(read_texts, tmp_path, CHART, **options)
+    assert rows(data) == [
+        ("111", 2, "220045", 91),
+        ("111", 3.5, "220739", 3),
+        ("121", 1, "220048=Sinus Rhythm", 1),
+        ("211", 0, "220045", 70),
+        ("212", 192, "220045", 75),
+    ]
+    assert data.subjects.tolist() == ["1", "1", "2", "2"] and data.labels.tolist() == [0, 1, 0, 0]
+    assert {name: column.tolist() for name, column in data.static.items()} == {
+        "anchor_age": [52, 52, 67, 67],
+        "gender": ["F", "F", "M", "M"],
+    }
+    assert data.units == {"220045": "bpm"}
+    assert told.endswith("(storetime); give descriptors with --static, or name these with --ignore")
+
+
+def test_a_subject_with_two_outcomes_cannot_label_its_stays(tmp_path):
+    chart = CHART.replace("hadm_id", "other")
+    options = {"task": "hospital_expire_flag", "ignore": "other,storetime,admittime"}
+    with pytest.raises(UajaxError, match=r"labels\.csv, line 3: case 111 has conflicting values"):
+        read_texts(tmp_path, chart, labels=ADMISSIONS, **options)
+
+
+def test_tables_by_stay_and_by_admission_are_not_mixed(tmp_path):
+    labs = "subject_id,hadm_id,charttime,itemid,valuenum\n1,11,2180-07-23 13:00:00,50912,0.9\n"
+    files = save(tmp_path, "chart.csv", CHART), save(tmp_path, "labs.csv", labs)
+    with pytest.raises(UajaxError, match=r"chart\.csv: has cases by stay_id.* --id-column hadm_id"):
+        read(*files, ignore="storetime")
+    data = read(*files, ignore="storetime", id_column="hadm_id")
+    assert rows(data)[:2] == [("11", 0, "50912", 0.9), ("11", 1, "220045", 91)]
+
+
+@pytest.mark.parametrize("options", [{}, {"labels": "stay_id,died\n1,0\n"}])
+@pytest.mark.filterwarnings("ignore:.*a label is never an input")
+def test_a_column_called_label_that_names_the_variable(tmp_path, options):
+    text = "stay_id,time,label,valuenum\n1,0,HR,80\n1,1,Temp,37\n1,2,MAP,70\n"
+    with pytest.raises(UajaxError, match="--variable-column"):
+        read_texts(tmp_path, text, **options)
+    data = read_texts(tmp_path, text, variable_column="label", **options)
+    assert data.variables == ("HR", "MAP", "Temp")
+
+
+def test_a_row_number_called_id_is_not_the_case(tmp_path):
+    text = "id,patient_id,time,HR\n1,7,0,80\n2,7,1,81\n3,8,0,70\n"
+    data = read_texts(tmp_path, text, labels="id,patient_id,y\n1,8,1\n2,7,0\n")
+    assert (data.ids.tolist(), data.labels.tolist(), data.variables) == (
+        ["7", "8"],
+        [0, 1],
+        ("HR",),
+    )
+
+
+def test_a_variable_in_two_units_is_reported(tmp_path):
+    text = "id,time,test,value,unit\n1,0,Glucose,90,mg/dL\n1,1,Glucose,5,mmol/L\n"
+    assert "Glucose in mg/dL and mmol/L" in with_warnings(read_texts, tmp_path, text)[1]
+
+
+def test_a_stay_has_one_subject(tmp_path):
+    with pytest.raises(UajaxError, match="line 3: case 1 has conflicting values of subject_id"):
+        read_texts(tmp_path, "stay_id,subject_id,time,HR\n1,7,0,80\n1,8,1,81\n")
