@@ -67,11 +67,20 @@ def test_the_core_lowers_for_gpus_and_tpus(kind):
     assert exported.platforms == ("cuda", "tpu") and exported.out_avals[0].shape == (6,)
 
 
+@pytest.mark.parametrize("kind", ["uint32", "int32", "int8"])
+def test_the_high_product_is_exact(kind):
+    info = np.iinfo(kind)
+    x, y = np.random.default_rng(0).integers(info.min, info.max, (2, 999), kind, endpoint=True)
+    x[:4], y[:4] = [info.min, info.max] * 2, [info.min] * 2 + [info.max] * 2
+    exact = [int(a) * int(b) >> info.bits for a, b in zip(x, y, strict=True)]
+    assert jax.jit(uajax.devices.high_product)(x, y).tolist() == exact
+
+
 def test_a_mesh_that_cannot_work_is_refused():
     with pytest.raises(uajax.UajaxError, match="JAX_NUM_CPU_DEVICES"):
         uajax.device_mesh(batch=1000)
     with (
         jax.set_mesh(jax.make_mesh((1,), ("batch",))),
-        pytest.raises(uajax.UajaxError, match="Auto"),
+        pytest.raises(uajax.UajaxError, match="use uajax.device_mesh"),
     ):
         uajax.devices.ways("batch")

@@ -162,7 +162,7 @@ def test_a_step_is_predicted_as_if_the_case_ended_there(kind):
         np.testing.assert_allclose(short.logits[:steps], whole[:steps], atol=1e-6)
         terms = short.contributions.sum() + short.static_contributions.sum()
         total = terms + (short.bias + short.output_noise)[steps - 1]
-        assert total == pytest.approx(whole[steps - 1], abs=1e-5)
+        assert total == pytest.approx(float(whole[steps - 1]), abs=1e-5)
 
 
 def test_unknown_options_are_refused():

@@ -96,8 +96,9 @@ def test_held_out_cases_touch_nothing_but_the_guarantees(cohort):
     spoilt = replace(
         cohort, events=events, labels=np.where(held, np.arange(240) % 2, cohort.labels)
     )
-    with pytest.warns(UajaxWarning, match="every case will be declined"):
+    with pytest.warns(UajaxWarning) as caught:
         other = train(spoilt, settings=replace(settings, max_risk=0.05))
+    assert "every case will be declined" in str(caught[-1].message)
     assert_trees_equal(other.state.params, run.state.params)
     assert (other.temperature, other.preprocessor) == (run.temperature, run.preprocessor)
     assert (other.rule(other.predict(cohort)) == UNKNOWN).all()

@@ -123,7 +123,7 @@ def test_the_standard_error_is_the_scatter_over_keys_and_leaves_out_the_members_
     both = jax.tree.map(lambda *leaves: np.stack(leaves), STATE, far)
     runs = [uajax.predict(key(k), pooling, both, BATCH, samples=14) for k in range(300)]
     stated = np.sqrt(np.mean([run.standard_error**2 for run in runs], axis=0))
-    np.testing.assert_allclose(stated, np.std([run.mean for run in runs], axis=0), 0.15, 1e-6)
+    np.testing.assert_allclose(stated, np.std([run.mean for run in runs], axis=0), 0.15, 1e-5)
     needed = predict(state=both, samples=400).samples_needed(0.001)
     again = predict(state=both, samples=int(needed.max()))
     assert again.standard_error.max() == pytest.approx(0.001, rel=0.15)

@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -68,7 +69,8 @@ def test_it_survives_json():
 
 
 def test_a_case_with_no_measurement_gets_finite_inputs():
-    assert np.isfinite(FITTED(replace(DATA, events=DATA.events.where(slice(0)))).x).all()
+    with pytest.warns(UajaxWarning, match="has no value of BUN"):
+        assert np.isfinite(FITTED(replace(DATA, events=DATA.events.where(slice(0)))).x).all()
 
 
 @pytest.mark.parametrize(
@@ -81,8 +83,9 @@ def test_a_case_with_no_measurement_gets_finite_inputs():
     ],
 )
 def test_what_is_left_out_is_counted(change, message):
-    with pytest.warns(UajaxWarning, match=message):
+    with pytest.warns(UajaxWarning) as caught:
         FITTED(replace(DATA, **change))
+    assert any(re.search(message, str(warning.message)) for warning in caught)
 
 
 def test_too_large_a_grid_is_refused(monkeypatch):

@@ -117,13 +117,14 @@ def test_bad_grids_are_refused(grid, options, message):
         sweep(grid, **options)
 
 
-def test_the_command_writes_runs_that_equal_those_of_train(files, run, unseen, tmp_path, capsys):
+def test_the_command_writes_runs_that_equal_those_of_train(files, unseen, tmp_path, capsys):
+    run = uajax.train(uajax.data.read(files / "set-a"), TINY, progress=False)
     grid = ["--grid", "learning-rate=0.005,0.02", "dropout=0.2"]
     assert call("sweep", files / "set-a", "--out", tmp_path, *TINY_FLAGS, *grid) == 0
     assert capsys.readouterr().out.split()[:3] == ["learning_rate", "dropout", "validation_loss"]
     member = uajax.load(tmp_path / "member-1")
     assert member.settings == TINY
     assert uajax.load(tmp_path / "member-0").settings == replace(TINY, learning_rate=0.005)
-    np.testing.assert_allclose(member.predict(unseen).mean, run.predict(unseen).mean, atol=1e-4)
+    np.testing.assert_allclose(member.predict(unseen).mean, run.predict(unseen).mean, atol=1e-6)
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
     assert (tmp_path / "sweep.csv").read_text().splitlines()[0].endswith("auroc,ece")

@@ -1,9 +1,13 @@
 """Spreading cases, samples and members over the devices of the mesh that `jax.set_mesh` set."""
 
 import math
+from functools import cache
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
+from jax import Array
+from jax.interpreters import mlir
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from uajax.errors import UajaxError
@@ -25,7 +29,26 @@ def device_mesh(*, batch: int = 1, samples: int = 1, members: int = 1) -> Mesh:
             f"a mesh of {members} × {samples} × {batch} does not fit the {available} devices that "
             "JAX sees; ask for fewer, or on a CPU set JAX_NUM_CPU_DEVICES"
         )
+    _let_philox_be_split()
     return jax.make_mesh(shape, ("members", "samples", "batch"), (AxisType.Auto,) * 3)
+
+
+@cache
+def _let_philox_be_split() -> None:
+    """Philox needs `lax.mulhi`, which the partitioner of jaxlib 0.10 cannot compile. This lowers
+    it to plain arithmetic with the same results."""
+    (call,) = jax.make_jaxpr(jax.lax.mulhi)(np.uint32(1), np.uint32(1)).eqns
+    mlir.register_lowering(call.primitive, mlir.lower_fun(high_product, multiple_results=False))
+
+
+def high_product(x: Array, y: Array) -> Array:
+    """The upper half of x · y, for integers of one type, from the products of their halves."""
+    x, y = jax.numpy.broadcast_arrays(x, y)
+    half = 4 * x.dtype.itemsize
+    low = (1 << half) - 1
+    x0, x1, y0, y1 = x & low, x >> half, y & low, y >> half
+    middle = x1 * y0 + ((x0 * y0 >> half) & low)
+    return x1 * y1 + (middle >> half) + (x0 * y1 + (middle & low) >> half)
 
 
 def has_mesh() -> bool:
@@ -39,7 +62,7 @@ def ways(axis: str) -> int:
     if axis in mesh.explicit_axes:
         raise UajaxError(
             f"the mesh's axis {axis!r} is explicit, as jax.make_mesh makes it; use "
-            "uajax.device_mesh, or AxisType.Auto"
+            "uajax.device_mesh"
         )
     return mesh.shape[axis] if axis in mesh.auto_axes else 1
 
