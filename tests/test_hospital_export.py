@@ -9,7 +9,7 @@ from uajax.data import read
 CHART = """subject_id,hadm_id,stay_id,charttime,storetime,itemid,value,valuenum,valueuom
 1,11,111,2180-07-23 14:00:00,2180-07-23 14:20:00,220045,91,91,bpm
 1,11,111,2180-07-23 15:30:00,2180-07-23 15:40:00,220739,To Speech,3,
-1,12,121,2181-01-02 08:00:00,2181-01-02 08:10:00,220048,Sinus Rhythm,,
+1,12,121,2181-01-02 08:00:00,2181-01-02 08:10:00,220048,1st AV Block,,
 2,21,211,2150-03-01 10:00:00,2150-03-01 10:05:00,220045,70,70,bpm
 2,21,212,2150-03-09 10:00:00,2150-03-09 10:05:00,220045,75,75,bpm
 """
@@ -27,7 +27,7 @@ def test_stays_take_their_admissions_labels_and_their_subjects_descriptors(tmp_p
     assert rows(data) == [
         ("111", 2, "220045", 91),
         ("111", 3.5, "220739", 3),
-        ("121", 1, "220048=Sinus Rhythm", 1),
+        ("121", 1, "220048=1st AV Block", 1),
         ("211", 0, "220045", 70),
         ("212", 192, "220045", 75),
     ]
@@ -79,6 +79,17 @@ def test_a_row_number_called_id_is_not_the_case(tmp_path):
 def test_a_variable_in_two_units_is_reported(tmp_path):
     text = "id,time,test,value,unit\n1,0,Glucose,90,mg/dL\n1,1,Glucose,5,mmol/L\n"
     assert "Glucose in mg/dL and mmol/L" in with_warnings(read_texts, tmp_path, text)[1]
+
+
+def test_eicus_offsets_are_minutes(tmp_path):
+    text = "patientunitstayid,labresultoffset,labname,labresult\n1,-90,K,4\n"
+    assert rows(read_texts(tmp_path, text, time_column="labresultoffset")) == [("1", -1.5, "K", 4)]
+
+
+def test_a_folder_of_tables_is_not_taken_for_physionet(tmp_path):
+    save(tmp_path, "chartevents.csv", CHART)
+    with pytest.raises(UajaxError, match=r"is a folder of tables; name .*chartevents\.csv"):
+        read(tmp_path)
 
 
 def test_a_stay_has_one_subject(tmp_path):

@@ -121,6 +121,7 @@ def test_without_labels_a_subject_is_predicted_at_its_last_event(root):
         ("categorical_value", ["3", "12"], [1, 0], ("12", "3")),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*is the positive class")
 def test_each_type_of_label(root, column, values, read_as, classes):
     table = labels([(1, 2, values[0]), (2, 1, values[1])], column)
     data = read(root, labels=write(root / "mine.parquet", table))
@@ -156,6 +157,8 @@ def test_too_much_look_back_is_refused_and_a_window_bounds_it(root, monkeypatch)
 
 
 def test_a_mistyped_year_names_its_shard_and_row(root):
+    with pytest.raises(UajaxError, match=r"the label table, row 2: .*case 1.*mistyped year"):
+        read(root, labels=labels([(1, 2, True), (1, 24 * 3650, True)]))
     records = [(4, 0, "HR", 1.0), (4, 1, "HR", 1.0), (4, 24 * 3650, "HR", 1.0)]
     write(root / "data/train/1.parquet", events(records))
     with pytest.raises(UajaxError, match=r"train.1\.parquet, row 3: .*case 4.*mistyped year"):

@@ -21,6 +21,7 @@ def labels(*cells):
         (["0", "1.0", "NA"], [0, 1, NAN], ()),
         (["No", "YES", "None"], [0, 1, NAN], ()),
         (["FALSE", "true", "1"], [0, 1, 1], ()),
+        (["no", "yes", "Unknown"], [0, 1, NAN], ()),
         (["no", "1", ""], [0, 1, NAN], ()),
         (["Y", "N", "NULL"], [1, 0, NAN], ("N", "Y")),
         (["none", "severe", "mild"], [1, 2, 0], ("mild", "none", "severe")),
@@ -31,6 +32,12 @@ def test_kinds_of_label(tmp_path, cells, values, classes):
     data = read_texts(tmp_path, LONG, labels=labels(*cells))
     assert_array_equal(data.labels, values)
     assert data.classes == classes
+
+
+def test_the_positive_one_of_two_texts_is_named(tmp_path):
+    with pytest.warns(UajaxWarning, match="Survived is the positive class of y"):
+        data = read_texts(tmp_path, LONG, labels=labels("Died", "Survived", "Died"))
+    assert data.labels.tolist() == [0, 1, 0]
 
 
 def test_several_labels_with_some_missing(tmp_path):

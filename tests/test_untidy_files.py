@@ -77,6 +77,38 @@ def test_names_in_another_letter_case_are_merged_and_counted(tmp_path):
         assert rows(read_texts(tmp_path, LONG.replace("2,HR", "2,hr"))) == ROWS
 
 
+def test_like_gives_names_their_letter_case_of_training(tmp_path):
+    like = read_texts(tmp_path, LONG, static=STATIC).reading
+    series, static, labels = (text.upper() for text in (WIDE, STATIC, LABELS))
+    assert_is_the_cohort(read_texts(tmp_path, series, static=static, labels=labels, like=like))
+
+
+def test_a_row_of_totals_is_no_case(tmp_path):
+    with pytest.warns(UajaxWarning, match="line 8: left out 1 rows of totals"):
+        assert read_texts(tmp_path, WIDE + "Total,26.5,300.5,74.85\n").ids.tolist() == [
+            "1",
+            "2",
+            "10",
+        ]
+
+
+def test_ids_that_became_floats(tmp_path):
+    assert rows(read_texts(tmp_path, re.sub(r"(\n\d+)", r"\1.0", LONG))) == ROWS
+    with pytest.raises(
+        UajaxError, match=r"line 8: stay_id is '1.23E\+11', as a spreadsheet rounds"
+    ):
+        read_texts(tmp_path, LONG + "1.23E+11,0,HR,80\n")
+
+
+def test_columns_that_lost_their_content_are_reported(tmp_path):
+    with pytest.warns(UajaxWarning, match="value is empty, so each row is read as 1"):
+        read_texts(tmp_path, "id,time,variable,value\n1,0,HR,\n")
+    with pytest.warns(
+        UajaxWarning, match="admittime holds no dates, so times do not count from it"
+    ):
+        read_texts(tmp_path, "id,time,HR\n1,2024-01-31,80\n", labels="id,admittime,y\n1,45322,0\n")
+
+
 def test_windows_letters(tmp_path):
     assert read_texts(tmp_path, WIDE.replace("Temp", "°C").encode("cp1252")).variables[1] == "°C"
 

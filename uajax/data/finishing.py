@@ -18,6 +18,7 @@ def finish(data: Dataset, options: Options) -> Dataset:
     if ignored := options.listed("ignore", [*data.variables, *data.static]):
         options.note(f"{data.source}: ignored {name_some(ignored, 10)}.")
         data = _without(data, ignored)
+    data = _respelt(data, options)
     kept = {**options.kept, "valued": _valued(data, options)}
     reading = {"format": options.format, "options": dict(sorted(kept.items()))}
     return replace(data, reading=reading, notes=(*data.notes, *options.notes))
@@ -41,6 +42,28 @@ def _without(data: Dataset, names: list[str]) -> Dataset:
         variables=tuple(name for name in data.variables if name not in names),
         events=events._replace(variable=number[events.variable]),
         static={name: column for name, column in data.static.items() if name not in names},
+    )
+
+
+def _respelt(data: Dataset, options: Options) -> Dataset:
+    """With names in the letter case and spacing of `like`, since a model matches them exactly."""
+    known = options.saved.get("valued", ())
+    names = {name.partition("=")[0] for name in data.variables} | data.static.keys()
+    absent = {fold_variable(name): name for name in known if name not in names}
+    new = {
+        name: absent.pop(fold_variable(name))
+        for name in sorted(names.difference(known))
+        if fold_variable(name) in absent
+    }
+    if not new:
+        return data
+    options.note(f"{data.source}: read {name_some(f'{a} as {b}' for a, b in new.items())}.")
+    parts = (name.partition("=") for name in data.variables)
+    return replace(
+        data,
+        variables=tuple(new.get(name, name) + sign + text for name, sign, text in parts),
+        static={new.get(name, name): column for name, column in data.static.items()},
+        units={new.get(name, name): unit for name, unit in data.units.items()},
     )
 
 

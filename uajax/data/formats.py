@@ -62,7 +62,16 @@ def _folder_format(folder: Path) -> str:
         return "meds"
     if any(folder.glob("*.npy")):
         return "arrays"
-    if any(folder.glob("*.txt")) or not (shards := parquet_files(folder)):
+    if any(folder.glob("*.txt")):
+        return "physionet"
+    if not (shards := parquet_files(folder)):
+        tables = [file for file in sorted(folder.glob("[!.]*.[ct]sv*")) if file.is_file()]
+        if tables and not any(_is_record(head(file)) for file in tables[:10]):
+            raise UajaxError(
+                f"is a folder of tables; name those with measurements, such as {tables[0]}, and "
+                "give the others with --static and --labels",
+                path=folder,
+            )
         return "physionet"
     if cohorts := [file.parent for file in shards if file.name == "dyn.parquet"]:
         raise UajaxError(f"holds YAIB cohorts; name one, such as {cohorts[0]}", path=folder)

@@ -81,7 +81,9 @@ def inspection_text(result: dict[str, Any]) -> str:
 
 
 def _range(q: dict[str, float] | None) -> str:
-    return "none" if q is None else f"{q['min']:.6g} to {q['max']:.6g}, median {q['median']:.6g}"
+    if q is None or q["min"] == q["max"]:
+        return "none" if q is None else f"always {q['min']:.6g}"
+    return f"{q['min']:.6g} to {q['max']:.6g}, median {q['median']:.6g}"
 
 
 def _summary(column: dict[str, Any]) -> str:

@@ -11,7 +11,7 @@ _MOST_CLASSES = 20
 
 def is_unknown_class(text: str) -> bool:
     """Whether a label's text spells "no value". None is a class, as in none, mild and severe."""
-    return is_missing(text) and text.casefold() != "none"
+    return text.casefold() == "unknown" or (is_missing(text) and text.casefold() != "none")
 
 
 def number_classes(texts: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:

@@ -38,6 +38,9 @@ def from_the_start(
     checked, counted_from = list(timeline), "" if kind == ELAPSED else "its first row"
     for keyed in holders:
         column = start_column(keyed.table, options)
+        unread = None if column or kind == ELAPSED else find(keyed.table, "start", options)
+        if unread and not holds_dates(keyed.table.columns[unread]):
+            warn(f"{keyed.table.name}: {unread} holds no dates, so times do not count from it")
         if column is None or (kind == ELAPSED and holds_dates(keyed.table.columns[column])):
             continue
         times = read_times(keyed.table, [column], options)
@@ -79,11 +82,10 @@ def up_to_predictions(
 ) -> tuple[Dataset, np.ndarray]:
     """A case for each prediction time, in hours before it, and its hours of life by then."""
     kind, window = timeline[0][1].kind, options.get("window")
-    if window is None:
-        clock.check_gaps(timeline, cases, options)
     if target and target.cuts:
         times = read_times(target.keyed.table, target.time, options)
         clock.check_kind(times, kind, target.keyed.table.name)
+        timeline = [*timeline, (target.keyed, times)]
         case, at, fields = labels_by_time(target, times, cases, options)
         ids = np.char.add(np.char.add(data.ids[case], "@"), clock.written(at))
         if absent := len(cases) - len(np.unique(case)):
@@ -99,6 +101,8 @@ def up_to_predictions(
         )
         fields = labels_by_case(target, cases, options) if target else {}
         options.note("Each subject's prediction time is its last event.")
+    if window is None:
+        clock.check_gaps(timeline, cases, options)
     events = clock.look_back(data.events, case, at, window, data.source)
     reach = "" if window is None else f", at most {window:g}"
     options.note(f"Times are hours before the prediction time{reach}; later events are not used.")

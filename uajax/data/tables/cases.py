@@ -15,6 +15,9 @@ from uajax.data.tables.table import Coded, Table
 from uajax.data.text import fold
 from uajax.errors import UajaxError, name_some, warn
 
+_ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+")
+_TOTALS = ("total", "subtotal", "grandtotal", "sum")
+
 
 class Keyed(NamedTuple):
     """A table, each row's case, and the columns that identify cases and subjects."""
@@ -61,8 +64,20 @@ def _id_columns(tables: Sequence[Table], options: Options) -> list[str]:
 
 def _with_id(table: Table, column: str) -> tuple[Table, Coded]:
     ids = table.texts(column)
+    if any(rounded := [bool(_ROUNDED.fullmatch(name)) for name in ids.levels]):
+        row = ids.map(rounded, False).argmax()
+        raise table.error(
+            row,
+            f"{column} is {table.cell(column, row)}, as a spreadsheet rounds long ids; export it "
+            "again as text",
+        )
+    table.warn(ids.codes < 0, f"left out {{n}} rows with no {column}; fill it in to use them")
+    if any(totals := [fold(name) in _TOTALS for name in ids.levels]):
+        table.warn(ids.map(totals, False), "left out {n} rows of totals")
+        ids = ids.renamed([None if fold(name) in _TOTALS else name for name in ids.levels])
+    if all(name.endswith(".0") for name in ids.levels):  # pandas, beside a missing id
+        ids = ids.renamed([name.removesuffix(".0") for name in ids.levels])
     if (ids.codes < 0).any():
-        table.warn(ids.codes < 0, f"left out {{n}} rows with no {column}; fill it in to use them")
         rows = np.flatnonzero(ids.codes >= 0)
         return table.take(rows), Coded(ids.codes[rows], ids.levels)
     return table, ids

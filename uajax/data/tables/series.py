@@ -21,6 +21,7 @@ from uajax.data.text import fold
 from uajax.errors import UajaxError, name_some, warn
 
 _MOST_STATIC = 200
+_LIKE_NUMBER = re.compile(r"\W?\d++(?!(st|nd|rd|th)\b)")
 # Names that show a long table even where the other of its two columns is not found.
 _ONLY_LONG = {"variable", "variablename", "parameter", "itemid"}
 _ONLY_LONG |= {"value", "valuenum", "numericvalue", "valueasnumber"}
@@ -125,6 +126,7 @@ def _read_long(
         )
     if unit:
         series.units = _units(table, unit, variable)
+    has_values = value is not None
     table, value = _one_value_column(table, value, text)
     cells = _cells(table, value, variable, options)
 
@@ -133,7 +135,9 @@ def _read_long(
     is_code &= ~np.isin(variable.levels, options.listed("valued", variable.levels))
     options.codes.update(compress(variable.levels, is_code))
     cells.number[variable.map(is_code, False)] = 1
-    if is_code.any():
+    if is_code.all() and has_values and not is_meds:
+        warn(f"{table.name}: {value} is empty, so each row is read as 1; check the export")
+    elif is_code.any():
         options.note(f"{table.name}: {is_code.sum()} codes never have a value, and are read as 1.")
     unknown = np.isnan(cells.number) & (cells.text.codes < 0) & (variable.codes >= 0)
     table.warn(unknown, "left out {n} rows whose value is missing")
@@ -196,7 +200,7 @@ def _measured(
     codes, names, value = variable.codes, variable.levels, cells.number
     if is_word.any():
         words = cells.text.levels
-        like_number = cells.text.map([bool(re.match(r"\W?\d", word)) for word in words], False)
+        like_number = cells.text.map([bool(_LIKE_NUMBER.match(word)) for word in words], False)
         odd = is_word & (like_number | variable.map(_count(variable, is_number) > 0, False))
         odd &= ~variable.map(_is_category(variable, options), False)
         first = odd.argmax()

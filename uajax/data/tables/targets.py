@@ -192,6 +192,11 @@ def _values(target: Target, options: Options) -> tuple[dict[str, np.ndarray], di
             text = text.one_spelling(table.name) if is_word.any() else text
             numbers, classes = number_classes(np.array(text.levels, str))
             values[name] = text.map(numbers, np.nan)
+            if len(classes) == 2 and fold(classes[1]) not in ("y", "t") and not options.saved:
+                warn(
+                    f"{table.name}: {classes[1]} is the positive class of {name}, since it sorts "
+                    f"after {classes[0]}; write 1 and 0 to choose"
+                )
         else:
             truth = text.map([TRUTH[level.casefold()] for level in text.levels], np.nan)
             values[name] = np.where(np.isnan(number), truth, number)

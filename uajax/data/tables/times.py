@@ -95,6 +95,8 @@ def _refuse(rows: np.ndarray, table: Table, name: str, wanted: str) -> None:
 
 def _from_numbers(number: np.ndarray, table: Table, name: str, options: Options) -> Times:
     stated, unit = unit_in_name(name), options.given.get("time_unit")
+    if name.casefold().endswith("offset") and table.find("patientunitstayid"):
+        stated = "minutes"  # as everywhere in eICU
     if unit and stated and stated != unit:
         warn(f"{table.name}: {name} is read as {unit}, as asked, though its name says {stated}")
     if not (unit or stated) and table.find(options.saved.get("time_column", "")) == name:
