@@ -190,7 +190,7 @@ def test_a_failed_download_is_named(tmp_path):
 
 
 def test_too_large_an_archive_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(archive, "MAX_BYTES", 1000)
+    monkeypatch.setattr(archive, "_MAX_BYTES", 1000)
     (tmp_path / "big.tar.gz").write_bytes(gzip.compress(bytes(5000)))
     with pytest.raises(UajaxError, match="holds more than"):
         read(tmp_path / "big.tar.gz")

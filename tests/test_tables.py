@@ -242,6 +242,8 @@ def test_files_that_are_no_tables(tmp_path):
         read(save(tmp_path, "a.xlsx", zipped(LONG)))
     with pytest.raises(UajaxError, match="no such file"):
         read(frame(LONG), labels=tmp_path / "absent.csv")
+    with pytest.raises(UajaxError, match="valuenum or value holds other things"):
+        read(frame(LONG).assign(valuenum=[[1]] * 6))
     with pytest.raises(UajaxError, match="use from_arrays"):
         read(np.zeros((2, 3, 4)))
 

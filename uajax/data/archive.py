@@ -14,7 +14,7 @@ from typing import Any
 
 from uajax.errors import UajaxError, name_some, warn
 
-MAX_BYTES = 2**30
+_MAX_BYTES = 2**30
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
@@ -93,7 +93,7 @@ def _unpack(raw: bytes, path: Path) -> dict[str, bytes]:
     for magic, decompress in _DECOMPRESSORS.items():
         if raw.startswith(magic):
             with decompress(io.BytesIO(raw)) as stream:
-                raw = stream.read(MAX_BYTES + 1)
+                raw = stream.read(_MAX_BYTES + 1)
             _check_size(len(raw), path)
     if raw[257:262] != b"ustar":
         if {".tar", ".tgz", ".zip"} & set(path.suffixes[-2:]):
@@ -115,9 +115,9 @@ def _by_name(members: list[tuple[str, bytes]], path: Path) -> dict[str, bytes]:
 
 
 def _check_size(size: int, path: Path) -> None:
-    if size > MAX_BYTES:
+    if size > _MAX_BYTES:
         raise UajaxError(
-            f"holds more than {MAX_BYTES / 2**30:g} GiB unpacked; give the records alone, "
+            f"holds more than {_MAX_BYTES / 2**30:g} GiB unpacked; give the records alone, "
             "or split them into several parts",
             path=path,
         )

@@ -1,22 +1,16 @@
 """The cases of the series, and the rows of other tables that belong to them."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from uajax.data.options import Options
-from uajax.data.tables.columns import USUAL, find, is_key, missing_role, named
+from uajax.data.tables.columns import USUAL, find, is_key, missing_role
+from uajax.data.tables.ids import id_columns, id_order, match_ids, plain_id, with_id
 from uajax.data.tables.table import Coded, Table
-from uajax.data.text import fold
 from uajax.errors import UajaxError, name_some, warn
-
-_ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+")
-_TOTALS = ("total", "subtotal", "grandtotal", "sum")
 
 
 class Keyed(NamedTuple):
@@ -25,82 +19,6 @@ class Keyed(NamedTuple):
     table: Table
     case: np.ndarray
     keys: list[str]
-
-
-def _plain(name: str) -> str:
-    """An id as a spreadsheet would leave it: 007 and 7.0 are 7."""
-    whole = re.fullmatch(r"0*(\d+)(?:[.,]0+)?", name)
-    return whole[1] if whole else name.casefold()
-
-
-def _order(name: str) -> tuple[bool, int, str]:
-    is_number = name.isascii() and name.isdigit() and len(name) < 100
-    return not is_number, int(name) if is_number else 0, name
-
-
-def _id_column(table: Table, options: Options) -> str:
-    subject = named(table, "subject", options)
-    if not (column := find(table, "id", options, [subject]) or subject):
-        raise missing_role(table, "id")
-    is_bare = fold(column) == "id" and not named(table, "id", options)
-    if is_bare and pc.count_distinct(table.columns[column].cast(pa.string())).as_py() == len(table):
-        return find(table, "id", options, [column]) or column  # a database's row number
-    return column
-
-
-def _id_columns(tables: Sequence[Table], options: Options) -> list[str]:
-    """Refuses ids of two kinds, such as stays in one table and admissions in another."""
-    columns = [_id_column(table, options) for table in tables]
-    for table, column in zip(tables, columns, strict=True):
-        for other in columns:
-            if table.find(other) not in (None, column):
-                raise UajaxError(
-                    f"has cases by {column}, and another table by {other}; give --id-column "
-                    f"{other}, or add {column} to both",
-                    path=table.name,
-                )
-    return columns
-
-
-def _with_id(table: Table, column: str) -> tuple[Table, Coded]:
-    ids = table.texts(column)
-    if any(rounded := [bool(_ROUNDED.fullmatch(name)) for name in ids.levels]):
-        row = ids.map(rounded, False).argmax()
-        raise table.error(
-            row,
-            f"{column} is {table.cell(column, row)}, as a spreadsheet rounds long ids; export it "
-            "again as text",
-        )
-    table.warn(ids.codes < 0, f"left out {{n}} rows with no {column}; fill it in to use them")
-    if any(totals := [fold(name) in _TOTALS for name in ids.levels]):
-        table.warn(ids.map(totals, False), "left out {n} rows of totals")
-        ids = ids.renamed([None if fold(name) in _TOTALS else name for name in ids.levels])
-    if all(name.endswith(".0") for name in ids.levels):  # pandas, beside a missing id
-        ids = ids.renamed([name.removesuffix(".0") for name in ids.levels])
-    if (ids.codes < 0).any():
-        rows = np.flatnonzero(ids.codes >= 0)
-        return table.take(rows), Coded(ids.codes[rows], ids.levels)
-    return table, ids
-
-
-def _match(names: Sequence[str], known: Sequence[str], where: str, options: Options) -> np.ndarray:
-    """Each name's position among the known, or -1. Spelling is forgiven where it is unique."""
-    exact = {name: index for index, name in enumerate(known)}
-    found = np.array([exact.get(name, -1) for name in names], np.int32)
-    if (found >= 0).all():
-        return found
-    loose: dict[str, int] = {}
-    for index, name in enumerate(known):
-        loose[_plain(name)] = -1 if _plain(name) in loose else index
-    used, pairs = set(found.tolist()), []
-    for position in np.flatnonzero(found < 0).tolist():
-        index = loose.get(_plain(names[position]), -1)
-        if index >= 0 and index not in used:
-            found[position] = index
-            pairs.append(f"{names[position]} is {known[index]}")
-    if pairs:
-        options.note(f"{where}: {len(pairs)} ids are spelt another way ({name_some(pairs)}).")
-    return found
 
 
 def one_each(
@@ -124,21 +42,21 @@ class Cases:
         self._joined: list[Keyed] = []
         names: list[str] = []
         found = []
-        for table, column in zip(tables, _id_columns(tables, options), strict=True):
-            table, ids = _with_id(table, column)
-            index = _match(ids.levels, names, table.name, options)
+        for table, column in zip(tables, id_columns(tables, options), strict=True):
+            table, ids = with_id(table, column)
+            index = match_ids(ids.levels, names, table.name, options)
             new = np.flatnonzero(index < 0)
             index[new] = len(names) + np.arange(len(new))
             names += [ids.levels[position] for position in new]
             found.append((table, index[ids.codes], column))
-        if len(set(map(_plain, names))) < len(names):
-            plain = pd.Series(list(map(_plain, names)))
-            alike = sorted(np.array(names)[plain.duplicated(keep=False)], key=_plain)
+        if len(set(map(plain_id, names))) < len(names):
+            plain = pd.Series(list(map(plain_id, names)))
+            alike = sorted(np.array(names)[plain.duplicated(keep=False)], key=plain_id)
             warn(
                 f"{tables[0].name}: {len(alike)} ids differ only in zeros or letter case "
                 f"({name_some(alike, 4)}) and are separate cases; if they are not, spell them alike"
             )
-        order = sorted(range(len(names)), key=lambda index: _order(names[index]))
+        order = sorted(range(len(names)), key=lambda index: id_order(names[index]))
         rank = np.argsort(order).astype(np.int32)
         self.ids = np.array(names, str)[order]
         self._id, self._subject = found[0][2], ""
@@ -151,9 +69,9 @@ class Cases:
         """The rows of a static or label table that belong to a case, by its id or a wider one."""
         options = self._options
         column, owners = self._link(table)
-        table, ids = _with_id(table, column)
+        table, ids = with_id(table, column)
         known = self.ids.tolist() if owners is None else owners.levels
-        index = _match(ids.levels, known, table.name, options)
+        index = match_ids(ids.levels, known, table.name, options)
         if (index < 0).all():
             raise UajaxError(
                 f"no {column} here ({name_some(ids.levels)}) is in the series "

@@ -27,7 +27,7 @@ _ONLY_LONG = {"variable", "variablename", "parameter", "itemid"}
 _ONLY_LONG |= {"value", "valuenum", "numericvalue", "valueasnumber"}
 
 
-class Values(NamedTuple):
+class _Values(NamedTuple):
     """Measurements by their row in the table."""
 
     row: np.ndarray
@@ -41,7 +41,7 @@ class Series:
 
     keyed: Keyed
     times: Times
-    values: list[Values] = field(default_factory=list)
+    values: list[_Values] = field(default_factory=list)
     static: dict[str, np.ndarray] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
 
@@ -168,7 +168,11 @@ def _one_value_column(table: Table, value: str | None, text: str | None) -> tupl
     nothing = pa.chunked_array([pa.nulls(len(table))])
     column = table.columns[value] if value else nothing
     if text and table.columns[text].null_count < len(table):
-        column, words = (c.cast(pa.large_string()) for c in (column, table.columns[text]))
+        try:
+            column, words = (c.cast(pa.large_string()) for c in (column, table.columns[text]))
+        except pa.ArrowException as error:
+            message = f"{value} or {text} holds other things than text or numbers; convert it"
+            raise UajaxError(message, path=table.name) from error
         column = pc.if_else(matches(column.fill_null(""), r"(?i)\s*|nan?|null"), words, column)
     return replace(table, columns={value or "value": column}), value or "value"
 
@@ -193,7 +197,7 @@ def _cells(table: Table, column: str, variable: Coded, options: Options) -> Cell
 
 def _measured(
     table: Table, variable: Coded, cells: Cells, timed: np.ndarray, options: Options
-) -> Values:
+) -> _Values:
     """The numbers as they are, and each text as a variable `name=text` of value 1."""
     usable = timed & (variable.codes >= 0)
     is_number, is_word = usable & ~np.isnan(cells.number), usable & (cells.text.codes >= 0)
@@ -218,7 +222,7 @@ def _measured(
         codes[is_word] = len(names) + categories.codes
         names = [*names, *categories.levels]
     row = np.flatnonzero(is_number | is_word).astype(np.int32)
-    return Values(row, Coded(codes[row], names), value[row])
+    return _Values(row, Coded(codes[row], names), value[row])
 
 
 def _units(table: Table, column: str, variable: Coded) -> dict[str, str]:
