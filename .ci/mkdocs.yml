@@ -29,7 +29,12 @@ plugins:
             show_root_heading: true
             show_source: false
             show_bases: false
-            filters: ["!^_"]
+            # What is hidden here is not public, and tests/public_api.txt does not pin it.
+            filters:
+              - "!^_(?!_call__)"
+              - "!^(of|start|active|advance|select|adapt|rescale|bounds_errors|needs_holdout)$"
+              - "!^(blocks|rows_by_variable|clock|lengths|mask|originals|segments|series|step_of)$"
+              - "!^(to_json|from_json)$"
             docstring_options: {warn_unknown_params: true, warn_missing_types: false}
 nav:
   - index.md

@@ -12,11 +12,11 @@ from experiments import (
     explanations,
     guarantees,
     headline,
-    images,
     sigma,
     tables,
     yaib,
 )
+from experiments.images import comparison
 
 STAGES = {
     "cross-validation": headline.run_cross_validation,
@@ -26,7 +26,7 @@ STAGES = {
     "guarantees": guarantees.run,
     "explanations": explanations.run,
     "paper": claims.run,
-    "images": images.run,
+    "images": comparison.run,
     "yaib": yaib.run,
 }
 

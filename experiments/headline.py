@@ -92,7 +92,7 @@ def run() -> None:
     probs = {OURS: [on_set_b(seed)["mean"] for seed in SEEDS]}
     probs["uajax, transformer"] = [
         cached(f"transformer/{seed}", partial(_transformer_on_set_b, seed))["mean"]
-        for seed in SEEDS[:2]
+        for seed in SEEDS
     ]
     for peer in peers.PEERS:
         score = partial(_peer_on_set_b, peer)

@@ -40,6 +40,7 @@ def _predicted(name: str, run: Callable[[], uajax.Run], data: Dataset) -> Arrays
         arrays = {**summary(prediction), "case": rows.case, "labels": rows.labels}
         if model.conformal is not None:
             arrays["ends"] = conformal_intervals(prediction.mean, prediction.scale, model.conformal)
+            arrays["bounds"] = model.conformal[2:]
         return arrays | ({} if rows.time is None else {"time": rows.time})
 
     return cached(f"yaib/{name}", compute)
@@ -52,12 +53,10 @@ def on_mimic(task: str) -> Arrays:
 
 
 def both_hospitals(task: str) -> dict[str, Arrays]:
-    """A smaller ensemble, trained on two thirds of eICU, on the last third and on MIMIC."""
+    """The same, trained on two thirds of eICU, on the last third and on MIMIC."""
     data = _cohort(task, "eicu")
     held = np.random.default_rng(0).permutation(len(data)) < len(data) // 3
-    preset, members = ("default", 5) if data.timed is None else ("per-step", 2)
-    settings = uajax.Settings.preset(preset, ensemble=members)
-    train = partial(uajax.train, data.take(~held), settings, progress=False)
+    train = partial(uajax.train, data.take(~held), progress=False)
     run = partial(trained, f"yaib/{task}-part", train)
     tests = {"eICU": data.take(held), "MIMIC": _cohort(task, "mimic")}
     return {name: _predicted(f"{task}-part-{name}", run, test) for name, test in tests.items()}
@@ -110,7 +109,8 @@ def _coverage(task: str) -> dict[str, Any]:
         calibrates = (rng.permutation(own["case"].max() + 1) % 2 == 0)[own["case"]]
         order = rng.permutation(np.flatnonzero(calibrates))
         chosen = order[np.unique(own["case"][order], return_index=True)[1]]
-        thresholds = fit_intervals(*(own[k][chosen] for k in ("mean", "scale", "labels")), 0.1)
+        columns = {name: own[name][chosen] for name in ("mean", "scale", "labels")}
+        thresholds = fit_intervals(**columns, alpha=0.1, bounds=own["bounds"])
         ends = conformal_intervals(own["mean"], own["scale"], thresholds)
         held = _held(ends, own["labels"])
         share = ~calibrates / np.bincount(own["case"])[own["case"]]

@@ -8,9 +8,11 @@ from scipy.special import expit, log_expit, softmax
 
 from uajax import UajaxError
 from uajax.calibration import (
+    conformal_intervals,
     conformal_quantile,
     conformal_sets,
     fit_conformal,
+    fit_intervals,
     fit_line,
     fit_temperature,
 )
@@ -80,3 +82,16 @@ def test_bad_input_is_refused():
         fit_temperature([1.0], [2])
     with pytest.raises(UajaxError, match="alpha"):
         conformal_quantile([1.0], 10)
+
+
+def test_intervals_are_cut_at_their_bounds_and_still_cover():
+    y = np.random.default_rng(0).normal(size=20_000).clip(-1.5, 1)
+    mean, scale = y / 2 + np.random.default_rng(1).normal(size=y.size), np.ones(y.size)
+    found = {}
+    for bounds in ((-np.inf, np.inf), (-1.5, 1), (-1.5, 0.9)):
+        thresholds = fit_intervals(mean[::2], 1, y[::2], 0.1, bounds=bounds)
+        low, high = conformal_intervals(mean, scale, thresholds)[1::2].T
+        found[bounds[1]] = np.mean((low <= y[1::2]) & (y[1::2] <= high)), np.mean(high - low)
+        assert bounds[0] <= low.min() and high.max() <= bounds[1]
+    assert found[1][0] >= found[np.inf][0] > 0.89 and found[1][1] < 0.7 * found[np.inf][1]
+    assert np.isinf(thresholds[1])  # too many labels lie above 0.9 for that end to hold

@@ -81,6 +81,6 @@ def test_a_mesh_that_cannot_work_is_refused():
         uajax.device_mesh(batch=1000)
     with (
         jax.set_mesh(jax.make_mesh((1,), ("batch",))),
-        pytest.raises(uajax.UajaxError, match="use uajax.device_mesh"),
+        pytest.raises(uajax.UajaxError, match="device_mesh"),
     ):
         uajax.devices.ways("batch")

@@ -88,6 +88,16 @@ def _info(batch, hyper=Hyper()):
     return jax.tree.map(float, loss(key(), pooling, pooling_state(batch).params, batch, hyper)[1])
 
 
+def test_beta_weights_the_gaussians_gradient_and_keeps_its_value():
+    logits, y = jnp.array([0.3, np.log(4.0)], "f4"), jnp.float32(2)
+    plain, weighted = (
+        jax.value_and_grad(uajax.likelihoods.Gaussian(beta).log_prob)(logits, y)
+        for beta in (0.0, 0.5)
+    )
+    np.testing.assert_allclose(weighted[0], plain[0], rtol=1e-6)
+    np.testing.assert_allclose(weighted[1], 4 * plain[1], rtol=1e-5)
+
+
 def test_a_weight_of_two_counts_a_case_twice():
     batch = sequences()
     doubled = jax.tree.map(lambda leaf: leaf[[0, 1, 2, 3, 4, 5, 2]], batch)

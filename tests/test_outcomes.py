@@ -9,11 +9,14 @@ import pytest
 from sklearn import metrics
 
 import uajax
-from tests.helpers import TINY
+from tests.helpers import TINY, prediction_of
 from uajax import UajaxError, UajaxWarning
 from uajax.data import TimedLabels, from_arrays
 from uajax.decisions import UNKNOWN
 from uajax.outcomes import infer_outcome
+from uajax.outcomes.base import Cells
+from uajax.outcomes.regression import Regression
+from uajax.pipeline.job import default_preset
 from uajax.pipeline.predictions import write_predictions
 
 SETTINGS = replace(TINY, ensemble=1, steps=4, epochs=12, penalty=1.0, hidden_size=2, samples=6)
@@ -171,3 +174,22 @@ def test_classes_are_matched_by_name_and_what_cannot_be_is_refused():
         uajax.train(cohort("regression"), replace(SETTINGS, max_risk=0.1))
     with pytest.raises(UajaxError, match="one label for each case"):
         run.rows(cohort("per-step", 2))
+
+
+def test_the_labels_choose_the_preset():
+    found = [default_preset(cohort(name, 50)) for name in RECIPES]
+    assert found == ["default", "default", "regression", "per-step"]
+    assert default_preset(from_arrays(np.ones((3, 2, 1)), [1, 2, 3]), "regression") == "regression"
+
+
+@pytest.mark.parametrize(
+    ("labels", "bounds"),
+    [
+        (np.linspace(-1, 5, 99), (-np.inf, np.inf)),
+        (np.linspace(1, 5, 99), (0, np.inf)),
+        (np.r_[np.nan, np.linspace(-1, 5, 99).clip(-0.2, 4)], (-0.2, 4)),
+    ],
+)
+def test_intervals_end_where_the_labels_evidently_do(labels, bounds):
+    cells = Cells(prediction_of(np.zeros(30))._replace(scale=np.ones(30)), np.ones(30), None)
+    assert tuple(Regression().fit_sets(cells, 0.2, False, labels)[2:]) == bounds

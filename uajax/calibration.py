@@ -107,19 +107,31 @@ def conformal_sets(probs: ArrayLike, thresholds: ArrayLike) -> np.ndarray:
     return _nonconformity(probs) <= np.asarray(thresholds)
 
 
-def fit_intervals(mean: ArrayLike, scale: ArrayLike, labels: ArrayLike, alpha: float) -> np.ndarray:
-    """The ends of a real outcome's intervals, in scales from the mean; each misses at most α / 2.
+def fit_intervals(
+    mean: ArrayLike,
+    scale: ArrayLike,
+    labels: ArrayLike,
+    alpha: float,
+    *,
+    bounds: ArrayLike = (-np.inf, np.inf),
+) -> np.ndarray:
+    """The ends of a real outcome's intervals, in scales from the mean, then the `bounds` at which
+    they are cut. Each end misses at most α / 2; a label beyond a bound counts as missed there.
 
     >>> fit_intervals(0, 2, np.arange(-10, 29), 0.1).tolist()
-    [-4.5, 13.5]
+    [-4.5, 13.5, -inf, inf]
     """
-    z = (np.asarray(labels, float) - np.asarray(mean)) / np.asarray(scale)
-    return np.array([-conformal_quantile(-z, alpha / 2), conformal_quantile(z, alpha / 2)])
+    y, (floor, ceiling) = np.asarray(labels, float), np.asarray(bounds, float)
+    z = (y - np.asarray(mean)) / np.asarray(scale)
+    z = np.where(y < floor, -np.inf, np.where(y > ceiling, np.inf, z))
+    ends = -conformal_quantile(-z, alpha / 2), conformal_quantile(z, alpha / 2)
+    return np.array([*ends, floor, ceiling])
 
 
 def conformal_intervals(mean: ArrayLike, scale: ArrayLike, thresholds: ArrayLike) -> np.ndarray:
     """[N, 2], each case's lowest and highest value."""
-    return np.asarray(mean)[:, None] + np.asarray(scale)[:, None] * np.asarray(thresholds)
+    ends, bounds = np.split(np.asarray(thresholds), 2)
+    return np.clip(np.asarray(mean)[:, None] + np.asarray(scale)[:, None] * ends, *bounds)
 
 
 def _nonconformity(probs: ArrayLike) -> np.ndarray:

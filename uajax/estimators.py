@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from uajax.calibration import conformal_intervals
 from uajax.data import Dataset, from_arrays
 from uajax.errors import UajaxError
+from uajax.pipeline.job import default_preset
 from uajax.pipeline.train import train
 from uajax.settings import Settings
 from uajax.types import Prediction
@@ -26,6 +27,8 @@ __all__ = ["UAClassifier", "UARegressor"]
 
 class _Estimator(BaseEstimator):
     """The arguments are fields of `uajax.Settings`; `settings` is a dict of any others.
+
+    None stands for the value of the preset that suits the outcome.
 
     After `fit`, `run_` is the `uajax.Run`, which explains, declines and can be saved.
     """
@@ -39,10 +42,10 @@ class _Estimator(BaseEstimator):
         hidden_size: int = Settings.hidden_size,
         steps: int = Settings.steps,
         ensemble: int = Settings.ensemble,
-        epochs: int = Settings.epochs,
+        epochs: int | None = None,
         learning_rate: float = Settings.learning_rate,
         penalty: float = Settings.penalty,
-        dropout: float = Settings.dropout,
+        dropout: float | None = None,
         samples: int = Settings.samples,
         random_state: Any = 0,
         settings: dict[str, Any] | None = None,
@@ -75,10 +78,9 @@ class _Estimator(BaseEstimator):
         seed = seed if isinstance(seed, int) else int(check_random_state(seed).randint(2**31 - 1))
         data = from_arrays(x, y, subjects=groups)
         _, self.n_steps_in_, self.n_features_in_ = np.shape(x)
-        window = {"window": max(self.n_steps_in_ - 1, 1)}
-        settings = Settings.preset(
-            **{**values, **window, "seed": seed, "outcome": outcome, **extra}
-        )
+        values = {name: value for name, value in values.items() if value is not None}
+        values |= {"window": max(self.n_steps_in_ - 1, 1), "seed": seed, "outcome": outcome}
+        settings = Settings.preset(default_preset(data, outcome), **values | extra)
         self.run_ = train(data, settings, progress=False)
         return self
 

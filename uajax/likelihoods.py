@@ -72,12 +72,23 @@ class Categorical:
 
 @dataclass(frozen=True)
 class Gaussian:
-    """A real outcome: y ~ N(m, s²), from the two logits (m, log s). Labels should be scaled."""
+    """A real outcome: y ~ N(m, s²), from the two logits (m, log s). Labels should be scaled.
+
+    Attributes:
+        beta: weights each label's gradient, but not its log-probability, by s^(2β) (Seitzer et al.
+            2022). At 0 a model can write hard cases off as noise, and never learn their mean.
+    """
+
+    beta: float = 0.0
 
     def log_prob(self, logits: Array, y: Array) -> Array:
         mean, log_scale = jnp.unstack(logits, axis=-1)
         z = (y.astype(logits.dtype) - mean) * jnp.exp(-log_scale)
-        return -0.5 * (z**2 + math.log(2 * math.pi)) - log_scale
+        value = -0.5 * (z**2 + math.log(2 * math.pi)) - log_scale
+        if not self.beta:
+            return value
+        fixed, weight = jax.lax.stop_gradient((value, jnp.exp(2 * self.beta * log_scale)))
+        return fixed + weight * (value - fixed)
 
     def mean(self, logits: Array) -> Array:
         return logits[..., 0]

@@ -83,7 +83,7 @@ class Settings:
 
     @classmethod
     def preset(cls, name: str = "default", **changes: Any) -> "Settings":
-        """A preset, `default`, `per-step` or `paper`, with some fields changed."""
+        """A preset, `default`, `regression`, `per-step` or `paper`, with some fields changed."""
         if name not in PRESETS:
             raise UajaxError(f"the preset is {name!r}; choose one of {', '.join(PRESETS)}")
         return cls(**PRESETS[name]).changed(**changes)
@@ -145,6 +145,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "patience": 3,
         "samples": 24,
     },
+    # A real label says more than a class does, so it needs less noise and learns for longer.
+    "regression": {"epochs": 200, "patience": 20, "dropout": 0.05, "input_dropout": 0.05},
     "paper": {
         "embedding_size": 33,
         "hidden_size": 33,

@@ -120,7 +120,7 @@ def _torch_predict(
 
 
 def _products(rows: int, passes: int) -> Callable[[], Any]:
-    """As much arithmetic as the model's products, in a few large ones. Training has three passes."""
+    """The arithmetic of the model's products, in a few large ones. Training has three passes."""
     size = MODEL.hidden_size
     shapes = [(FEATURES, size), (2 * size, 8 * size), (size, 2 * (1 + size))]
     pairs = [

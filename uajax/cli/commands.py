@@ -51,7 +51,7 @@ def train(args: Namespace) -> None:
     if saved is None or args.preset:
         Settings.preset(**changes)  # a bad value is refused before any data is read
         data, validation = _training_data(args, reading)
-        settings = Settings.preset(args.preset or default_preset(data), **changes)
+        settings = _settings(args, data, changes)
     else:
         # A new way to decline replaces the saved one.
         ways = dict.fromkeys(("coverage", "max_risk", "max_missed"))
@@ -72,7 +72,7 @@ def sweep(args: Namespace) -> None:
     Settings.preset(**changes)
     open_folder(args.out, resume=False, overwrite=args.overwrite or args.resume)
     data, validation = _training_data(args, None)
-    settings = Settings.preset(args.preset or default_preset(data), **changes)
+    settings = _settings(args, data, changes)
     options = {name: getattr(args, name) for name in ("folds", "out", "resume", "overwrite")}
     print(
         sweep_text(uajax.train_sweep(data, settings, grid=grid, validation=validation, **options))
@@ -85,12 +85,16 @@ def _changes(args: Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
 
 
+def _settings(args: Namespace, data: Dataset, changes: dict[str, Any]) -> Settings:
+    return Settings.preset(args.preset or default_preset(data, args.outcome or "auto"), **changes)
+
+
 def _training_data(args: Namespace, like: dict[str, Any] | None) -> tuple[Dataset, Dataset | None]:
     options = {**reading_options(args), "window": args.window}
     data = read(*args.data, like=like, **options)
     if data.parts is not None and "test" in data.parts and "train" in data.parts:
         print("Leaving the data's own test part for evaluate", file=sys.stderr)
-    return data, args.validation and read(args.validation, like=data.reading, **options)
+    return data, args.validation and read(*args.validation, like=data.reading, **options)
 
 
 def predict(args: Namespace) -> None:
@@ -134,12 +138,12 @@ def _draws(args: Namespace) -> dict[str, Any]:
 def _open(args: Namespace, *, labelled: bool = True) -> tuple[Run, Dataset]:
     """The run, and the data as its training data was read, with labels if the command takes any."""
     if "out" in args:
-        _check_output(args.out, [args.data, args.labels, args.static])
+        _check_output(args.out, [*args.data, args.labels, args.static])
     run = uajax.load(args.run)
     if run.preprocessor is None:
         raise UajaxError("was trained on arrays; use it from Python", path=args.run)
     options = {**reading_options(args), "labels": args.labels or labelled}
-    data = read(args.data, like=run.provenance.get("reading"), **options)
+    data = read(*args.data, like=run.provenance.get("reading"), **options)
     part = args.part or ("test" if data.parts is not None and "test" in data.parts else "all")
     if getattr(args, "id", None) is not None and not args.part:
         part = "all"

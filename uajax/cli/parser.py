@@ -26,7 +26,7 @@ SETTINGS: dict[str, dict[str, tuple[str, str]]] = {
         "step_hours": ("HOURS", "with timed labels, the time between steps; by default theirs"),
         "max_variables": ("N", "keep the variables that the most cases have"),
         "steps": ("N", "steps that the window is cut into; with timed labels, of a segment"),
-        "channels": ("A,B", "what describes a variable in a step; see docs/data.md"),
+        "channels": ("A,B", "what describes a variable in a step; see docs/inputs.md"),
         "ensemble": ("K", "members, each validated on its own fold"),
     },
     "training": {
@@ -117,7 +117,7 @@ def _devices_flag(parser: argparse.ArgumentParser) -> None:
 
 def _on_data(parser: argparse.ArgumentParser, *, rates: bool = False) -> argparse.ArgumentParser:
     parser.add_argument("run", type=Path, metavar="RUN", help="a folder that train wrote")
-    parser.add_argument("data", type=Path, metavar="DATA", help=_DATA)
+    parser.add_argument("data", type=Path, nargs="+", metavar="DATA", help=_DATA)
     parts = ("train", "validation", "test", "all")
     parser.add_argument("--part", choices=parts, help="of data that comes split (test)")
     parser.add_argument("--samples", type=int, metavar="S", help="weight draws (the run's own)")
@@ -133,7 +133,8 @@ def _on_data(parser: argparse.ArgumentParser, *, rates: bool = False) -> argpars
 def _train_flags(parser: argparse.ArgumentParser, out: str) -> argparse.ArgumentParser:
     parser.add_argument("data", type=Path, nargs="+", metavar="DATA", help=_DATA)
     parser.add_argument("--out", type=Path, required=True, metavar=out, help="the folder to write")
-    parser.add_argument("--validation", type=Path, metavar="DATA", help="your own validation set")
+    text = "your own validation set; repeat the flag for several tables"
+    parser.add_argument("--validation", type=Path, action="append", metavar="DATA", help=text)
     parser.add_argument("--preset", choices=list(PRESETS), help="the starting settings")
     existing = parser.add_mutually_exclusive_group()
     existing.add_argument("--resume", action="store_true", help="go on from the last epoch")

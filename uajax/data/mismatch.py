@@ -63,7 +63,7 @@ def report_units(
     for name, scale, values, cases in columns:
         middle = np.median(values) if cases else scale.middle
         if not scale.low <= middle <= scale.high and (
-            cases >= _MANY_CASES or scale.excess(middle) >= 6
+            cases >= _MANY_CASES or scale.excess(np.asarray(middle)) >= 6
         ):
             warn(
                 f"{data.source}: the median of {name} is {middle:.4g}, where training mostly had "

@@ -111,8 +111,8 @@ class Preprocessor:
         batch = self._inputs(data, whole if lengths is None else lengths, self._static(data))
         y = data.labels
         if self.clock:
-            flat = self.clock.labels(data, whole) if lengths is None else None
-            if (y := flat) is not None:
+            y = flat = self.clock.labels(data, whole) if lengths is None else None
+            if flat is not None:
                 y = np.full((*batch.mask.shape, *flat.shape[1:]), np.nan)
                 y[batch.mask] = flat
         if y is None:

@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 
-def _quantile_ratio(centred: np.ndarray) -> np.ndarray:
+def _quantile_ratio(centred: Any) -> Any:
     """Φ⁻¹((1 + u) / 2) / u, as a function of √(−log(1 − u²)) / 2 − 1."""
     u = np.sqrt(-np.expm1(-4 * (centred + 1) ** 2))
     return np.array([NormalDist().inv_cdf(0.5 + v / 2) / v for v in u])

@@ -14,19 +14,25 @@ from uajax.outcomes.multiclass import Multiclass
 from uajax.outcomes.multilabel import Multilabel
 from uajax.outcomes.regression import Regression
 
-__all__ = ["Outcome", "infer_outcome", "outcome_of"]
+__all__ = ["Outcome", "infer_outcome", "outcome_kind", "outcome_of"]
 
 _MOST_NUMBERED_CLASSES = 10
 
 
-def infer_outcome(data: Dataset, labels: np.ndarray, kind: str = "auto") -> Outcome:
-    """The outcome of these labels. Two values are binary; text, or up to ten whole numbers, are
+def outcome_kind(data: Dataset, labels: np.ndarray, kind: str = "auto") -> str:
+    """Unless `kind` says otherwise, two values are binary; text, or up to ten whole numbers, are
     classes; other numbers are real; several columns are several binary labels."""
+    if kind != "auto":
+        return kind
     values = np.unique(labels[~np.isnan(labels)])
-    if kind == "auto":
-        whole = len(values) <= _MOST_NUMBERED_CLASSES and not (values % 1).any()
-        kind = "multiclass" if data.classes or whole else "regression"
-        kind = "multilabel" if labels.ndim > 1 else "binary" if len(values) <= 2 else kind
+    whole = len(values) <= _MOST_NUMBERED_CLASSES and not (values % 1).any()
+    kind = "multiclass" if data.classes or whole else "regression"
+    return "multilabel" if labels.ndim > 1 else "binary" if len(values) <= 2 else kind
+
+
+def infer_outcome(data: Dataset, labels: np.ndarray, kind: str = "auto") -> Outcome:
+    """The outcome of these labels."""
+    kind, values = outcome_kind(data, labels, kind), np.unique(labels[~np.isnan(labels)])
     if (kind == "multilabel") != (labels.ndim > 1):
         raise UajaxError(
             f"a {kind} outcome takes {'several label columns' if labels.ndim == 1 else 'one label'}"

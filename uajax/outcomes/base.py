@@ -107,8 +107,8 @@ class Outcome:
         rows = np.flatnonzero(~np.isnan(labels))
         return Cells(take(prediction, rows), labels[rows], rows)
 
-    def fit_sets(self, cells: Cells, alpha: float, by_class: bool) -> np.ndarray:
-        """The thresholds of conformal sets or intervals."""
+    def fit_sets(self, cells: Cells, alpha: float, by_class: bool, trained: Any) -> np.ndarray:
+        """The thresholds of conformal sets or intervals; `trained` are the training labels."""
         return fit_conformal(cells.prediction.mean, cells.labels, alpha, by_class=by_class)
 
     def set_figures(self, cells: Cells, thresholds: np.ndarray) -> dict[str, Any] | None:

@@ -16,7 +16,8 @@ from uajax.likelihoods import Gaussian
 from uajax.outcomes.base import Account, Cells, Metric, Outcome, verdict
 from uajax.types import Prediction
 
-_NORMAL_90 = np.array([-1.645, 1.645])
+_NORMAL_90 = np.array([-1.645, 1.645, -np.inf, np.inf])
+_AT_A_BOUND = 0.02
 _PRIOR_CASES = 20  # that lie on the unchanged line, and steady it on few cases
 
 
@@ -35,12 +36,21 @@ def _explained(scored: Array, labels: Array, *, weights: Any = None) -> Array:
     return 1 - jnp.average((labels - scored[:, 0]) ** 2, weights=weights) / spread
 
 
+def _bounds(labels: np.ndarray) -> tuple[float, float]:
+    """Where the quantity evidently ends: at an extreme that many labels share, or else at zero."""
+    y = labels[~np.isnan(labels)]
+    low, high = float(y.min()), float(y.max())
+    many = max(_AT_A_BOUND * y.size, 10)
+    floor = low if np.sum(y == low) >= many else 0.0 if low >= 0 else -math.inf
+    return floor, high if np.sum(y == high) >= many else math.inf
+
+
 @dataclass(frozen=True)
 class Regression(Outcome):
     """The interval is the mean plus quantiles of past errors, in units of the predicted scale."""
 
     kind = "regression"
-    likelihood = Gaussian()
+    likelihood = Gaussian(beta=0.5)
     headline = ("mae", "interval_coverage")
     refuses = ("max_risk", "max_missed", "calibrate", "conformal_by_class")
     scale_name = "prediction"
@@ -97,8 +107,9 @@ class Regression(Outcome):
         ratio = np.mean((y - slope * mean - shift) ** 2 / variance)
         return [slope, 1], [shift, 0.5 * math.log(1 + trust * (ratio - 1))]
 
-    def fit_sets(self, cells: Cells, alpha: float, by_class: bool) -> np.ndarray:
-        return fit_intervals(cells.prediction.mean, cells.prediction.scale, cells.labels, alpha)
+    def fit_sets(self, cells: Cells, alpha: float, by_class: bool, trained: Any) -> np.ndarray:
+        mean, scale = cells.prediction.mean, cells.prediction.scale
+        return fit_intervals(mean, scale, cells.labels, alpha, bounds=_bounds(trained))
 
     def set_figures(self, cells: Cells, thresholds: np.ndarray) -> None:
         return None  # they are among the metrics

@@ -53,17 +53,18 @@ def finish(job: Job, progress: Progress) -> Run:
     cells = reference = outcome.cells(*validate(run, job, together=together))
     rule = rule_for_coverage(cells.prediction, s.coverage or DEFAULT_COVERAGE, score=s.score)
     cases = "training" if together and not _share_validation(job) else "validation"
-    conformal = None
+    conformal, trained = None, job.data.labelled()[1]
     if job.holdout is not None:
         cells, cases = _held_out(run, job), "held-out"
         if s.bounds_errors:
             rule = _certified_rule(cells, reference.prediction, s)
     if s.conformal is not None:
-        conformal = outcome.fit_sets(cells, s.conformal, s.conformal_by_class)
+        conformal = outcome.fit_sets(cells, s.conformal, s.conformal_by_class, trained)
     elif outcome.kind == "regression":
         unseen = outcome.cells(*validate(run, job)) if together else reference
-        conformal = outcome.fit_sets(unseen, DEFAULT_MISS_RATE, False)
-    if conformal is not None and np.isinf(conformal).any():
+        conformal = outcome.fit_sets(unseen, DEFAULT_MISS_RATE, False, trained)
+    levels = conformal[:2] if conformal is not None and outcome.kind == "regression" else conformal
+    if levels is not None and np.isinf(levels).any():
         warn("too few cases for this conformal level, so the sets or intervals exclude nothing")
     figures = {"cases": cases, **outcome.summarise(rule(cells.prediction), cells)}
     provenance = {**_provenance(job), "rule": json.loads(to_json(figures))}

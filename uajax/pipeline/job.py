@@ -14,7 +14,7 @@ from uajax.errors import UajaxError
 from uajax.models import MODELS
 from uajax.models.kinds import get_kind
 from uajax.objective import Bound
-from uajax.outcomes import Outcome, infer_outcome
+from uajax.outcomes import Outcome, infer_outcome, outcome_kind
 from uajax.run import seed_key
 from uajax.settings import Settings
 from uajax.training.epoch import Recipe
@@ -77,9 +77,12 @@ class Job(NamedTuple):
         return Members.team(recipe, schedule, self.batch, members)
 
 
-def default_preset(data: Dataset) -> str:
-    """The preset that suits this data."""
-    return "default" if data.timed is None else "per-step"
+def default_preset(data: Dataset, outcome: str = "auto") -> str:
+    """The preset that suits this data's labels."""
+    if data.timed is not None:
+        return "per-step"
+    is_real = data.labels is not None and outcome_kind(data, data.labels, outcome) == "regression"
+    return "regression" if is_real else "default"
 
 
 def training_parts(data: Dataset, validation: Dataset | None) -> tuple[Dataset, Dataset | None]:

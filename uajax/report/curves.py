@@ -18,10 +18,12 @@ from uajax.training import History
 def plot_reliability(ax: Axes, probs: ArrayLike, labels: ArrayLike, *, num_bins: int = 10) -> None:
     """How often y = 1 in equal bins of p(y = 1), with 95% Wilson intervals and the bins' sizes.
 
-    For `probs` [N, C], how often the likeliest class is right in bins of its probability.
+    For `probs` [N, C], how often the likeliest class is right in bins of its probability. If all
+    probabilities are small, the bins and axes cover only their range.
     """
     top = np.ndim(probs) > 1
-    options: dict[str, Any] = {"num_bins": num_bins, "kind": "top" if top else "positive"}
+    zoom = next(z for z in (20, 10, 5, 2, 1) if z == 1 or z * np.max(np.asarray(probs)) < 1)
+    options: dict[str, Any] = {"num_bins": zoom * num_bins, "kind": "top" if top else "positive"}
     bins = reliability_bins(np.asarray(probs), np.asarray(labels), **options)
     predicted, observed, cases = (np.asarray(part)[np.asarray(bins.cases) > 0] for part in bins)
     low, high = _wilson(observed, cases)
@@ -31,8 +33,8 @@ def plot_reliability(ax: Axes, probs: ArrayLike, labels: ArrayLike, *, num_bins:
     for x, y, count in zip(predicted, high, cases, strict=True):
         place: dict[str, Any] = {"xytext": (0, 2), "textcoords": "offset points", "ha": "center"}
         ax.annotate(f"{count:.0f}", (x, y), fontsize=7, color=style.GREY, **place)
-    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.08))
-    ax.legend(frameon=False, loc="lower right", fontsize="small")
+    ax.set(xlim=(-0.02 / zoom, 1.02 / zoom), ylim=(-0.02 / zoom, 1.08 * max(1 / zoom, *high)))
+    ax.legend(frameon=False, loc="lower right" if zoom == 1 else "upper left", fontsize="small")
     style.label(ax, "predicted probability of the outcome", "share of cases with the outcome")
     if top:
         style.label(ax, "probability of the likeliest class", "share of cases in which it is right")
@@ -78,7 +80,7 @@ def plot_risk_coverage(
     """
     for (name, curve), line in zip(curves.items(), cycle(style.LINES)):
         steady = curve.coverage >= 0.02  # the first few cases would set the scale
-        text = f"{name} (area {curve.area:.3f})"
+        text = f"{name} (area {curve.area:.3g})"
         ax.plot(curve.coverage[steady], curve.risk[steady], label=text, **line)
     if point is not None:
         ax.plot(*point, "ko", label="this run's rule")
@@ -98,6 +100,7 @@ def _finish_shares(ax: Axes, x: str, y: str) -> None:
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
     ax.set(xlim=(0, None), ylim=(0, None))
+    ax.locator_params(axis="x", nbins=6)
     for text in ax.legend(frameon=False, fontsize="small").get_texts():
         text.set_parse_math(False)
     style.label(ax, x, y)

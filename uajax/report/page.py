@@ -55,7 +55,9 @@ def write_report(
         subgroups(run, data, whole, seed=seed),
     )
     shown, rows_shown = take((prediction, rows), _to_explain(run, prediction, rows, seed))
-    options: dict[str, Any] = {"samples": samples, "seed": seed, "noise_samples": NOISE_DRAWS}
+    options: dict[str, Any] = {"samples": samples, "seed": seed}
+    if outcome.kind != "regression":  # whose terms should add up to the very prediction shown
+        options["noise_samples"] = NOISE_DRAWS
     explained = run.explain(
         data.take(rows_shown.case), label=label, time=rows_shown.time, **options
     )

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
 import jax
@@ -24,17 +25,18 @@ from uajax.training import History
 from uajax.types import Hyper, TrainState
 
 _REMEDY = "restore the run from a copy, or train it again"
+# Their options change only gradients, so a saved run needs none.
 _LIKELIHOODS: dict[str | None, Any] = {
-    None: None,
-    "bernoulli": Bernoulli(),
-    "categorical": Categorical(),
-    "gaussian": Gaussian(),
+    None: NoneType,
+    "bernoulli": Bernoulli,
+    "categorical": Categorical,
+    "gaussian": Gaussian,
 }
 
 
 def can_save(run: Run) -> bool:
     """Whether a run can be rebuilt from JSON, which runs no code."""
-    return type(run.model) in MODELS.values() and run.likelihood in _LIKELIHOODS.values()
+    return type(run.model) in MODELS.values() and type(run.likelihood) in _LIKELIHOODS.values()
 
 
 def save(path: str | Path, run: Run, *, overwrite: bool = False) -> None:
@@ -62,7 +64,7 @@ def save(path: str | Path, run: Run, *, overwrite: bool = False) -> None:
             "type": next(name for name, kind in MODELS.items() if type(run.model) is kind),
             **{key: getattr(run.model, key) for key in options},
         },
-        "likelihood": next(k for k, known in _LIKELIHOODS.items() if run.likelihood == known),
+        "likelihood": next(k for k, kind in _LIKELIHOODS.items() if type(run.likelihood) is kind),
         "names": run.names,
         "settings": run.settings and dataclasses.asdict(run.settings),
         "temperature": float(run.temperature),
@@ -123,6 +125,6 @@ def _build(manifest: dict[str, Any], arrays: dict[str, Any]) -> Run:
         conformal=manifest["conformal"] and np.array(manifest["conformal"], float),
         history=History(**arrays["history"]) if "history" in arrays else None,
         provenance=manifest["provenance"],
-        likelihood=_LIKELIHOODS[manifest.get("likelihood")],
+        likelihood=_LIKELIHOODS[manifest.get("likelihood")](),
         names=tuple(manifest.get("names", ())),
     )

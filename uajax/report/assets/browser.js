@@ -63,16 +63,16 @@
     };
   }
 
-  function seriesTiles(row, n, f, largest) {
+  function seriesTiles(row, n, f, largest, first) {
     let latest = NaN;
-    for (let t = 0; t < steps; t++) {
+    for (let t = first; t < steps; t++) {
       const value = values[(n * steps + t) * width + f];
       const measured = !Number.isNaN(value);
       if (measured) latest = value;
       const amount = `${+latest.toPrecision(4)} ${data.units[f]}`.trim();
       const absent = Number.isNaN(latest) ? "not measured so far" : `not measured; earlier ${amount}`;
       const what = `${data.features[f]}, ${span(t)}: ${measured ? `mean ${amount}` : absent}`;
-      tile(row, cell(n, t * width + f), largest, !measured ? "" : steps <= 12 ? short(value) : "·", what);
+      tile(row, cell(n, t * width + f), largest, !measured ? "" : steps - first <= 12 ? short(value) : "·", what);
     }
   }
 
@@ -90,8 +90,11 @@
 
     const head = add(map, "tr");
     add(head, "th");
-    const every = Math.ceil(steps / 12);
-    for (let t = 0; t < steps; t += every) {
+    // A per-step prediction early in its segment is padded at the start.
+    const padded = data.at ? attention.slice(n * steps, (n + 1) * steps).findIndex((a) => a > 0) : 0;
+    const first = Math.max(padded, 0);
+    const every = Math.ceil((steps - first) / 12);
+    for (let t = first; t < steps; t += every) {
       const text = every === 1 ? span(t) : `${short(data.hours[t])} h`;
       add(head, "th", text, { scope: "col", colspan: Math.min(every, steps - t) });
     }
@@ -99,7 +102,7 @@
     for (const [name, source] of [["attention", attention], ["its doubt, σ", sigma]]) {
       const row = add(map, "tr");
       add(row, "th", name, { scope: "row" });
-      for (let t = 0; t < steps; t += every) {
+      for (let t = first; t < steps; t += every) {
         const own = source.slice(n * steps + t, n * steps + Math.min(t + every, steps));
         const sum = own.reduce((a, b) => a + b);
         const text = source === sigma ? (sum / own.length).toFixed(2) : percent(sum);
@@ -110,10 +113,10 @@
       const row = add(map, "tr");
       add(row, "th", data.units[k] ? `${names[k]} (${data.units[k]})` : names[k], { scope: "row" });
       if (k < width) {
-        seriesTiles(row, n, k, largest);
+        seriesTiles(row, n, k, largest, first);
       } else {
         const value = data.static[k - width][1][n];
-        tile(row, total(n, k), largest, value, `${names[k]}: ${value}`, steps);
+        tile(row, total(n, k), largest, value, `${names[k]}: ${value}`, steps - first);
       }
       add(row, "td", interval(total(n, k), data.digits), { class: total(n, k).sure ? "n sure" : "n" });
     }

@@ -1,0 +1,1 @@
+"""Attention over patches of cluttered digits."""

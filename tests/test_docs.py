@@ -1,0 +1,50 @@
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+import uajax
+from experiments import tables
+from uajax.cli.parser import SETTINGS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def test_every_setting_and_flag_is_documented():
+    text = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
+    flags = [f"--{name.replace('_', '-')}" for group in SETTINGS.values() for name in group]
+    names = [field.name for field in fields(uajax.Settings)]
+    assert [name for name in names + flags if f"`{name}`" not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_tables_are_those_of_the_result_files(page):
+    assert tables.refreshed(page) == page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": __name__}
+    for example in examples(page):
+        exec(compile(example, page.name, "exec"), names)
+    if page.name == "models.md":
+        assert 0 < names["before"] < 0.2 and 0 < names["after"] < 0.2
+        assert "ECE before" in capsys.readouterr().out
+
+
+def test_the_conversion_takes_under_forty_lines():
+    (example,) = (own for own in examples(ROOT / "docs" / "models.md") if "load_digits" in own)
+    assert len(example.splitlines()) < 40
