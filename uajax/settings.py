@@ -139,6 +139,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     # A case has dozens of labels here, so members are dearer and need fewer epochs.
     "per-step": {
         "steps": 24,
+        "penalty": 5.0,
         "batch_size": 32,
         "ensemble": 4,
         "epochs": 20,
