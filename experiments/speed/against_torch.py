@@ -70,7 +70,7 @@ def check_same_model(state: uajax.TrainState) -> None:
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             theirs = peer.loss(x, y, 1, HYPER.penalty / _TRAINED)
             theirs.backward()
-            found = (peer(x, 1)[0].sigmoid(), theirs, peer.embed.grad)
+            found: Any = (peer(x, 1)[0].sigmoid(), theirs, peer.embed.grad)
         for own, expected in zip(found, (probs, loss, gradient["embed"][:, 0]), strict=True):
             np.testing.assert_allclose(own.detach().cpu().numpy(), expected, atol=1e-5, rtol=1e-4)
 
@@ -145,7 +145,9 @@ def _rows(task: str, times: dict[str, Times]) -> tables.Table:
 
 def measure() -> tables.Table:
     """A step with one sample and with 30, and a prediction of 256 cases with 30."""
-    state, batch, rows = fresh_state(), jax.device_put(cases(BATCH)), {}
+    state, batch = fresh_state(), jax.device_put(cases(BATCH))
+    rows: dict[str, Any] = {}
+    contestants: dict[str, Any]
     for samples in (1, SAMPLES):
         step = partial(
             uajax.train_step, key(), MODEL, state, batch, num_train=_TRAINED, samples=samples

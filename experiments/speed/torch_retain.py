@@ -59,9 +59,8 @@ class TorchRetain(nn.Module):
             self.input_kernel = nn.Parameter(kernels[:, :size].clone())
             self.state_kernel = nn.Parameter(kernels[:, size:].clone())
             self.gate_bias = nn.Parameter(biases[:, None])
-        self.cell, self.attend = _cell, _attend
-        if compiled:
-            self.cell, self.attend = (torch.compile(f, dynamic=False) for f in (_cell, _attend))
+        parts: list[Any] = [_cell, _attend]
+        self.cell, self.attend = (torch.compile(f, dynamic=False) if compiled else f for f in parts)
 
     def forward(self, x: Tensor, samples: int) -> Tensor:
         """Logits [S, N] from x [N, T, F]."""

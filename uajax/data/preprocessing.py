@@ -33,7 +33,7 @@ class Preprocessor:
         steps: how many steps the window is cut into, or a segment has.
         channels: what describes a variable in a step; names from `CHANNELS`.
         scales: each variable's scaling, in the order of the model's features.
-        center: [F][J], each channel's training mean, which is subtracted.
+        center: [F, J], each channel's training mean, which is subtracted.
         descriptors: the static inputs, in the model's order.
         start: the hour at which the window begins.
         step_hours: the time between two predictions, if there is one at each step.

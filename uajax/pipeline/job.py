@@ -47,8 +47,8 @@ class Job(NamedTuple):
     def recipe(self) -> Recipe:
         """The model and its objective."""
         s, per_step = self.settings, self.preprocessor.clock is not None
-        values = dataclasses.asdict(s) | {"classes": self.outcome.outputs, "per_step": per_step}
-        values["reverse"] &= not per_step
+        values: dict[str, Any] = dataclasses.asdict(s) | {"classes": self.outcome.outputs}
+        values |= {"per_step": per_step, "reverse": s.reverse and not per_step}
         kind = MODELS[s.model]
         model = kind(
             **{f.name: values[f.name] for f in dataclasses.fields(kind) if f.name in values}

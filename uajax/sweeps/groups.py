@@ -88,8 +88,8 @@ def train_groups(
         if show:
             print(f"group {group + 1} of {len(groups)}: {len(numbers)} members", file=sys.stderr)
         done = train_members(members, start, callback=partial(after_epoch, paths[group]), show=show)
-        for team, number in enumerate(numbers):
-            yield number, done.select(np.flatnonzero(members.teams == team))
+        for place, number in enumerate(numbers):
+            yield number, done.select(np.flatnonzero(members.teams == place))
 
 
 def _clear(folder: Path) -> None:
@@ -102,7 +102,7 @@ def _clear(folder: Path) -> None:
 def _digest(teams: Sequence[Members], description: Any) -> str:
     """First states count by their shapes only, since their values differ from device to device."""
     digest = hashlib.sha256(repr(description).encode())
-    arrays = list({id(team.data): team.data for team in teams}.values())
+    arrays: list[Any] = list({id(team.data): team.data for team in teams}.values())
     for team in teams:
         digest.update(repr((team.schedule[1:], jax.tree.map(np.shape, team.states))).encode())
         arrays += [team.splits, team.states.hyper, [jax.random.key_data(key) for key in team.keys]]

@@ -1,6 +1,6 @@
 """The models that one compiled program trains: an ensemble, a sweep's group, or a single one."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -50,7 +50,7 @@ class Members(NamedTuple):
         return cls(recipe, schedule, data, splits, keys, stack(list(states)), np.zeros(len(keys)))
 
     @property
-    def signature(self) -> Hashable:
+    def signature(self) -> tuple[Any, ...]:
         """What members must have in common to be joined."""
         leaves, structure = jax.tree.flatten((self.data, self.states))
         shapes = tuple((leaf.shape[1:], leaf.dtype.kind) for leaf in leaves)
