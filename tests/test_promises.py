@@ -4,10 +4,10 @@
 format adds its own runs beside these.
 """
 
-import csv
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import uajax
@@ -19,11 +19,9 @@ SAVED = HERE / "saved"
 
 
 def table(path):
-    def cell(text):
-        return text if text.startswith(("{", "unknown")) else float(text)
-
-    with path.open(newline="", encoding="utf-8") as file:
-        return [{name: cell(text) for name, text in row.items()} for row in csv.DictReader(file)]
+    """A real outcome's decision is its mean, so it is kept only as answered or not."""
+    rows = pd.read_csv(path)
+    return rows.assign(decision=rows["decision"] == "unknown") if "mean" in rows else rows
 
 
 def test_the_public_signatures_and_flags_are_the_pinned_ones():
@@ -34,8 +32,8 @@ def test_the_public_signatures_and_flags_are_the_pinned_ones():
 def test_a_saved_run_opens_with_the_same_predictions(name, tmp_path):
     assert call("predict", SAVED / name, SAVED / "new.csv", "--out", tmp_path / "p.csv") == 0
     expected = table(SAVED / f"{name}.csv")
-    found = [{key: row[key] for key in expected[0]} for row in table(tmp_path / "p.csv")]
-    assert found == [pytest.approx(row, rel=1e-3, abs=1e-4) for row in expected]
+    found = table(tmp_path / "p.csv")[expected.columns]
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-3, atol=1e-4)
 
 
 def test_a_saved_checkpoint_resumes(tmp_path):
