@@ -28,6 +28,8 @@ plugins:
             heading_level: 3
             show_root_heading: true
             show_source: false
+            show_root_full_path: false
+            docstring_section_style: list
             show_bases: false
             # What is hidden here is not public, and tests/public_api.txt does not pin it.
             filters:

@@ -29,8 +29,9 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike, *, sampled: bool = Fal
         sampled: the logits have a leading axis of Monte-Carlo samples. Each sample is scaled
             and the probabilities are then averaged, as `predict(temperature=T)` does.
 
-    >>> round(fit_temperature([2.0] * 10, [1] * 8 + [0] * 2), 4)  # 2 / ln 4
-    1.4427
+    Examples:
+        >>> round(fit_temperature([2.0] * 10, [1] * 8 + [0] * 2), 4)  # 2 / ln 4
+        1.4427
     """
     from scipy.optimize import minimize_scalar
     from scipy.special import log_softmax, logsumexp
@@ -75,8 +76,9 @@ def conformal_quantile(scores: ArrayLike, alpha: float) -> float:
 
     A new exchangeable score is at most this with probability at least 1 − α.
 
-    >>> conformal_quantile(range(1, 40), 0.1), conformal_quantile([1, 2, 3, 4], 0.1)
-    (36.0, inf)
+    Examples:
+        >>> conformal_quantile(range(1, 40), 0.1), conformal_quantile([1, 2, 3, 4], 0.1)
+        (36.0, inf)
     """
     ordered = np.sort(np.asarray(scores, float), axis=None)
     if not 0 < alpha < 1 or np.isnan(ordered).any():
@@ -118,8 +120,9 @@ def fit_intervals(
     """The ends of a real outcome's intervals, in scales from the mean, then the `bounds` at which
     they are cut. Each end misses at most α / 2; a label beyond a bound counts as missed there.
 
-    >>> fit_intervals(0, 2, np.arange(-10, 29), 0.1).tolist()
-    [-4.5, 13.5, -inf, inf]
+    Examples:
+        >>> fit_intervals(0, 2, np.arange(-10, 29), 0.1).tolist()
+        [-4.5, 13.5, -inf, inf]
     """
     y, (floor, ceiling) = np.asarray(labels, float), np.asarray(bounds, float)
     z = (y - np.asarray(mean)) / np.asarray(scale)

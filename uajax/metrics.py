@@ -135,8 +135,9 @@ def expected_calibration_error(
     a normal approximation of each bin's frequency predicts; that removes a part of it, and the
     result is cut off at 0.
 
-    >>> round(float(expected_calibration_error(np.array([0.3, 1.0]), np.array([0, 0]))), 6)
-    0.65
+    Examples:
+        >>> round(float(expected_calibration_error(np.array([0.3, 1.0]), np.array([0, 0]))), 6)
+        0.65
     """
     bins = reliability_bins(
         probs, labels, num_bins=num_bins, kind=kind, binning=binning, weights=weights
@@ -224,8 +225,9 @@ def _ranked(
 def auroc(scores: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
     """The chance that a positive outscores a negative, a tie counting half. NaN for one class.
 
-    >>> float(auroc(np.array([0.1, 0.5, 0.5]), np.array([0, 0, 1])))
-    0.75
+    Examples:
+        >>> float(auroc(np.array([0.1, 0.5, 0.5]), np.array([0, 0, 1])))
+        0.75
     """
     positive, above, at_least = _ranked(scores, labels, weights)
     negatives = at_least[1, -1]

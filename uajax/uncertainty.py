@@ -40,9 +40,10 @@ def decompose(probs: ArrayLike) -> Decomposition:
             every sampled source. Give [S, R, N, C], R noise draws under each of S weight draws,
             to average the noise first and count the weights alone.
 
-    >>> parts = decompose(jnp.array([[[1.0, 0.0]], [[0.0, 1.0]]]))
-    >>> round(float(parts.epistemic[0]), 4), float(parts.aleatoric[0])
-    (0.6931, 0.0)
+    Examples:
+        >>> parts = decompose(jnp.array([[[1.0, 0.0]], [[0.0, 1.0]]]))
+        >>> round(float(parts.epistemic[0]), 4), float(parts.aleatoric[0])
+        (0.6931, 0.0)
     """
     probs = as_float(probs)
     if probs.ndim not in (3, 4):

@@ -40,9 +40,10 @@ def from_arrays(
         task: what the labels mean.
         source: what messages call the data.
 
-    >>> data = from_arrays([[[1.0, np.nan], [2.0, 5.0]]], ["yes"])
-    >>> data.variables, len(data.events.value), data.labels
-    (('x00', 'x01'), 3, array([1.]))
+    Examples:
+        >>> data = from_arrays([[[1.0, np.nan], [2.0, 5.0]]], ["yes"])
+        >>> data.variables, len(data.events.value), data.labels
+        (('x00', 'x01'), 3, array([1.]))
     """
     values = _numbers(x, "x", source)
     if values.ndim != 3 or not values.size:

@@ -56,9 +56,10 @@ class Truth(NamedTuple):
 def simulate(cases: int = 3000, *, seed: int = 0) -> tuple[Dataset, Truth]:
     """Draw a cohort of 48-hour stays with 12 variables. `docs/data.md` gives the recipe.
 
-    >>> data, truth = simulate(5)
-    >>> len(data), truth.effects.shape
-    (5, (5, 48, 12))
+    Examples:
+        >>> data, truth = simulate(5)
+        >>> len(data), truth.effects.shape
+        (5, (5, 48, 12))
     """
     rng = np.random.default_rng(seed)
     specs = list(_VARIABLES.values())

@@ -91,8 +91,9 @@ class Clock(NamedTuple):
 def ranks_within(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For groups of these sizes laid end to end: each item's group, and its place in that.
 
-    >>> [part.tolist() for part in ranks_within(np.array([2, 1]))]
-    [[0, 0, 1], [0, 1, 0]]
+    Examples:
+        >>> [part.tolist() for part in ranks_within(np.array([2, 1]))]
+        [[0, 0, 1], [0, 1, 0]]
     """
     group = np.repeat(np.arange(len(counts)), counts)
     return group, np.arange(len(group)) - (np.cumsum(counts) - counts)[group]

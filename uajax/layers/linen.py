@@ -29,9 +29,10 @@ class MultiHeadDotProductAttention(nn.MultiHeadDotProductAttention):
     stream or from `noise_rng`, whatever `deterministic` says; `sigma_scale=0` turns it off.
     "mu" and "sigma", [..., N, T, S], are sown if "intermediates" is mutable.
 
-    >>> layer, x = MultiHeadDotProductAttention(num_heads=2), jnp.ones((3, 4))
-    >>> sorted(jax.eval_shape(layer.init, jax.random.key(0), x)["params"])
-    ['key', 'out', 'query', 'sigma_bias', 'sigma_key', 'sigma_query', 'value']
+    Examples:
+        >>> layer, x = MultiHeadDotProductAttention(num_heads=2), jnp.ones((3, 4))
+        >>> sorted(jax.eval_shape(layer.init, jax.random.key(0), x)["params"])
+        ['key', 'out', 'query', 'sigma_bias', 'sigma_key', 'sigma_query', 'value']
     """
 
     sigma_scale: Any = heads.SIGMA_SCALE
@@ -129,8 +130,9 @@ def load_params(fresh: Any, trained: Any) -> Any:
 
     `fresh` may hold shapes only, from `jax.eval_shape`; σ's parameters then start at 0.
 
-    >>> load_params({"out": 0, "sigma_bias": 0}, {"out": 1})
-    {'out': 1, 'sigma_bias': 0}
+    Examples:
+        >>> load_params({"out": 0, "sigma_bias": 0}, {"out": 1})
+        {'out': 1, 'sigma_bias': 0}
     """
     new, old = flatten_dict(unfreeze(fresh)), flatten_dict(unfreeze(trained))
     own = heads.sigma_shapes(0, 0, 0)

@@ -20,9 +20,10 @@ class MultiHeadAttention(nnx.MultiHeadAttention):
     `noise_rng` or `rngs`, or else from a stream that the layer keeps, whatever `deterministic`
     says; `sigma_scale=0` turns it off. `sow_weights` also sows "mu" and "sigma", [..., N, T, S].
 
-    >>> layer = nnx.eval_shape(lambda: MultiHeadAttention(2, 4, rngs=nnx.Rngs(0)))
-    >>> sorted(nnx.state(layer, nnx.Param))
-    ['key', 'out', 'query', 'sigma_bias', 'sigma_key', 'sigma_query', 'value']
+    Examples:
+        >>> layer = nnx.eval_shape(lambda: MultiHeadAttention(2, 4, rngs=nnx.Rngs(0)))
+        >>> sorted(nnx.state(layer, nnx.Param))
+        ['key', 'out', 'query', 'sigma_bias', 'sigma_key', 'sigma_query', 'value']
     """
 
     def __init__(

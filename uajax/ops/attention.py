@@ -55,8 +55,9 @@ def gaussian_scores(
 
     `mu` is [..., T], or [..., T, D] if `per_channel`; `sigma` broadcasts to it; `mask` is [..., T].
 
-    >>> gaussian_scores(jax.random.key(0), jnp.array([1.0, 2.0]), 0.0).tolist()
-    [1.0, 2.0]
+    Examples:
+        >>> gaussian_scores(jax.random.key(0), jnp.array([1.0, 2.0]), 0.0).tolist()
+        [1.0, 2.0]
     """
     mu = as_float(mu)
     real = step_mask(mask, mu.shape[:-1] if per_channel else mu.shape)
@@ -77,8 +78,9 @@ def squash_scores(
 
     Padding gets weight 0, and so does every step of a fully masked row.
 
-    >>> squash_scores(jnp.zeros(3), mask=jnp.array([True, True, False])).tolist()
-    [0.5, 0.5, 0.0]
+    Examples:
+        >>> squash_scores(jnp.zeros(3), mask=jnp.array([True, True, False])).tolist()
+        [0.5, 0.5, 0.0]
     """
     scores = as_float(scores)
     real = step_mask(mask, scores.shape[:-1] if per_channel else scores.shape)
@@ -123,10 +125,11 @@ def attend(
     Returns:
         The context [..., D] and the weights, shaped like `mu`.
 
-    >>> values = jnp.array([[1.0], [3.0]])
-    >>> context, weights = attend(jax.random.key(0), jnp.zeros(2), 0.0, values)
-    >>> context.tolist(), weights.tolist()
-    ([2.0], [0.5, 0.5])
+    Examples:
+        >>> values = jnp.array([[1.0], [3.0]])
+        >>> context, weights = attend(jax.random.key(0), jnp.zeros(2), 0.0, values)
+        >>> context.tolist(), weights.tolist()
+        ([2.0], [0.5, 0.5])
     """
     mu, values = as_float(mu), as_float(values)
     per_channel = mu.ndim == values.ndim

@@ -14,8 +14,9 @@ def bernoulli_weights(
 ) -> tuple[Array, Array]:
     """a_j ~ Bernoulli(sigmoid(score_j)). Returns a [..., T], each 0 or 1, and log p(a) [...].
 
-    >>> bernoulli_weights(jax.random.key(0), jnp.array([50.0, -50.0]))[0].tolist()
-    [1.0, 0.0]
+    Examples:
+        >>> bernoulli_weights(jax.random.key(0), jnp.array([50.0, -50.0]))[0].tolist()
+        [1.0, 0.0]
     """
     scores = as_float(scores)
     real = step_mask(mask, scores.shape)
@@ -31,8 +32,9 @@ def multinomial_weights(
 ) -> tuple[Array, Array]:
     """One step ~ Categorical(softmax(scores)). Returns it one-hot [..., T], and log p [...].
 
-    >>> multinomial_weights(jax.random.key(0), jnp.array([-50.0, 50.0]))[0].tolist()
-    [0.0, 1.0]
+    Examples:
+        >>> multinomial_weights(jax.random.key(0), jnp.array([-50.0, 50.0]))[0].tolist()
+        [0.0, 1.0]
     """
     scores = as_float(scores)
     real = step_mask(mask, scores.shape)

@@ -58,10 +58,11 @@ def dot_product_attention(
     Returns:
         The output, with the shape and type of `query`. Scores have at least 32 bits.
 
-    >>> x, values = jnp.zeros((2, 1, 1)), jnp.array([[[1.0]], [[3.0]]])
-    >>> rng = jax.random.key(0)
-    >>> dot_product_attention(x, x, values, sigma=0.0, rng=rng, is_causal=True).ravel().tolist()
-    [1.0, 2.0]
+    Examples:
+        >>> x, values = jnp.zeros((2, 1, 1)), jnp.array([[[1.0]], [[3.0]]])
+        >>> rng = jax.random.key(0)
+        >>> dot_product_attention(x, x, values, sigma=0.0, rng=rng, is_causal=True).ravel().tolist()
+        [1.0, 2.0]
     """
     if implementation not in _BLOCKWISE:
         raise UajaxError(f"implementation is {implementation!r}; use 'xla', 'blockwise' or None")

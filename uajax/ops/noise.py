@@ -64,8 +64,9 @@ def dropout(key: Array, x: ArrayLike, rate: ArrayLike, *, shared: tuple[int, ...
     One mask serves all positions along the `shared` axes: sharing it over time gives the
     variational dropout of Gal and Ghahramani (2016). Rate 0 returns `x`, and rate 1 zeros.
 
-    >>> dropout(jax.random.key(0), jnp.ones(3), 0.0).tolist()
-    [1.0, 1.0, 1.0]
+    Examples:
+        >>> dropout(jax.random.key(0), jnp.ones(3), 0.0).tolist()
+        [1.0, 1.0, 1.0]
     """
     x = jnp.asarray(x)
     axes = {axis % x.ndim for axis in shared}
