@@ -13,8 +13,9 @@ from uajax.cli.parser import SETTINGS
 from uajax.cli.reading import inspect_command, reading_options
 from uajax.cli.tables import evaluation_text, run_text, sweep_text
 from uajax.data import Dataset, read
+from uajax.data.leaks import find_leaks
 from uajax.data.physionet_outcomes import is_outcomes
-from uajax.errors import UajaxError
+from uajax.errors import UajaxError, warn
 from uajax.files import to_json
 from uajax.pipeline.job import default_preset
 from uajax.pipeline.predictions import write_predictions
@@ -94,6 +95,8 @@ def _training_data(args: Namespace, like: dict[str, Any] | None) -> tuple[Datase
     data = read(*args.data, like=like, **options)
     if data.parts is not None and "test" in data.parts and "train" in data.parts:
         print("Leaving the data's own test part for evaluate", file=sys.stderr)
+    for sentence in find_leaks(data):
+        warn(sentence)
     return data, args.validation and read(*args.validation, like=data.reading, **options)
 
 

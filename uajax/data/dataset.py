@@ -238,7 +238,9 @@ def _joined_labels(parts: Sequence[Dataset], offsets: list[int], source: str) ->
     if len(kinds) > 1:
         raise UajaxError("their labels are of different kinds; give one task's data", path=source)
     is_timed, _, label_names, shape = kinds.pop()
-    classes = tuple(sorted({name for part in parts for name in part.classes}))
+    # Where the parts agree, their order is kept: it may be a model's, and not that of text.
+    orders = {parts[i].classes for i in values}
+    classes = orders.pop() if len(orders) == 1 else tuple(sorted(set().union(*orders)))
     for i, value in values.items() if classes else ():
         numbers = np.array([*map(classes.index, parts[i].classes), np.nan])
         values[i] = numbers[np.nan_to_num(value, nan=-1).astype(int)]

@@ -55,6 +55,9 @@ def encode_static(descriptors: Mapping[str, Descriptor], data: Dataset) -> np.nd
     """All descriptors' channels, padded with zeros to one width."""
     if not descriptors:
         return None
+    extra = [n for n, column in data.static.items() if n not in descriptors and known(column).any()]
+    if extra:
+        warn(f"{data.source}: left out the static {name_some(extra)}, which training did not have")
     width = max(len(descriptor.center) for descriptor in descriptors.values())
     channels = np.zeros((len(data), len(descriptors), width), np.float32)
     for g, (name, descriptor) in enumerate(descriptors.items()):

@@ -17,7 +17,7 @@ def finish(data: Dataset, options: Options) -> Dataset:
     """The data without what is ignored, and with a record of how it was read."""
     if ignored := options.listed("ignore", [*data.variables, *data.static]):
         options.note(f"{data.source}: ignored {name_some(ignored, 10)}.")
-        data = _without(data, ignored)
+        data = without(data, ignored)
     data = _respelt(data, options)
     kept = {**options.kept, "valued": _valued(data, options)}
     reading = {"format": options.format, "options": dict(sorted(kept.items()))}
@@ -33,7 +33,8 @@ def report_unmet(readings: Sequence[Options], source: str) -> None:
             warn(f"{source}: has no {name_some(unmet, 10)}; check the spelling in --{option}")
 
 
-def _without(data: Dataset, names: list[str]) -> Dataset:
+def without(data: Dataset, names: list[str]) -> Dataset:
+    """The data less these variables and static inputs."""
     keep = ~np.isin(data.variables, names)
     events = data.events.where(keep[data.events.variable])
     number = np.cumsum(keep, dtype=np.int32) - 1

@@ -14,12 +14,16 @@ def is_unknown_class(text: str) -> bool:
     return text.casefold() == "unknown" or (is_missing(text) and text.casefold() != "none")
 
 
-def number_classes(texts: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Texts as class numbers, NaN where unknown, and the sorted classes; none for yes and no."""
+def number_classes(texts: np.ndarray, *, named: bool = False) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Texts as class numbers, NaN where unknown, and the sorted classes.
+
+    Yes and no are 1 and 0, and have no classes, unless the labels are known to be `named`.
+    """
     levels, index = np.unique(np.char.strip(texts), return_inverse=True)
     known = [str(level) for level in levels if not is_unknown_class(level)]
     truth = {**TRUTH, "1": 1.0, "0": 0.0, "none": np.nan}
-    classes = () if all(level.casefold() in truth for level in known) else tuple(known)
+    is_truth = not named and all(level.casefold() in truth for level in known)
+    classes = () if is_truth else tuple(known)
     number = {level: i if classes else truth[level.casefold()] for i, level in enumerate(known)}
     values = np.array([number.get(level, np.nan) for level in levels], float)
     return values[index].reshape(texts.shape), classes

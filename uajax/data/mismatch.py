@@ -1,5 +1,6 @@
 """Warnings about the ways in which new data differs from what a model was trained on."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -23,6 +24,13 @@ def report_variables(data: Dataset, shares: Mapping[str, float]) -> None:
     if new and len(new) == len(present):
         raise UajaxError(
             f"has none of the model's variables ({name_some(shares)}); use those names",
+            path=data.source,
+        )
+    are_columns = all(re.fullmatch(r"x\d\d+", name) for name in (*shares, *data.variables))
+    if are_columns and data.reading.get("format") != "table" and shares.keys() - {*data.variables}:
+        raise UajaxError(
+            f"has {len(data.variables)} unnamed variables, fewer than in training; give the same "
+            "columns in the same order",
             path=data.source,
         )
     if new:

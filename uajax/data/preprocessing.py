@@ -232,7 +232,14 @@ class Preprocessor:
         shares = self.shares or [0.0] * len(self.scales)
         mismatch.report_variables(data, dict(zip(self.scales, shares, strict=True)))
         mismatch.report_units(data, self.scales, self.descriptors)
-        if (late := data.events.case[~self._inside(data.events.time)]).size:
+        late = data.events.case[~self._inside(data.events.time)]
+        if late.size and late.size == data.events.case.size:
+            raise UajaxError(
+                f"no value lies in the model's window of {self.start:g} to "
+                f"{self.start + self.hours:g} hours; time the data as in training",
+                path=data.source,
+            )
+        if late.size:
             warn(
                 f"{data.source}: left out {late.size} values outside the model's window of "
                 f"{self.start:g} to {self.start + self.hours:g} hours, in cases "

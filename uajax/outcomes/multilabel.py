@@ -44,14 +44,14 @@ class Multilabel(Outcome):
     }
 
     def _recode(self, labels: np.ndarray, data: Dataset) -> np.ndarray:
-        labels = labels.reshape(len(labels), -1)
-        given = data.label_names or tuple(map(str, range(labels.shape[1])))
+        unnamed = (data.task,) if labels.ndim == 1 else tuple(map(str, range(labels.shape[1])))
+        labels, given = labels.reshape(len(labels), -1), data.label_names or unnamed
         columns = {name.casefold(): labels[:, k] for k, name in enumerate(given)}
         absent = [name for name in self.names if name.casefold() not in columns]
         if len(absent) == len(self.names) or not np.isin(labels[~np.isnan(labels)], (0, 1)).all():
             raise UajaxError(
                 f"the labels must be columns of 0 and 1 named {name_some(self.names, 10)}; mend "
-                "them, or choose one column with --task",
+                "them, or name them with --task",
                 path=data.source,
             )
         if absent:

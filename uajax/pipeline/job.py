@@ -10,7 +10,7 @@ from uajax.data.damage import with_damage
 from uajax.data.dataset import Dataset, concatenate
 from uajax.data.preprocessing import Preprocessor
 from uajax.data.splits import Split, folds, hold_out, strata
-from uajax.errors import UajaxError
+from uajax.errors import UajaxError, name_some, warn
 from uajax.models import MODELS
 from uajax.models.kinds import get_kind
 from uajax.objective import Bound
@@ -87,11 +87,22 @@ def default_preset(data: Dataset, outcome: str = "auto") -> str:
 
 def training_parts(data: Dataset, validation: Dataset | None) -> tuple[Dataset, Dataset | None]:
     """Of data that comes split: its training part, and its validation part unless one is given."""
-    if data.parts is None or len(set(data.parts)) < 2:
+    if validation is not None and _comes_split(validation):
+        validation = validation.part("validation")
+    if not _comes_split(data):
         return data, validation
-    if validation is None and "validation" in data.parts:
+    if (unplaced := np.asarray(data.parts) == "").any():
+        warn(
+            f"{data.source}: left out {unplaced.sum()} cases that are in no part "
+            f"({name_some(data.ids[unplaced])}); give each case a part, or none"
+        )
+    if validation is None and np.any(data.parts == "validation"):
         validation = data.part("validation")
     return data.part("train"), validation
+
+
+def _comes_split(data: Dataset) -> bool:
+    return data.parts is not None and len(set(data.parts)) > 1
 
 
 def inputs_key(settings: Settings) -> tuple[Any, ...]:

@@ -9,6 +9,7 @@ import numpy as np
 from uajax.data.dataset import Dataset, concatenate
 from uajax.data.splits import folds as make_folds
 from uajax.data.splits import strata
+from uajax.outcomes import outcome_kind
 from uajax.pipeline.evaluation import score
 from uajax.pipeline.finishing import finish, validate
 from uajax.pipeline.job import (
@@ -65,7 +66,7 @@ def train_sweep(
     )
     chosen = [settings.changed(**{k: v for k, v in p.items() if k != "fold"}) for p in members]
     folder = open_folder(out, resume=resume, overwrite=overwrite)
-    data = data.labelled()[0]
+    data, labels = data.labelled()
     prepared: dict[Any, Job] = {}
 
     def job_of(own: Settings, fold: int | None) -> Job:
@@ -76,7 +77,8 @@ def train_sweep(
                 cases, held = map(
                     data.take, make_folds(rng, data.subject_ids, strata(data), folds)[fold]
                 )
-            prepared[name] = prepare(cases, own, held)
+            kind = outcome_kind(data, labels, own.outcome)  # a fold alone might suggest another
+            prepared[name] = prepare(cases, replace(own, outcome=kind), held)
         check_settings(own, prepared[name].outcome)
         return prepared[name]._replace(settings=own)
 

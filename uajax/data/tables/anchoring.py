@@ -33,7 +33,7 @@ def from_the_start(
     options: Options,
 ) -> tuple[Dataset, np.ndarray]:
     """The data in hours since each case's start, and its hours of life by then."""
-    kind, hour = timeline[0][1].kind, timeline[0][1].hour
+    (_, kind, unit), hour = timeline[0][1], timeline[0][1].hour
     origin = np.zeros(len(cases)) if kind == ELAPSED else clock.extent(timeline, len(cases))[0]
     checked, counted_from = list(timeline), "" if kind == ELAPSED else "its first row"
     for keyed in holders:
@@ -43,7 +43,7 @@ def from_the_start(
             warn(f"{keyed.table.name}: {unread} holds no dates, so times do not count from it")
         if column is None or (kind == ELAPSED and holds_dates(keyed.table.columns[column])):
             continue
-        times = read_times(keyed.table, [column], options)
+        times = read_times(keyed.table, [column], options, unit)
         clock.check_kind(times, kind, keyed.table.name)
         start = cases.one_each(keyed, times.value, column, "keep one, or --ignore the column")
         if unknown := np.isnan(start).sum():
@@ -59,7 +59,7 @@ def from_the_start(
 
     fields: dict[str, Any] = {}
     if target and target.time:
-        times = read_times(target.keyed.table, target.time, options)
+        times = read_times(target.keyed.table, target.time, options, unit)
         clock.check_kind(times, kind, target.keyed.table.name)
         checked.append((target.keyed, times))
         case, at, fields = labels_by_time(target, times, cases, options)
@@ -81,9 +81,10 @@ def up_to_predictions(
     options: Options,
 ) -> tuple[Dataset, np.ndarray]:
     """A case for each prediction time, in hours before it, and its hours of life by then."""
-    kind, window = timeline[0][1].kind, options.get("window")
+    (_, kind, unit), window = timeline[0][1], options.get("window")
+    options.kept["backwards"] = True
     if target and target.cuts:
-        times = read_times(target.keyed.table, target.time, options)
+        times = read_times(target.keyed.table, target.time, options, unit)
         clock.check_kind(times, kind, target.keyed.table.name)
         timeline = [*timeline, (target.keyed, times)]
         case, at, fields = labels_by_time(target, times, cases, options)
@@ -101,6 +102,11 @@ def up_to_predictions(
         )
         fields = labels_by_case(target, cases, options) if target else {}
         options.note("Each subject's prediction time is its last event.")
+        if options.format != "meds":
+            warn(
+                f"{data.source}: each case is predicted at its last event; to choose, give "
+                "--labels a table with prediction_time"
+            )
     if window is None:
         clock.check_gaps(timeline, cases, options)
     events = clock.look_back(data.events, case, at, window, data.source)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from uajax.data.dataset import Dataset, Events
-from uajax.data.options import COLUMNS, Options
+from uajax.data.finishing import without
+from uajax.data.options import COLUMNS, Options, split_names
 from uajax.data.tables import clock
 from uajax.data.tables.anchoring import from_the_start, start_column, up_to_predictions
 from uajax.data.tables.cases import Cases, Keyed
@@ -22,6 +23,7 @@ from uajax.data.tables.targets import (
     in_own_table,
     label_like,
 )
+from uajax.data.text import fold_variable
 from uajax.errors import UajaxError, name_some, warn
 
 _BIRTH = "MEDS_BIRTH"
@@ -67,7 +69,7 @@ def assemble(
     data = replace(data, subjects=cases.subject_ids(), units=units)
 
     timeline = [(part.keyed, part.times) for part in series]
-    if (target and target.cuts) or options.format == "meds":
+    if (target and target.cuts) or options.format == "meds" or options.saved.get("backwards"):
         data, age = up_to_predictions(data, timeline, target, birth, cases, options)
     else:
         holders = [*cases.series, *described, *([target.keyed] if target else [])]
@@ -75,7 +77,21 @@ def assemble(
     if not np.isnan(birth).all():
         options.note(f"{_BIRTH} is read as age, in years.")
         data = replace(data, static={**data.static, "age": age / _HOURS_A_YEAR})
+    data = _without_label(data, options.kept.get("task", options.saved.get("task")))
     return replace(data, static=dict(sorted(data.static.items())))
+
+
+def _without_label(data: Dataset, task: str | None) -> Dataset:
+    """A long table holds a label as rows, which no check of its columns finds."""
+    labels = set(map(fold_variable, split_names(task)))
+    names = [name for name in data.variables if fold_variable(name.partition("=")[0]) in labels]
+    if not names:
+        return data
+    warn(
+        f"{data.source}: left out {name_some(names)}, since a label is never an input; if it is "
+        "known in time, rename the label"
+    )
+    return without(data, names)
 
 
 def _check_named(tables: list[Table], options: Options, source: str) -> None:

@@ -49,13 +49,7 @@ class Cases:
             index[new] = len(names) + np.arange(len(new))
             names += [ids.levels[position] for position in new]
             found.append((table, index[ids.codes], column))
-        if len(set(map(plain_id, names))) < len(names):
-            plain = pd.Series(list(map(plain_id, names)))
-            alike = sorted(np.array(names)[plain.duplicated(keep=False)], key=plain_id)
-            warn(
-                f"{tables[0].name}: {len(alike)} ids differ only in zeros or letter case "
-                f"({name_some(alike, 4)}) and are separate cases; if they are not, spell them alike"
-            )
+        _warn_of_alike(names, "cases", tables[0])
         order = sorted(range(len(names)), key=lambda index: id_order(names[index]))
         rank = np.argsort(order).astype(np.int32)
         self.ids = np.array(names, str)[order]
@@ -147,5 +141,16 @@ class Cases:
         options.note(f"{table.name}: cases are identified by {column}.")
         if subject and self.subjects is None:
             self.subjects, self._subject = self._owners(keyed, subject), subject
+            _warn_of_alike(self.subjects.levels, "subjects", table)
             options.note(f"{table.name}: subjects are identified by {subject}.")
         return keyed
+
+
+def _warn_of_alike(names: Sequence[str], what: str, table: Table) -> None:
+    if len(set(map(plain_id, names))) < len(names):
+        plain = pd.Series(list(map(plain_id, names)))
+        alike = sorted(np.array(names)[plain.duplicated(keep=False)], key=plain_id)
+        warn(
+            f"{table.name}: {len(alike)} ids differ only in zeros or letter case "
+            f"({name_some(alike, 4)}) and are separate {what}; if they are not, spell them alike"
+        )

@@ -111,7 +111,8 @@ def among_inputs(static: list[Keyed], series: list[Keyed], options: Options) -> 
 def _asked_for(table: Table, options: Options) -> list[str]:
     task = options.given.get("task", options.saved.get("task", ""))
     found = task_columns(table, task)
-    if found and not table.find(task) and len(found) < len(split_names(task)):
+    is_partial = found and not table.find(task) and len(found) < len(split_names(task))
+    if is_partial and "task" in options.given:
         absent = [name for name in split_names(task) if not table.find(name)]
         raise UajaxError(f"has no column {name_some(absent)}; check --task", path=table.name)
     return found
@@ -125,7 +126,11 @@ def _usual(columns: list[str]) -> list[str]:
 def _chosen(target: Target, options: Options) -> Target:
     name, task = target.keyed.table.name, ",".join(target.columns)
     saved = options.saved.get("task")
-    if options.same_format and saved and "task" not in options.given and fold(saved) != fold(task):
+    is_other = saved and not {*map(fold, target.columns)} <= {
+        fold(saved),
+        *map(fold, split_names(saved)),
+    }
+    if is_other and options.same_format and "task" not in options.given:
         warn(f"{name}: has no column {saved}, so {task} is read as the label")
     options.kept["task"] = task
     if target.time and not target.cuts:
@@ -180,6 +185,9 @@ def _values(target: Target, options: Options) -> tuple[dict[str, np.ndarray], di
         number, text, _ = read_cells(table, name, options)
         is_word = text.map([level.casefold() not in TRUTH for level in text.levels], False)
         is_category = options.listed("categorical", [name]) or name == "categorical_value"
+        # Among classes, a file that happens to hold only yes, no or none means them as classes too.
+        were_classes = bool(options.saved.get("classes") == name and np.isnan(number).all())
+        is_category = is_category or were_classes
         if is_word.any() and (several or not (is_category or np.isnan(number).all())):
             row = is_word.argmax()
             raise table.error(
@@ -190,7 +198,9 @@ def _values(target: Target, options: Options) -> tuple[dict[str, np.ndarray], di
         if is_word.any() or is_category:
             text = table.texts(name, is_unknown_class)
             text = text.one_spelling(table.name) if is_word.any() else text
-            numbers, classes = number_classes(np.array(text.levels, str))
+            numbers, classes = number_classes(np.array(text.levels, str), named=were_classes)
+            if classes:
+                options.kept["classes"] = name
             values[name] = text.map(numbers, np.nan)
             if len(classes) == 2 and fold(classes[1]) not in ("y", "t") and not options.saved:
                 warn(

@@ -31,10 +31,14 @@ _CLOCK = re.compile(r"(-?)(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
 
 
 class Times(NamedTuple):
-    """Hours if `kind` is ELAPSED, else microseconds, so that differences are exact; NaN if none."""
+    """Hours if `kind` is ELAPSED, else microseconds, so that differences are exact; NaN if none.
+
+    `unit` is what they were written in, if as plain numbers.
+    """
 
     value: np.ndarray
     kind: str
+    unit: str = "hours"
 
     @property
     def hour(self) -> float:
@@ -49,8 +53,11 @@ def holds_dates(column: pa.ChunkedArray) -> bool:
     return bool(2 * matches(column, rf"\s*{_DATE}").sum() > matches(column, r".*\d.*").sum())
 
 
-def read_times(table: Table, names: list[str], options: Options) -> Times:
-    """Read one column, or a date column and a time-of-day column."""
+def read_times(table: Table, names: list[str], options: Options, usual: str = "hours") -> Times:
+    """Read one column, or a date column and a time-of-day column.
+
+    Numbers are in the `usual` unit unless a flag or their name gives one.
+    """
     name = names[-1]
     if len(names) == 2:
         date, clock = (pc.utf8_trim_whitespace(table.columns[n].cast(pa.string())) for n in names)
@@ -67,13 +74,13 @@ def read_times(table: Table, names: list[str], options: Options) -> Times:
         value = _floats(column.cast(pa.timestamp("us", zone), safe=False))
         return Times(value, ZONED if zone else DATES)
     if is_numeric(column):
-        return _from_numbers(read_cells(table, name, options).number, table, name, options)
+        return _from_numbers(read_cells(table, name, options).number, table, name, options, usual)
     if is_text(column) and holds_dates(column[:1000]):
         return _from_dates(table, name, options)
     number, text, _ = read_cells(table, name, options)
     if np.sum(text.codes >= 0) <= np.sum(~np.isnan(number)):
         _refuse(text.codes >= 0, table, name, "a number, as the other times are")
-        return _from_numbers(number, table, name, options)
+        return _from_numbers(number, table, name, options, usual)
     if is_text(column) and holds_dates(column):
         return _from_dates(table, name, options)
     hours = text.map([_duration(level) for level in text.levels], np.nan)
@@ -93,17 +100,21 @@ def _refuse(rows: np.ndarray, table: Table, name: str, wanted: str) -> None:
         raise table.error(row, f"{name} is {table.cell(name, row)}; write {wanted}")
 
 
-def _from_numbers(number: np.ndarray, table: Table, name: str, options: Options) -> Times:
+def _from_numbers(
+    number: np.ndarray, table: Table, name: str, options: Options, usual: str
+) -> Times:
     stated, unit = unit_in_name(name), options.given.get("time_unit")
     if name.casefold().endswith("offset") and table.find("patientunitstayid"):
         stated = "minutes"  # as everywhere in eICU
     if unit and stated and stated != unit:
         warn(f"{table.name}: {name} is read as {unit}, as asked, though its name says {stated}")
-    if not (unit or stated) and table.find(options.saved.get("time_column", "")) == name:
-        unit = options.get("time_unit")
-    if unit:
-        options.kept.setdefault("time_column", name)
-    unit = unit or stated
+    unit = unit or stated or options.get("time_unit")
+    if not unit and usual != "hours":
+        unit = usual
+        warn(
+            f"{table.name}: {name} is read as {unit}, like the series' times; if that is wrong, "
+            f"write it in {unit}, and if it is right, give --time-unit {unit}"
+        )
     known = number[~np.isnan(number)]
     if not unit and known.size and known.min() > _CALENDAR_FROM:
         raise table.error(
@@ -116,8 +127,8 @@ def _from_numbers(number: np.ndarray, table: Table, name: str, options: Options)
     scale = HOURS_IN[unit]
     hours = number * scale if scale >= 1 else number / round(1 / scale)
     if known.size and np.nanmin(hours) > 10 * _CALENDAR_FROM:
-        return Times(np.round(hours * 3600) * 1e6, DATES)
-    return Times(hours, ELAPSED)
+        return Times(np.round(hours * 3600) * 1e6, DATES, unit)
+    return Times(hours, ELAPSED, unit)
 
 
 def _duration(text: str) -> float:
