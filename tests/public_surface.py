@@ -4,22 +4,12 @@ import argparse
 import dataclasses
 import inspect
 import re
-from importlib import import_module
 from pathlib import Path
 
 from flax import linen, nnx
 
 import uajax
 from uajax.cli.parser import build_parser
-
-# Not imported by name, but handed to users by public functions.
-RETURNED = {
-    "uajax.explanation.named": ["Explained"],
-    "uajax.explanation.terms": ["Explanation", "Term"],
-    "uajax.objective": ["LossInfo"],
-    "uajax.rows": ["Rows"],
-    "uajax.training": ["History", "Progress"],
-}
 
 # The methods that the manual's API page leaves out.
 SITE = (Path(__file__).parents[1] / ".ci" / "mkdocs.yml").read_text(encoding="utf-8")
@@ -66,8 +56,8 @@ def _class(name, kind):
             yield f"{name}.{key}"
 
 
-def _module(module, names=None):
-    for key in names or module.__all__:
+def _module(module):
+    for key in module.__all__:
         name, thing = f"{module.__name__}.{key}", getattr(module, key)
         if inspect.ismodule(thing):
             yield from _module(thing)
@@ -85,10 +75,7 @@ def _commands():
 
 
 def surface():
-    lines = [*_module(uajax), *_module(import_module("uajax.estimators"))]
-    for module, names in RETURNED.items():
-        lines += _module(import_module(module), names)
-    return [*lines, *_commands()]
+    return [*_module(uajax), *_module(uajax.estimators), *_commands()]
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from uajax.devices import gather
+from uajax.devices import allow_philox, gather
+from uajax.errors import UajaxError
 
 # Eigen multiplies small matrices faster than YNNPACK does, and XLA stops at 256 bits by itself.
 _CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
@@ -22,6 +23,14 @@ def is_traced(tree: Any) -> bool:
     """Whether a leaf is being traced by `vmap` or `grad`, or the caller by `jit`."""
     leaves = [*jax.tree.leaves(tree), jnp.negative(0)]
     return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+
+
+def check_hashable(model: Any) -> None:
+    """A model keys its compiled programs."""
+    try:
+        hash(model)
+    except TypeError as error:
+        raise UajaxError(f"the model must be hashable; make its lists tuples ({error})") from None
 
 
 @cache
@@ -51,6 +60,7 @@ def tuned_jit(*static_argnames: str) -> Callable[[Callable[..., Any]], Callable[
 
         @wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
+            allow_philox()
             return (inner if is_traced((args, kwargs)) else outermost(on_cpu()))(*args, **kwargs)
 
         return call

@@ -13,6 +13,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from uajax.errors import UajaxError
 
 _T = TypeVar("_T")
+_AXES = ("members", "samples", "batch")
 
 
 def device_mesh(*, batch: int = 1, samples: int = 1, members: int = 1) -> Mesh:
@@ -30,7 +31,13 @@ def device_mesh(*, batch: int = 1, samples: int = 1, members: int = 1) -> Mesh:
             "JAX sees; ask for fewer, or on a CPU set JAX_NUM_CPU_DEVICES"
         )
     _let_philox_be_split()
-    return jax.make_mesh(shape, ("members", "samples", "batch"), (AxisType.Auto,) * 3)
+    return jax.make_mesh(shape, _AXES, (AxisType.Auto,) * 3)
+
+
+def allow_philox() -> None:
+    """Make Philox keys work under the mesh that is set, which may be the user's own."""
+    if has_mesh():
+        _let_philox_be_split()
 
 
 @cache
@@ -74,9 +81,13 @@ def split(tree: _T, *axes: str) -> _T:
 
 
 def gather(tree: _T) -> _T:
-    """Give every device, and so every process, the whole of a compiled program's result."""
-    is_auto = jax.sharding.get_abstract_mesh().are_all_axes_auto
-    return jax.lax.with_sharding_constraint(tree, PartitionSpec()) if is_auto else tree
+    """Give every device, and so every process, the whole of a compiled program's result.
+
+    Under a mesh with other axes the user may have split the parameters, and they stay so.
+    """
+    mesh = jax.sharding.get_abstract_mesh()
+    is_ours = mesh.are_all_axes_auto and set(mesh.axis_names) <= set(_AXES)
+    return jax.lax.with_sharding_constraint(tree, PartitionSpec()) if is_ours else tree
 
 
 def put(tree: _T) -> _T:

@@ -1,19 +1,22 @@
 """Looping over a prediction's weight draws, a vmapped chunk at a time."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import subjaxprs
 
-from uajax.batching import check_times, take, with_ids
-from uajax.compiling import on_cpu
+from uajax.batching import check_times, size, take, with_ids
+from uajax.compiling import check_hashable, on_cpu
 from uajax.devices import ways
 from uajax.errors import UajaxError
-from uajax.sampling import draw_batch, for_prediction
-from uajax.types import Batch, Hyper, Model, Output, TrainState
+from uajax.models.retain import Retain
+from uajax.sampling import apply_model, draw_batch, for_prediction
+from uajax.types import Batch, Hyper, Keys, Model, Output, TrainState
 
 Members = tuple[Any, Hyper]
 
@@ -50,18 +53,55 @@ def _spread(rate: Any, shape: tuple[int, ...]) -> Any:
 
 
 def make_plan(
-    samples: Any, noise_samples: int, members: Members, *, fixed: bool
-) -> tuple[Plan, Any]:
-    """The plan, and each member's share of the weight draws. A `fixed` plan can keep its draws
-    and be differentiated; the other kind need not be compiled anew for another number."""
+    model: Model,
+    members: Members,
+    batch: Batch,
+    samples: Any,
+    noise_samples: int,
+    batch_size: int | None,
+    *,
+    fixed: bool,
+) -> tuple[Plan, Any, int]:
+    """The plan, each member's share of the weight draws, and the cases in a chunk.
+
+    A `fixed` plan can keep its draws and be differentiated; the other kind need not be compiled
+    anew for another number.
+    """
     if noise_samples < 1 or (not isinstance(samples, jax.core.Tracer) and samples < 1):
         raise UajaxError("the number of samples must be at least 1")
     each = -(-samples // len(members[1].dropout))
-    widest = (6 if on_cpu() else 32) * ways("samples")
+    room = max((2**28 if on_cpu() else 2**31) // (noise_samples * _bytes(model, members, batch)), 1)
+    widest = min(6 if on_cpu() else 32, room)
+    chunk = min(batch_size or default_chunk(size(batch)), room // widest * ways("batch"))
+    widest *= ways("samples")
     if not fixed:
-        return Plan(None, widest, noise_samples), each
+        return Plan(None, widest, noise_samples), each, chunk
     width = max(w for w in range(1, widest + 1) if each % w == 0)
-    return Plan(int(each) // width, width, noise_samples), each
+    return Plan(int(each) // width, width, noise_samples), each, chunk
+
+
+def _bytes(model: Model, members: Members, batch: Batch) -> int:
+    """The largest array that one case makes in one draw, such as its attention scores."""
+    check_hashable(model)
+    if isinstance(model, Retain):  # always small, and tracing it would slow every command's start
+        return 1
+    leaves, tree = jax.tree.flatten((members, batch))
+    shapes = (jax.ShapeDtypeStruct(leaf.shape[1:], jax.typeof(leaf).dtype) for leaf in leaves)
+    return _largest(model, tree, tuple(shapes))
+
+
+@lru_cache(64)
+def _largest(model: Model, tree: Any, shapes: tuple[Any, ...]) -> int:
+    def one(members: Members, case: Batch) -> Output:
+        keys = Keys(*jax.random.split(jax.random.key(0)))
+        return apply_model(model, members[0], keys, case, members[1])
+
+    def within(jaxpr: Any) -> int:
+        made = [out.aval for eqn in jaxpr.eqns for out in eqn.outvars]
+        sizes = [aval.size * aval.dtype.itemsize for aval in made if hasattr(aval, "dtype")]
+        return max([1, *sizes, *map(within, subjaxprs(jaxpr))])
+
+    return within(jax.make_jaxpr(one)(*jax.tree.unflatten(tree, shapes)).jaxpr)
 
 
 def default_chunk(cases: int) -> int:

@@ -52,8 +52,8 @@ def negative_elbo(
     Args:
         key: seeds dropout and attention noise.
         model: a Flax module or an apply function.
-        params: M. Leaves with two or more axes are penalised and biases are not, unless the
-            model has a `squared_norm(params)` of its own.
+        params: M. The leaves with two or more axes are penalised, unless the model has a
+            `squared_norm(params)` of its own.
         batch: the cases; their log-likelihoods are averaged with `batch.weights`.
         hyper: λ, the dropout rate and the noise scale.
         num_train: N, the size of the training set; by default the batch is all of it.
@@ -114,6 +114,9 @@ def usable_cases(model: Model, batch: Batch) -> tuple[Batch, Array]:
     batch, per_step = jax.tree.map(jnp.asarray, batch), getattr(model, "per_step", False)
     if per_step and batch.y.shape[:2] != batch.x.shape[:2]:
         raise UajaxError(f"the labels have shape {batch.y.shape}; give one for each step, [N, T]")
+    for name, shape in (("weights", (size(batch),)), ("label_mask", batch.y.shape)):
+        if (field := getattr(batch, name)) is not None and field.shape != shape:
+            raise UajaxError(f"Batch.{name} has shape {field.shape}; it must have shape {shape}")
     weights = jnp.ones(size(batch)) if batch.weights is None else batch.weights.astype(float)
     if per_step and batch.mask is not None:
         real = batch.mask.astype(bool).reshape(*batch.mask.shape, *[1] * (batch.y.ndim - 2))

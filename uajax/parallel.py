@@ -14,6 +14,18 @@ _Item = TypeVar("_Item")
 _MAX_THREADS = 8
 
 
+def usable_threads() -> int:
+    """One for each core of a CPU. A context such as `jax.enable_x64` holds in its own thread
+    only, so under one there is no other."""
+    if not on_cpu() or has_mesh():
+        return 1
+    with ThreadPoolExecutor(1) as pool:
+        if pool.submit(lambda: jax.config.values).result() != jax.config.values:
+            return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MAX_THREADS)
+
+
 def map_in_threads(
     function: Callable[[_Item], Any],
     items: Sequence[_Item],
@@ -29,8 +41,7 @@ def map_in_threads(
         result = jax.device_get(result)
         return then(result) if then else result
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = min(cores or 1, _MAX_THREADS, len(items)) if on_cpu() and not has_mesh() else 1
+    threads = min(usable_threads(), len(items)) if len(items) > 1 else 1
     if threads < 2:
         return [fetch(function(item)) for item in items]
     first = function(items[0])  # returns once compiled and dispatched

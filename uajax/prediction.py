@@ -7,13 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from uajax.batching import map_chunks, size
+from uajax.batching import map_chunks
 from uajax.compiling import is_traced, tuned_jit
 from uajax.draws import (
     Plan,
     as_members,
     cases_third,
-    default_chunk,
     inputs_only,
     make_plan,
     scan_draws,
@@ -46,7 +45,7 @@ def predict(
     dropout: float | Array | None = None,
     noise_scale: float | Array | None = None,
     temperature: float | Array = 1.0,
-    likelihood: Likelihood = Bernoulli(),
+    likelihood: Likelihood | None = None,
     return_samples: bool = False,
     batch_size: int | None = None,
 ) -> Prediction:
@@ -67,12 +66,14 @@ def predict(
         dropout: replaces the state's rate.
         noise_scale: likewise.
         temperature: divides each sample's logit before probabilities are averaged.
-        likelihood: turns logits into what is averaged.
+        likelihood: the one it was fitted with; needed only if the model has several logits.
         return_samples: also give every sample's logit (before the temperature) and weights.
             Their number is then part of the compiled program.
-        batch_size: the cases computed at a time, which bounds memory.
+        batch_size: the most cases computed at a time. A large model gets fewer, to bound memory.
     """
     _check(temperature, "temperature", lambda t: t > 0, "above 0")
+    if hasattr(likelihood, "variance"):
+        _check(temperature, "temperature", lambda t: t == 1, "1 for a real outcome")
     _check(dropout, "dropout rate", lambda rate: 0 <= rate < 1, "at least 0 and below 1")
     _check(noise_scale, "noise scale", lambda scale: 0 <= scale < float("inf"), "at least 0")
     changes = {"dropout": dropout, "noise_scale": noise_scale}
@@ -83,12 +84,14 @@ def predict(
         if return_samples:
             raise UajaxError("samples can be returned only if their number is not traced")
         fixed = False
-    plan, each = make_plan(samples, noise_samples, members, fixed=fixed)
-    function = partial(
-        _predict_chunk, model=model, plan=plan, likelihood=likelihood, keep=return_samples
+    batch = inputs_only(batch)
+    plan, each, chunk = make_plan(
+        model, members, batch, samples, noise_samples, batch_size, fixed=fixed
     )
-    chunk = batch_size or default_chunk(size(batch))
-    result = map_chunks(function, (key, members, temperature, each), inputs_only(batch), chunk)
+    function = partial(
+        _predict_chunk, model=model, plan=plan, given=likelihood, keep=return_samples
+    )
+    result = map_chunks(function, (key, members, temperature, each), batch, chunk)
     logits, weights = jax.tree.map(cases_third, (result.logits, result.weights))
     return result._replace(logits=logits, weights=weights)
 
@@ -98,11 +101,12 @@ def _check(value: Any, name: str, accepts: Any, wanted: str) -> None:
         raise UajaxError(f"the {name} is {value}; it must be {wanted}")
 
 
-@tuned_jit("model", "plan", "likelihood", "keep")
+@tuned_jit("model", "plan", "given", "keep")
 def _predict_chunk(
-    shared: Any, batch: Batch, *, model: Model, plan: Plan, likelihood: Likelihood, keep: bool
+    shared: Any, batch: Batch, *, model: Model, plan: Plan, given: Likelihood | None, keep: bool
 ) -> Prediction:
     key, members, temperature, each = shared
+    likelihood = given or Bernoulli()
 
     def moments(outputs: Output, used: Array) -> tuple[_Moments, Array]:
         """Over a chunk's used draws; and the variance of those draws' own means."""
@@ -136,6 +140,10 @@ def _predict_chunk(
         return (merged._replace(variance=merged.variance + between), own_mean, squares), kept
 
     def start(outputs: Output) -> Any:
+        if given is None and outputs.logits.ndim > 3 + getattr(model, "per_step", False):
+            raise UajaxError(
+                "this model has several logits; give the likelihood it was fitted with"
+            )
         zeros = jax.tree.map(jnp.zeros_like, moments(outputs, jnp.ones(plan.width, bool))[0])
         return zeros, zeros.mean, zeros.mean
 

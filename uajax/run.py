@@ -12,6 +12,7 @@ from uajax.batching import concatenate
 from uajax.data.dataset import Dataset
 from uajax.data.preprocessing import Preprocessor
 from uajax.decisions import Rule
+from uajax.devices import allow_philox
 from uajax.draws import cases_third, default_chunk
 from uajax.errors import UajaxError
 from uajax.explanation import Explained, explain
@@ -31,6 +32,7 @@ def seed_key(seed: int) -> Array:
     """The key that a run's seed stands for."""
     if not 0 <= seed < 2**31:
         raise UajaxError(f"the seed is {seed}; give a whole number from 0 to 2^31 - 1")
+    allow_philox()
     return jax.random.key(seed, impl=GENERATOR)
 
 
@@ -118,7 +120,7 @@ class Run:
         options = {
             "samples": self.samples if samples is None else samples,
             "temperature": self.temperature,
-            "likelihood": options.get("likelihood") or self._likelihood,
+            "likelihood": self.likelihood,
             **options,
         }
         arguments = (seed_key(seed), self.model, self.state)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from uajax.devices import split
+from uajax.errors import UajaxError
 from uajax.types import Batch, Hyper, Keys, Model, Output
 
 
@@ -16,10 +17,29 @@ def apply_model(model: Model, params: Any, keys: Keys, case: Batch, hyper: Hyper
     """Call a Flax module or an apply function on one case, with its label hidden."""
     case = case._replace(y=None, label_mask=None, damaged=None, sigma_prior=None)
     if isinstance(model, nn.Module):
-        result = model.apply({"params": params}, keys, case, hyper)
+        result = model.apply({"params": params}, keys, case, hyper, rngs=keys._asdict())
     else:
         result = model(params, keys, case, hyper)
-    return result if isinstance(result, Output) else Output(result)
+    result = result if isinstance(result, Output) else Output(result)
+    if result.sigma is not None and jnp.ndim(result.sigma) != 1:
+        raise UajaxError(
+            f"Output.sigma has shape {jnp.shape(result.sigma)}; average it to one for each step"
+        )
+    # Running means stall in half precision.
+    logits, sigma = jax.tree.map(at_least_float32, (result.logits, result.sigma))
+    return result._replace(logits=logits, sigma=sigma)
+
+
+def at_least_float32(array: Any) -> Any:
+    """A half-precision array as float32, and any other as it is."""
+    return array.astype("float32") if array.dtype in (jnp.bfloat16, jnp.float16) else array
+
+
+def _mappable(key: Array) -> Array:
+    """Under `vmap` an RBG key's numbers depend on the other cases. Its first half is Threefry's."""
+    if "rbg" not in str(jax.random.key_impl(key)):
+        return key
+    return jax.random.wrap_key_data(jax.random.key_data(key)[:2], impl="threefry2x32")
 
 
 def draw(
@@ -34,9 +54,9 @@ def draw(
     """Weight draw number `sample` of one case, with `noise_samples` noise draws under it: [R, ...].
 
     The keys depend on the key, the sample's number and the case's id, and on nothing else. Only
-    the noise key is mapped, so the encoder runs once for all R draws.
+    the noise key is mapped, so what does not use it, like RETAIN's LSTMs, runs once for all R.
     """
-    own = jax.random.fold_in(jax.random.fold_in(key, sample), case.ids)
+    own = jax.random.fold_in(jax.random.fold_in(_mappable(key), sample), case.ids)
     keys = jax.vmap(jax.random.fold_in, (None, 0))(own, jnp.arange(noise_samples + 1))
     dropout_key = keys[0]
 

@@ -114,12 +114,15 @@ def explain(
         direction: for a model with C logits, weights [C] or [N, C] that combine them into the one
             to explain. By default every term has a last axis of C.
         return_samples: also give each term in every sample.
-        batch_size: the cases computed at a time, which bounds memory.
+        batch_size: see `predict`.
     """
     if not 0 < level < 1:
         raise UajaxError(f"the level is {level}; give a share between 0 and 1, such as 0.9")
-    members = as_members(state)
-    plan, each = make_plan(samples, noise_samples, members, fixed=True)
+    members, batch = as_members(state), inputs_only(batch)
+    batch_size = batch_size or min(default_chunk(size(batch)), 64)
+    plan, each, chunk = make_plan(
+        model, members, batch, samples, noise_samples, batch_size, fixed=True
+    )
     term = partial(_term, members=len(members[1].dropout), level=level, keep=return_samples)
 
     def summarise(drawn: Output) -> Explanation:
@@ -136,9 +139,7 @@ def explain(
             sigma=sigma.mean(axis=(1, 2)),
         )
 
-    chunk = batch_size or min(default_chunk(size(batch)), 64)
     draws = partial(_draws, model=model, plan=plan)
-    batch = inputs_only(batch)
     if direction is not None:  # it travels with its case in place of the label
         direction = np.asarray(direction, np.float32)
         batch = batch._replace(y=np.broadcast_to(direction, (size(batch), direction.shape[-1])))

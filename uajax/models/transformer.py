@@ -22,8 +22,9 @@ class Transformer(Additive):
     """logit = wᵀ Σ_t α_t β_t ⊙ W x_t + b, where a transformer encoder gives the scores of α and β.
 
     The values stay linear in the inputs, so the contributions are as exact as those of `Retain`.
-    A step's σ is also the noise of every self-attention score that points at it. `hidden_size` is
-    the encoder's width; the other attributes are those of `Additive`.
+    A step's σ is also the noise of every self-attention score that points at it, unless σ comes
+    from the encoder itself. `hidden_size` is the encoder's width;
+    the other attributes are those of `Additive`.
 
     Attributes:
         layers: blocks of self-attention and a feed-forward network, normalised first.

@@ -117,7 +117,8 @@ def attend(
     Args:
         key: the PRNG key of the noise.
         mu: score means, [..., T], or [..., T, D] for a weight per channel.
-        sigma: score standard deviations; broadcasts to `mu`, or is one for each step, [..., T].
+        sigma: score standard deviations; broadcasts to `mu`. Beside a weight per channel, one for
+            each step is [..., T, 1].
         values: [..., T, D].
         mask: [..., T], True at real steps. Padding may hold NaN.
         squash: π; see `squash_scores`.
@@ -139,8 +140,6 @@ def attend(
             "values must be [..., T, D], and mu [..., T] or [..., T, D]"
         )
     real = step_mask(mask, values.shape[:-1])
-    if per_channel and jnp.shape(sigma) == real.shape:
-        sigma = jnp.expand_dims(sigma, -1)
     scores = gaussian_scores(key, mu, sigma, mask=real, per_channel=per_channel)
     weights = squash_scores(scores, mask=real, squash=squash, per_channel=per_channel)
     spread = (weights if per_channel else weights[..., None]).astype(values.dtype)

@@ -69,6 +69,7 @@ def dropout(key: Array, x: ArrayLike, rate: ArrayLike, *, shared: tuple[int, ...
         [1.0, 1.0, 1.0]
     """
     x = jnp.asarray(x)
+    x = x if jnp.issubdtype(x.dtype, jnp.inexact) else x.astype(jnp.float32)
     axes = {axis % x.ndim for axis in shared}
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     keep = 1 - jnp.asarray(rate, jnp.float32)

@@ -8,5 +8,5 @@ from jax import Array
 
 
 def squared_norm(params: Any) -> Array:
-    """‖M‖², over the leaves that have two or more axes: weights, but not biases."""
+    """‖M‖², over the leaves that have two or more axes, which leaves out plain biases."""
     return jnp.asarray(sum(jnp.sum(p**2) for p in jax.tree.leaves(params) if jnp.ndim(p) > 1))

@@ -11,6 +11,7 @@ import optax
 from jax import Array
 
 from uajax.batching import take
+from uajax.errors import UajaxError
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.objective import Bound
 from uajax.run import Run
@@ -21,10 +22,12 @@ from uajax.training.arrays import choose_splits, gather_cases
 from uajax.training.epoch import Recipe
 from uajax.training.loop import Callback
 from uajax.training.members import Members, Schedule, fresh_state
-from uajax.training.step import Optimizer
+from uajax.training.optimizers import Optimizer, is_finished
 from uajax.types import Batch, Hyper, Model
 
 _OF_RECIPE = ("optimizer", "samples", "noise_samples", "bound", "averaging")
+_OWN = ("seed", "batch_size", "patience", *Hyper._fields, *_OF_RECIPE)
+_OF_FLAX = ("parent", "name")
 
 
 def sweep(
@@ -64,16 +67,18 @@ def sweep(
         grid: lists of values by name. `seed` and the fields of `Hyper` are mapped within one
             compiled program. The fields of a Flax module, `batch_size`, `patience`, `optimizer`,
             `samples`, `noise_samples`, `bound` and `averaging` make a group for each value.
+            A module's field with one of those names is not swept.
         folds: above 1, each combination is cross-validated on this many folds, by subject.
         out: a folder for checkpoints, the table, a plot, and the runs of models that can be saved.
-        resume: go on from the checkpoints in `out`. Only `epochs` may differ.
+        resume: go on from the checkpoints in `out`. Only `epochs` may differ; a change inside a
+            function or an optimiser is not noticed.
         overwrite: replace a sweep that `out` already holds.
         callback: called with a group's `Progress` after each epoch; True stops that group.
     """
     of_model = []
     if isinstance(model, nn.Module):
-        of_model = [f.name for f in dataclasses.fields(model) if f.name not in ("parent", "name")]
-    names = {"seed", "batch_size", "patience", *Hyper._fields, *_OF_RECIPE, *of_model}
+        of_model = [f.name for f in dataclasses.fields(model) if f.name not in {*_OWN, *_OF_FLAX}]
+    names = {*_OWN, *of_model}
     members = points(grid, names, folds, isinstance(validation, Batch))
     folder = open_folder(out, resume=resume, overwrite=overwrite)
     data, given = gather_cases(model, train, validation, likelihood)
@@ -87,6 +92,11 @@ def sweep(
         init_key, split_key, train_key = jax.random.split(own, 3)
         split = choose_splits(split_key, data, given, folds)[point.get("fold", 0)]
         recipe = base._replace(**chosen(_OF_RECIPE))
+        if "learning_rate" in point and is_finished(recipe.optimizer):
+            raise UajaxError(
+                "a finished optimiser ignores the swept learning rate; give a factory, such as "
+                "optax.adam itself"
+            )
         if isinstance(model, nn.Module) and chosen(of_model):
             recipe = recipe._replace(model=model.clone(**chosen(of_model)))
         rates = hyper._replace(**chosen(Hyper._fields))

@@ -8,6 +8,7 @@ from uajax.batching import check_times, concatenate, size, with_ids
 from uajax.data.splits import Split, folds, hold_out
 from uajax.errors import UajaxError
 from uajax.likelihoods import Bernoulli, Categorical, Likelihood
+from uajax.models.additive import Additive
 from uajax.types import Batch, Model
 
 
@@ -81,9 +82,11 @@ def _check(model: Model, data: Batch, likelihood: Likelihood) -> None:
         raise UajaxError("a label is NaN; mark the known labels with Batch.label_mask")
     if isinstance(likelihood, Bernoulli) and not (y.size and 0 <= y.min() < y.max() <= 1):
         raise UajaxError(f"the labels are {np.unique(y)[:4]}; a binary outcome needs 0s and 1s")
-    classes = getattr(model, "classes", None)
-    if isinstance(likelihood, Categorical) and classes and not np.isin(y, range(classes)).all():
-        raise UajaxError(f"the labels must be whole numbers from 0 to {classes - 1}; recode them")
+    if isinstance(likelihood, Categorical):
+        last = (model.classes or 1) - 1 if isinstance(model, Additive) else None
+        if np.any((y < 0) | (y % 1 != 0)) or (last is not None and np.any(y > last)):
+            end = "" if last is None else f" to {last}"
+            raise UajaxError(f"the labels must be whole numbers from 0{end}; recode them")
     if data.weights is not None and not (np.all(data.weights >= 0) and np.any(data.weights)):
         raise UajaxError("example weights must be at least 0, and not all 0")
     if isinstance(data.x, np.ndarray):

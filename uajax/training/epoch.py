@@ -13,9 +13,10 @@ from uajax.compiling import tuned_jit
 from uajax.devices import split, ways
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.objective import Bound, combine, log_likelihoods, usable_cases
-from uajax.sampling import draw_batch, for_prediction
-from uajax.training.progress import History
-from uajax.training.step import Optimizer, train_step
+from uajax.sampling import at_least_float32, draw_batch, for_prediction
+from uajax.training.optimizers import Optimizer
+from uajax.training.progress import History, with_params
+from uajax.training.step import train_step
 from uajax.types import Batch, Model, TrainState
 
 _VALIDATION_DRAWS = 2
@@ -52,7 +53,7 @@ def run_epoch(members: Member, data: Batch, recipe: Recipe) -> tuple[TrainState,
     def one(member: Member) -> tuple[TrainState, Any, History]:
         train_key, validation_key = jax.random.split(member.key)
         state, average, info = _train(train_key, member, data, recipe)
-        loss = _validate(validation_key, state._replace(params=average), member, data, recipe)
+        loss = _validate(validation_key, with_params(state, average), member, data, recipe)
         loss = jnp.where(jnp.isfinite(loss) & jnp.isfinite(info.loss), loss, jnp.inf)
         figures = History(info.loss, loss, info.sigma_mean, info.sigma_std, loss)
         return state, average, figures
@@ -84,9 +85,9 @@ def _train(key: Array, member: Member, data: Batch, recipe: Recipe) -> tuple[Tra
         )
         age = state.step.astype(jnp.float32)
         rate = 1 - jnp.minimum(averaging, age / (age + 9))
-        average = (
-            optax.incremental_update(state.params, old[1], rate) if averaging else state.params
-        )
+        average = jax.tree.map(at_least_float32, state.params)
+        if averaging:
+            average = optax.incremental_update(average, old[1], rate)
         # A member with fewer cases than the others sits out the last batches.
         return jax.tree.map(partial(jnp.where, rows[0] >= 0), (state, average), old), info
 

@@ -8,15 +8,15 @@ import optax
 from jax import Array
 
 from uajax.batching import take
-from uajax.errors import DivergedError
+from uajax.errors import DivergedError, UajaxError
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.objective import Bound
 from uajax.training.arrays import choose_splits, gather_cases
 from uajax.training.epoch import Recipe
 from uajax.training.loop import Callback, train_members
 from uajax.training.members import Members, Schedule, fresh_state
+from uajax.training.optimizers import Optimizer
 from uajax.training.progress import History, Progress
-from uajax.training.step import Optimizer
 from uajax.types import Batch, Hyper, Model, TrainState
 
 
@@ -67,6 +67,14 @@ def fit(
     Raises:
         DivergedError: if the loss blows up or stops being finite.
     """
+    if isinstance(start, TrainState) and params is not None:
+        raise UajaxError("`start` has parameters already; give it or `params`")
+    if isinstance(start, Progress) and hyper is not None:
+        own = take(start.state.hyper, 0)
+        if not np.array_equal(np.array(hyper, np.float32), own):
+            raise UajaxError(
+                "a resumed training keeps its `hyper`; start from a state to change it"
+            )
     init_key, split_key, train_key = jax.random.split(key, 3)
     data, given = gather_cases(model, train, validation, likelihood)
     (split,) = choose_splits(split_key, data, given)
@@ -92,5 +100,5 @@ def raise_if_diverged(progress: Progress) -> None:
         rate = progress.state.hyper.learning_rate[member[0]]
         raise DivergedError(
             f"the loss diverged in epoch {epoch[0] + 1}; lower the learning rate (it is {rate:g}) "
-            "or the penalty, and check that the inputs are scaled"
+            "or the penalty, and check that the inputs are scaled and that classes count from 0"
         )

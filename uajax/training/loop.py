@@ -16,6 +16,7 @@ from uajax.parallel import map_in_threads
 from uajax.training.epoch import Member, run_epoch
 from uajax.training.members import Members
 from uajax.training.progress import Progress
+from uajax.types import Hyper
 
 Callback = Callable[[Progress], bool | None]
 _MOST_MAPPED = 64
@@ -37,6 +38,7 @@ def train_members(
     recipe, schedule, data, splits, keys, states, teams = members
     if min(*schedule, recipe.samples) < 1 or not 0 <= recipe.averaging < 1:
         raise UajaxError("epochs, patience, batch size and samples must be ≥ 1, and averaging < 1")
+    _check_rates(states.hyper)
     progress = progress or Progress.start(states)
     data = with_ids(data)._replace(subjects=None)
     if data.weights is None:
@@ -79,9 +81,16 @@ def train_members(
             progress = epoch(progress, active)
             stop = callback is not None and callback(progress)
             bar.report(progress)
-            if stop:
+            if isinstance(stop, bool | np.bool_ | jax.Array) and stop:
                 break
     return progress
+
+
+def _check_rates(hyper: Hyper) -> None:
+    for name, values in hyper._asdict().items():
+        limit = 1 if "dropout" in name else np.inf
+        for value in values[~((values >= 0) & (values < limit))]:
+            raise UajaxError(f"{name} is {value:g}; it must be at least 0 and below {limit}")
 
 
 def _pad(rows: Sequence[np.ndarray], batch_size: int) -> np.ndarray:

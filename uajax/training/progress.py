@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from uajax.batching import take
+from uajax.sampling import at_least_float32
 from uajax.types import TrainState
 
 
@@ -57,8 +58,9 @@ class Progress(NamedTuple):
     def start(cls, states: TrainState) -> "Progress":
         """Before the first epoch."""
         states = jax.device_get(states)
+        average = jax.tree.map(at_least_float32, states.params)
         empty = np.zeros((0, len(states.step)), np.float32)
-        return cls(states, states.params, states, History(*[empty] * len(History._fields)))
+        return cls(states, average, states, History(*[empty] * len(History._fields)))
 
     @property
     def epoch(self) -> int:
@@ -90,9 +92,16 @@ class Progress(NamedTuple):
         return Progress(
             _where(sound, state, self.state),
             _where(sound, average, self.average),
-            _where(improved, state._replace(params=average), self.best),
+            _where(improved, with_params(state, average), self.best),
             history,
         )
+
+
+def with_params(state: TrainState, average: Any) -> TrainState:
+    """The state with averaged parameters, in the precision of its own."""
+    return state._replace(
+        params=jax.tree.map(lambda a, p: a.astype(p.dtype), average, state.params)
+    )
 
 
 def _where(chosen: np.ndarray, new: Any, old: Any) -> Any:

@@ -1,9 +1,7 @@
 """A fresh training state, and one step of training."""
 
-from collections.abc import Callable
 from functools import partial
-from types import FunctionType, MethodType
-from typing import Any, TypeAlias
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -12,14 +10,15 @@ import optax
 from jax import Array
 
 from uajax.batching import take, with_ids
-from uajax.compiling import tuned_jit
+from uajax.compiling import check_hashable, is_traced, tuned_jit
 from uajax.errors import UajaxError
 from uajax.likelihoods import Bernoulli, Likelihood
-from uajax.objective import Bound, LossInfo, negative_elbo, usable_cases
+from uajax.models.additive import Additive
+from uajax.objective import Bound, LossInfo, usable_cases
+from uajax.parallel import map_in_threads, usable_threads
+from uajax.training.gradient import Inputs, Loss, gradient_of_parts, merge, parts, whole_gradient
+from uajax.training.optimizers import Optimizer, transformation
 from uajax.types import Batch, Hyper, Keys, Model, TrainState
-
-# A factory such as `optax.adam`, which is given the traced learning rate, or a finished optimiser.
-Optimizer: TypeAlias = Callable[[Any], optax.GradientTransformation] | optax.GradientTransformation
 
 
 def init(
@@ -46,7 +45,8 @@ def init(
     """
     if params is None and not isinstance(model, nn.Module):
         raise UajaxError("an apply function cannot make its parameters; give `params`")
-    if isinstance(params, FunctionType | MethodType | partial):
+    check_hashable(model)
+    if callable(params) and jax.tree_util.all_leaves([params]):
         params = params(key)
     hyper = Hyper(*(jnp.asarray(value, jnp.float32) for value in hyper))
     batch = with_ids(batch)._replace(subjects=None, damaged=None, sigma_prior=None)
@@ -66,8 +66,9 @@ def _init(
     if params is None:
         params_key, dropout_key, noise_key = jax.random.split(key, 3)
         keys = Keys(dropout_key, noise_key)
-        params = model.init(params_key, keys, take(batch, 0), hyper)["params"]
-        if hasattr(model, "adapt") and batch.y is not None:
+        rngs = {"params": params_key, **keys._asdict()}
+        params = model.init(rngs, keys, take(batch, 0), hyper)["params"]
+        if isinstance(model, Additive) and batch.y is not None:
             batch, weights = usable_cases(model, batch)
             known = True if batch.label_mask is None else batch.label_mask
             each = jnp.broadcast_to(weights.reshape(-1, *[1] * (batch.y.ndim - 1)), batch.y.shape)
@@ -76,16 +77,10 @@ def _init(
             )
     # Weakly typed leaves would turn strong in the first step, and compile it a second time.
     params = jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), params)
-    opt_state = _transformation(optimizer, hyper).init(params)
+    opt_state = transformation(optimizer, hyper).init(params)
     return TrainState(params, opt_state, jnp.zeros((), jnp.int32), hyper)
 
 
-def _transformation(optimizer: Optimizer, hyper: Hyper) -> optax.GradientTransformation:
-    is_finished = isinstance(optimizer, optax.GradientTransformation)
-    return optimizer if is_finished else optimizer(hyper.learning_rate)
-
-
-@tuned_jit("model", "optimizer", "samples", "noise_samples", "bound", "likelihood")
 def train_step(
     key: Array,
     model: Model,
@@ -102,23 +97,34 @@ def train_step(
 ) -> tuple[TrainState, LossInfo]:
     """One compiled optimiser step on `negative_elbo`, whose options it shares.
 
-    The step's number is folded into `key`, so one key can serve a whole run.
+    The step's number is folded into `key`, so one key can serve a whole run. It works inside
+    `jit`, `vmap` and `scan` too; outside them, a CPU's cores share a step with many samples.
     """
-    loss = partial(
-        negative_elbo,
-        jax.random.fold_in(key, state.step),
-        model,
-        batch=batch,
-        hyper=state.hyper,
-        num_train=num_train,
-        total_weight=total_weight,
-        samples=samples,
-        noise_samples=noise_samples,
-        bound=bound,
-        likelihood=likelihood,
+    check_hashable(model)
+    loss = Loss(model, samples, noise_samples, bound, likelihood)
+    inputs = Inputs(key, state, batch, num_train, total_weight)
+    shares = None
+    if len(parts(batch, samples)[0]) > 1 and not is_traced(inputs):
+        rows = parts(batch, samples, usable_threads())
+        shares = map_in_threads(partial(gradient_of_parts, loss, inputs), list(rows))
+    return _step(loss, optimizer, inputs, shares)
+
+
+@tuned_jit("loss", "optimizer")
+def _step(
+    loss: Loss, optimizer: Optimizer, inputs: Inputs, shares: list[Any] | None
+) -> tuple[TrainState, LossInfo]:
+    state, objective = inputs.state, partial(loss, inputs)
+    gradient, info = merge(shares) if shares else whole_gradient(loss, inputs)
+    updates, opt_state = transformation(optimizer, state.hyper).update(
+        gradient,
+        state.opt_state,
+        state.params,
+        value=info.loss,
+        grad=gradient,
+        value_fn=lambda params: objective(params)[0],
     )
-    gradient, info = jax.grad(loss, has_aux=True)(state.params)
-    update = _transformation(optimizer, state.hyper).update
-    updates, opt_state = update(gradient, state.opt_state, state.params)
     params = optax.apply_updates(state.params, updates)
+    if isinstance(loss.model, Additive) and loss.model.relevance:  # weight decay would shrink it
+        params = {**params, "relevance": state.params["relevance"]}
     return TrainState(params, opt_state, state.step + 1, state.hyper), info
