@@ -22,6 +22,7 @@ STAGES = {
     "cross-validation": headline.run_cross_validation,
     "ablation": ablation.run,
     "headline": headline.run,
+    "transformer": headline.run_transformer,
     "sigma": sigma.run,
     "guarantees": guarantees.run,
     "explanations": explanations.run,

@@ -68,9 +68,7 @@ def _peer_on_set_b(peer: str, seed: int) -> Arrays:
 def _compare(probs: dict[str, Any], y: np.ndarray) -> tuple[tables.Table, tables.Table]:
     rows = {name: {m: estimate(f, p, y) for m, f in HEADLINE.items()} for name, p in probs.items()}
     leads = {
-        f"uajax − {peer.removeprefix('uajax, ')}": {
-            f"Δ {m}": rows[OURS][m] - rows[peer][m] for m in HEADLINE
-        }
+        f"uajax − {peer}": {f"Δ {m}": rows[OURS][m] - rows[peer][m] for m in HEADLINE}
         for peer in probs
         if peer != OURS
     }
@@ -90,20 +88,27 @@ def run_cross_validation() -> None:
 def run() -> None:
     """The headline table."""
     probs = {OURS: [on_set_b(seed)["mean"] for seed in SEEDS]}
-    probs["uajax, transformer"] = [
-        cached(f"transformer/{seed}", partial(_transformer_on_set_b, seed))["mean"]
-        for seed in SEEDS
-    ]
     for peer in peers.PEERS:
         score = partial(_peer_on_set_b, peer)
         seeds = SEEDS[:2] if peer.startswith("GRU") else SEEDS  # ten slow fits for each seed
         probs[peer] = [cached(f"default/{peer}-{s}", partial(score, s))["mean"] for s in seeds]
     y = labels(physionet("b"))
     rows, leads = _compare(probs, y)
-    tables.save("headline", rows)
+    tables.update("headline", rows)
     tables.save("headline-lead", leads)
     by_seed = {
         f"seed {seed}": {name: round(float(metric(p, y)), 5) for name, metric in HEADLINE.items()}
         for seed, p in enumerate(probs[OURS])
     }
     tables.save("headline-seeds", by_seed)
+
+
+def run_transformer() -> None:
+    """The transformer's row in the headline table. It trains slowly, so it has fewer seeds."""
+    probs = [
+        cached(f"transformer/{seed}", partial(_transformer_on_set_b, seed))["mean"]
+        for seed in SEEDS[:3]
+    ]
+    y = labels(physionet("b"))
+    row = {name: estimate(metric, probs, y) for name, metric in HEADLINE.items()}
+    tables.update("headline", {"uajax, transformer": row})

@@ -26,9 +26,18 @@ def save(name: str, table: Table) -> None:
     (RESULTS / f"{name}.json").write_text("{\n" + ",\n".join(rows) + "\n}\n", encoding="utf-8")
 
 
+def _load(name: str) -> Table:
+    return json.loads((RESULTS / f"{name}.json").read_text(encoding="utf-8"))
+
+
+def update(name: str, rows: Table) -> None:
+    """Replace or add some rows of a table that several stages share."""
+    save(name, {**(_load(name) if (RESULTS / f"{name}.json").exists() else {}), **rows})
+
+
 def markdown(name: str) -> str:
     """A result file as a table."""
-    table = json.loads((RESULTS / f"{name}.json").read_text(encoding="utf-8"))
+    table = _load(name)
     columns = list(dict.fromkeys(column for cells in table.values() for column in cells))
     lines = [["", *columns], ["---"] * (len(columns) + 1)]
     for row, cells in table.items():
