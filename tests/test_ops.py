@@ -128,8 +128,10 @@ def test_jaxs_own_softmax_respects_the_mask():
 
 def test_a_sigma_for_each_step_serves_all_its_channels():
     zeros = np.zeros((2, 2), "f4")
-    weights = attend(key(), zeros, np.array([0, 1], "f4"), zeros, squash="tanh")[1]
+    weights = attend(key(), zeros, np.array([[0], [1]], "f4"), zeros, squash="tanh")[1]
     assert (weights != 0).tolist() == [[False, False], [True, True]]
+    with pytest.raises(UajaxError, match="for each step, or"):
+        attend(key(), zeros, np.array([0, 1], "f4"), zeros)
 
 
 def test_the_quick_normal_and_softplus_are_those_of_jax():

@@ -108,7 +108,7 @@ def test_samples_dropout_and_noise_change_without_a_new_compilation():
 
     changes = [{"samples": 1}, {"samples": 50}, {"dropout": 0.6}, {"noise_scale": 3.0}, {}]
     means = [uajax.predict(key(), counted, STATE, BATCH, **own).mean[1] for own in changes]
-    assert len(traces) == 1 and len(set(means)) == 5
+    assert len(traces) == 2 and len(set(means)) == 5  # once for its size, and once to compile
 
 
 def test_the_number_of_samples_can_be_mapped_and_a_prediction_differentiated():

@@ -31,6 +31,7 @@ OURS, FUSED, LOOP = (
     "PyTorch, fused LSTM (no recurrent dropout)",
     "PyTorch, a loop over samples",
 )
+THREADS = "PyTorch, eager, a part for each thread"
 PRODUCTS = "the matrix products alone"
 VARIANTS: dict[str, dict[str, Any]] = {
     "PyTorch, eager": {},
@@ -38,6 +39,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     FUSED: {"fused": True},
 }
 _PREDICTED, _TRAINED = 256, 4000
+_PART = 10  # cases
 
 
 def _device() -> str:
@@ -90,6 +92,38 @@ def _torch_step(peer: TorchRetain, samples: int, *, loop: bool = False) -> Calla
     return step
 
 
+def _in_threads(function: Callable[[Any], Any], items: Any) -> Callable[[], Any]:
+    """Each core takes whole items, as uajax's do."""
+    cores = torch.get_num_threads()
+    pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
+
+    def run() -> Any:
+        results = list(pool.map(function, items))
+        torch.set_num_threads(cores)
+        return results
+
+    return run
+
+
+def _torch_step_in_parts(peer: TorchRetain, samples: int) -> Callable[[], Any]:
+    (x, y), weights = _tensors(cases(BATCH)), list(peer.parameters())
+    optimizer = torch.optim.Adam(weights, HYPER.learning_rate, fused=True)
+    parts = list(zip(x.split(_PART), y.split(_PART), strict=True))
+
+    def gradient(part: Any) -> Any:
+        loss = peer.loss(part[0], part[1], samples, HYPER.penalty / _TRAINED)
+        return torch.autograd.grad(loss / len(parts), weights)
+
+    gradients = _in_threads(gradient, parts)
+
+    def step() -> None:
+        for weight, *own in zip(weights, *gradients(), strict=True):
+            weight.grad = torch.stack(own).sum(dim=0)
+        optimizer.step()
+
+    return step
+
+
 def _torch_predict(
     peer: TorchRetain, *, loop: bool = False, threads: bool = False
 ) -> Callable[[], Any]:
@@ -106,17 +140,7 @@ def _torch_predict(
             )
             return [part.cpu() for part in torch.std_mean(logits.sigmoid(), dim=0)]
 
-    if not threads:
-        return lambda: list(map(one, chunks))
-    cores = torch.get_num_threads()
-    pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
-
-    def in_threads() -> Any:
-        result = list(pool.map(one, chunks))
-        torch.set_num_threads(cores)
-        return result
-
-    return in_threads
+    return _in_threads(one, chunks) if threads else lambda: list(map(one, chunks))
 
 
 def _products(rows: int, passes: int) -> Callable[[], Any]:
@@ -155,15 +179,15 @@ def measure() -> tables.Table:
         peers = {name: _torch_step(_peer(state, **own), samples) for name, own in VARIANTS.items()}
         if samples > 1:
             peers[LOOP] = _torch_step(_peer(state), samples, loop=True)
+            if _device() == "cpu":
+                peers[THREADS] = _torch_step_in_parts(_peer(state), samples)
         contestants = {OURS: step, **peers, PRODUCTS: _products(samples * BATCH, 3)}
         times = race(contestants, *((9, 3) if samples == 1 else (3, 1)))
         rows |= _rows(f"step, {samples} sample{'s' * (samples > 1)}", times)
     peers = {name: _torch_predict(_peer(state, **own)) for name, own in VARIANTS.items()}
     peers[LOOP] = _torch_predict(_peer(state), loop=True)
     if _device() == "cpu":
-        peers["PyTorch, eager, a chunk for each thread"] = _torch_predict(
-            _peer(state), threads=True
-        )
+        peers[THREADS] = _torch_predict(_peer(state), threads=True)
     predict = partial(uajax.predict, key(), MODEL, state, cases(_PREDICTED), noise_samples=1)
     contestants = {OURS: predict, **peers, PRODUCTS: _products(SAMPLES * _PREDICTED, 1)}
     rows |= _rows("predict", race(contestants, 5))

@@ -140,6 +140,8 @@ def attend(
             "values must be [..., T, D], and mu [..., T] or [..., T, D]"
         )
     real = step_mask(mask, values.shape[:-1])
+    if per_channel and jnp.shape(sigma) == real.shape:
+        raise UajaxError("give sigma as [..., T, 1] for each step, or [..., 1, D] for each channel")
     scores = gaussian_scores(key, mu, sigma, mask=real, per_channel=per_channel)
     weights = squash_scores(scores, mask=real, squash=squash, per_channel=per_channel)
     spread = (weights if per_channel else weights[..., None]).astype(values.dtype)
