@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, softmax
 
 from tests.helpers import key
-from uajax import attend, ops
+from uajax import UajaxError, attend, ops
 from uajax.ops.attention import softplus
 from uajax.ops.noise import normal
 

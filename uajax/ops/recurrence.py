@@ -4,20 +4,18 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-
-
-def _sigmoid(x: Array) -> Array:
-    # XLA vectorises tanh on a CPU better than it does the logistic function.
-    return 0.5 * jnp.tanh(0.5 * x) + 0.5
 
 
 # Recomputing the gates in the backward pass is cheaper than storing a dozen arrays for each step.
 @partial(jax.checkpoint, prevent_cse=False)
 def _cell(gates: Array, c: Array) -> tuple[Array, Array]:
-    i, f, g, o = jnp.split(gates, 4)
-    c = _sigmoid(f) * c + _sigmoid(i) * jnp.tanh(g)
-    return _sigmoid(o) * jnp.tanh(c), c
+    # sigmoid(x) = (tanh(x / 2) + 1) / 2, and a CPU vectorises one long tanh best.
+    halves = np.repeat(np.array([0.5, 0.5, 1, 0.5], gates.dtype), len(c))
+    i, f, g, o = jnp.split(jnp.tanh(gates * halves), 4)
+    c = (0.5 * f + 0.5) * c + (0.5 * i + 0.5) * g
+    return (0.5 * o + 0.5) * jnp.tanh(c), c
 
 
 def lstm_step(kernel: Array, bias: Array, x: Array, h: Array, c: Array) -> tuple[Array, Array]:
