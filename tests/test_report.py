@@ -58,6 +58,7 @@ def visit(browser):
     assert [text for text in trouble if not text.startswith("data:")] == []
 
 
+@pytest.mark.filterwarnings("ignore:.*left out the static Ward")
 def test_the_report_in_a_browser(hostile, visit, tmp_path):
     run, data = hostile
     report.write_report(tmp_path / "report.html", run, data)
@@ -88,6 +89,7 @@ def test_the_report_in_a_browser(hostile, visit, tmp_path):
     assert page.inner_text("#title") == "No case matches"
 
 
+@pytest.mark.filterwarnings("ignore:.*left out the static Ward")
 def test_one_explanation_as_a_page_and_a_picture(hostile, visit, tmp_path):
     for name in ("case.html", "case.png"):
         report.write_explanation(tmp_path / name, *hostile, HOSTILE)

@@ -1,7 +1,6 @@
 """`dot_product_attention` against the obvious loop over samples, and its memory at length 8,192."""
 
 import json
-import resource
 import subprocess
 import sys
 import time
@@ -15,6 +14,8 @@ import jax.numpy as jnp
 from jax import Array
 
 import uajax
+from experiments.speed.peak import peak_gigabytes
+from experiments.speed.timing import seconds
 
 SAMPLES, LENGTH, LONG, HEADS, DEPTH, REPEATS = 30, 512, 8192, 8, 64, 3
 
@@ -27,7 +28,7 @@ def measure() -> dict[str, dict]:
     ours, our_compiling = _compile(_samples, keys, *args)
     each = list(keys)
     runs = (lambda: [plain(key, *args) for key in each], lambda: ours(keys, *args))
-    times = [[_seconds(run) for run in runs] for _ in range(REPEATS + 1)][1:]
+    times = [[seconds(run) for run in runs] for _ in range(REPEATS + 1)][1:]
     loop, mapped = map(median, zip(*times, strict=True))
     child = subprocess.run(
         [sys.executable, "-m", "experiments.speed.attention"],
@@ -71,27 +72,14 @@ def _compile(function: Callable[..., Any], *args: Any) -> tuple[Callable[..., An
     return jax.jit(function).lower(*args).compile(), time.perf_counter() - start
 
 
-def _seconds(run: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    jax.block_until_ready(run())
-    return time.perf_counter() - start
-
-
 def _long() -> dict[str, float]:
     def loss(query: Array, key: Array, value: Array, sigma: Array, rng: Array) -> Array:
         return jnp.sum(uajax.dot_product_attention(query, key, value, sigma=sigma, rng=rng) ** 2)
 
     args = (*_inputs(LONG), jax.random.key(1))
     step, compiling = _compile(jax.value_and_grad(loss, (0, 1, 2, 3)), *args)
-    seconds = _seconds(lambda: step(*args))
-    return {"seconds": seconds, "compiling, s": compiling, "peak memory, GB": _peak_bytes() / 1e9}
-
-
-def _peak_bytes() -> int:
-    status = Path("/proc/self/status")
-    if status.exists():  # on Linux, `ru_maxrss` starts at the parent's
-        return 1024 * int(status.read_text().split("VmHWM:")[1].split()[0])
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    taken = seconds(lambda: step(*args))
+    return {"seconds": taken, "compiling, s": compiling, "peak memory, GB": peak_gigabytes()}
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """How long reading takes, and how much memory: PhysioNet's set A, and a long table."""
 
 import multiprocessing
-import resource
 import tempfile
 import time
 from collections.abc import Callable
@@ -13,6 +12,7 @@ import numpy as np
 
 import uajax
 from experiments import tables
+from experiments.speed.peak import peak_gigabytes
 
 STAYS, ROWS_A_STAY, VARIABLES = 20_000, 500, 50
 ROUNDS = 3
@@ -44,7 +44,7 @@ def _read(path: Path) -> tuple[float, float, float]:
     start, used = time.perf_counter(), time.process_time()
     read(path)
     seconds, used = time.perf_counter() - start, time.process_time() - used
-    return seconds, used, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return seconds, used, peak_gigabytes()
 
 
 def _in_fresh_process(function: Callable[[Path], Any], path: Path) -> Any:
@@ -60,7 +60,7 @@ def measure() -> tables.Table:
     rows = {}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        _in_fresh_process(_write, folder)  # Linux hands a parent's peak on to its children
+        _write(folder)
         sources = {
             "4,000 PhysioNet stays": DATA / "set-a.tar.gz",
             f"{STAYS * ROWS_A_STAY:,} rows, CSV": folder / "long.csv",

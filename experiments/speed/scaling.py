@@ -1,7 +1,6 @@
 """How time and memory grow with the stays, steps and samples, and how soon a command answers."""
 
 import multiprocessing
-import resource
 import subprocess
 import sys
 import tarfile
@@ -14,6 +13,7 @@ from typing import Any
 import uajax
 from experiments import tables
 from experiments.common import DATA, physionet, trained
+from experiments.speed.peak import peak_gigabytes
 from experiments.speed.timing import command, race
 from experiments.speed.workload import MODEL, SAMPLES, STEPS, cases, fresh_state, key
 
@@ -31,14 +31,10 @@ def growth() -> tables.Table:
     return {f"ten times the {n}": {"times as long": times[n].ratio(times[""])} for n in larger}
 
 
-def _peak_gigabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-
-
 def _predict_many(stays: int, samples: int) -> float:
     batch = cases(stays)
     uajax.predict(key(), MODEL, fresh_state(), batch, samples=samples, noise_samples=1)
-    return _peak_gigabytes() - batch.x.nbytes / 1e9
+    return peak_gigabytes() - batch.x.nbytes / 1e9
 
 
 def memory() -> tables.Table:

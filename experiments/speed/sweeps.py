@@ -3,7 +3,7 @@
 import os
 import tempfile
 from functools import partial
-from itertools import product
+from itertools import product, starmap
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,7 @@ def in_one_process() -> tables.Table:
             uajax.fit(jax.random.fold_in(key(), seed), MODEL, data, hyper=hyper, **options)
 
     together = partial(uajax.sweep, key(), MODEL, data, grid=GRID, hyper=HYPER, **options)
-    times = race({"`uajax.sweep`": together, "16 calls of `uajax.fit`": in_turn}, 2)
+    times = race({"`uajax.sweep`": together, "16 calls of `uajax.fit`": in_turn}, 3)
     ours = next(iter(times.values()))
     return {
         name: {"s": f"{own.median:.1f}", "times as long": "" if own is ours else own.ratio(ours)}
@@ -44,23 +44,23 @@ def in_one_process() -> tables.Table:
 
 
 def from_the_shell() -> tables.Table:
-    """One epoch on set A, from an empty compilation cache. A later `train` finds the first one's
-    programs there, so the second is timed and counted 15 times."""
-    flags = [DATA / "set-a.tar.gz", "--preset", "paper", "--epochs", 1, "--samples", 6]
+    """Set A. Each side starts with an empty compilation cache, which the 16 commands share."""
+    flags = [DATA / "set-a.tar.gz", "--preset", "paper", "--epochs", _EPOCHS, "--samples", 6]
     grid = [f"{name}={','.join(map(str, values))}" for name, values in GRID.items()]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         env = [{**os.environ, "JAX_COMPILATION_CACHE_DIR": str(folder / own)} for own in "ab"]
         for own in env:
             own["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
-        train = partial(
-            command, "train", *flags, "--overwrite", "--out", folder / "run", env=env[0]
-        )
-        first = seconds(train())
+
+        def train(number: int, values: tuple[Any, ...]) -> float:
+            own = [f"--{n.replace('_', '-')}={v}" for n, v in zip(GRID, values, strict=True)]
+            return seconds(command("train", *flags, *own, f"--out={folder}/{number}", env=env[0]))
+
+        theirs = sum(starmap(train, enumerate(product(*GRID.values()))))
         ours = seconds(
             command("sweep", *flags, "--out", folder / "all", "--grid", *grid, env=env[1])
         )
-        theirs = first + 15 * seconds(train("--seed", 1))
     return {
         "`uajax sweep`": {"s": f"{ours:.0f}", "times as long": ""},
         "16 commands `uajax train`": {

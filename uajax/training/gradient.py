@@ -40,7 +40,8 @@ class Loss(NamedTuple):
     bound: Bound
     likelihood: Likelihood
 
-    def __call__(self, inputs: Inputs, params: Any) -> tuple[Array, LossInfo]:
+    def value(self, inputs: Inputs, params: Any) -> tuple[Array, LossInfo]:
+        """The step's loss at `params`."""
         return negative_elbo(
             jax.random.fold_in(inputs.key, inputs.state.step),
             params=params,
@@ -68,7 +69,7 @@ def whole_gradient(loss: Loss, inputs: Inputs) -> tuple[Any, LossInfo]:
     (rows,) = parts(inputs.batch, loss.samples)
     if len(rows) > 1:
         return merge([gradient_of_parts(loss, inputs, rows)])
-    return jax.grad(loss, 1, has_aux=True)(inputs, inputs.state.params)
+    return jax.grad(loss.value, 1, has_aux=True)(inputs, inputs.state.params)
 
 
 @tuned_jit("loss")
@@ -83,7 +84,7 @@ def gradient_of_parts(loss: Loss, inputs: Inputs, rows: Array) -> tuple[Any, Los
         share = jnp.sum(own >= 0, dtype=jnp.float32) / len(weights)  # of the penalty
         hyper = state.hyper._replace(penalty=share * state.hyper.penalty)
         chosen = inputs._replace(batch=part, state=state._replace(hyper=hyper))
-        new, info = jax.grad(loss, 1, has_aux=True)(chosen, state.params)
+        new, info = jax.grad(loss.value, 1, has_aux=True)(chosen, state.params)
         return jax.tree.map(jnp.add, gradient, new), (info, jnp.sum(part.weights))
 
     gradient, figures = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, state.params), rows)

@@ -114,7 +114,7 @@ def train_step(
 def _step(
     loss: Loss, optimizer: Optimizer, inputs: Inputs, shares: list[Any] | None
 ) -> tuple[TrainState, LossInfo]:
-    state, objective = inputs.state, partial(loss, inputs)
+    state, objective = inputs.state, partial(loss.value, inputs)
     gradient, info = merge(shares) if shares else whole_gradient(loss, inputs)
     updates, opt_state = transformation(optimizer, state.hyper).update(
         gradient,
