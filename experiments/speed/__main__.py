@@ -17,7 +17,7 @@ PARTS = {
     "sweeps": "sweeps.measure",
     "growth": "scaling.growth",
     "memory": "scaling.memory",
-    "startup": "scaling.startup",
+    "commands": "commands.measure",
     "reading": "reading.measure",
     "attention": "attention.measure",
 }

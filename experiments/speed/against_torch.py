@@ -28,10 +28,10 @@ from experiments.speed.workload import (
 
 OURS, FUSED, LOOP = (
     "uajax",
-    "PyTorch, fused LSTM (no recurrent dropout)",
+    "PyTorch, fused LSTM*",
     "PyTorch, a loop over samples",
 )
-THREADS = "PyTorch, eager, a part for each thread"
+THREADS = ", a part for each thread"
 PRODUCTS = "the matrix products alone"
 VARIANTS: dict[str, dict[str, Any]] = {
     "PyTorch, eager": {},
@@ -180,16 +180,18 @@ def measure() -> tables.Table:
         if samples > 1:
             peers[LOOP] = _torch_step(_peer(state), samples, loop=True)
             if _device() == "cpu":
-                peers[THREADS] = _torch_step_in_parts(_peer(state), samples)
+                for name, own in VARIANTS.items():
+                    peers[name + THREADS] = _torch_step_in_parts(_peer(state, **own), samples)
         contestants = {OURS: step, **peers, PRODUCTS: _products(samples * BATCH, 3)}
-        times = race(contestants, *((9, 3) if samples == 1 else (3, 1)))
+        times = race(contestants, *((9, 3) if samples == 1 else (7, 1)))
         rows |= _rows(f"step, {samples} sample{'s' * (samples > 1)}", times)
     peers = {name: _torch_predict(_peer(state, **own)) for name, own in VARIANTS.items()}
     peers[LOOP] = _torch_predict(_peer(state), loop=True)
     if _device() == "cpu":
-        peers[THREADS] = _torch_predict(_peer(state), threads=True)
+        for name, own in VARIANTS.items():
+            peers[name + THREADS] = _torch_predict(_peer(state, **own), threads=True)
     predict = partial(uajax.predict, key(), MODEL, state, cases(_PREDICTED), noise_samples=1)
     contestants = {OURS: predict, **peers, PRODUCTS: _products(SAMPLES * _PREDICTED, 1)}
-    rows |= _rows("predict", race(contestants, 5))
+    rows |= _rows("predict", race(contestants, 7))
     check_same_model(state)
     return rows

@@ -1,20 +1,14 @@
-"""How time and memory grow with the stays, steps and samples, and how soon a command answers."""
+"""How time and memory grow with the stays, steps and samples."""
 
 import multiprocessing
-import subprocess
-import sys
-import tarfile
-import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import uajax
 from experiments import tables
-from experiments.common import DATA, physionet, trained
 from experiments.speed.peak import peak_gigabytes
-from experiments.speed.timing import command, race
+from experiments.speed.timing import race
 from experiments.speed.workload import MODEL, SAMPLES, STEPS, cases, fresh_state, key
 
 
@@ -45,24 +39,3 @@ def memory() -> tables.Table:
             peak = pool.submit(_predict_many, stays, samples).result()
         rows[f"{stays:,} stays, {samples} samples"] = {"GB beyond the data": f"{peak:.2f}"}
     return rows
-
-
-def startup() -> tables.Table:
-    """The default model on five stays, and the help, from the shell."""
-    run = trained("default/0", lambda: uajax.train(physionet("a"), progress=False))
-    with tempfile.TemporaryDirectory() as name, tarfile.open(DATA / "set-b.tar.gz") as archive:
-        folder = Path(name)
-        uajax.save(folder / "run", run)
-        records = [m for m in archive if Path(m.name).stem.isdigit()][:5]
-        archive.extractall(folder / "stays", records, filter="data")
-        predict = command("predict", folder / "run", folder / "stays", "--out", folder / "p.csv")
-        bare = partial(subprocess.run, [sys.executable, "-c", "import flax.linen"], check=True)
-        times = race(
-            {
-                "`uajax --help`": command("--help"),
-                "a second `uajax predict`": predict,
-                "importing Flax": lambda: bare().returncode,
-            },
-            3,
-        )
-    return {name: {"s": f"{own.median:.2f}"} for name, own in times.items()}

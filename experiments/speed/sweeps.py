@@ -1,6 +1,5 @@
 """A sweep of 16 members beside the same members one after another."""
 
-import os
 import tempfile
 from functools import partial
 from itertools import product, starmap
@@ -12,7 +11,7 @@ import jax
 import uajax
 from experiments import tables
 from experiments.common import DATA
-from experiments.speed.timing import command, race, seconds
+from experiments.speed.timing import command, race, seconds, with_cache
 from experiments.speed.workload import BATCH, HYPER, MODEL, cases, key
 
 GRID: dict[str, list[Any]] = {
@@ -49,9 +48,7 @@ def from_the_shell() -> tables.Table:
     grid = [f"{name}={','.join(map(str, values))}" for name, values in GRID.items()]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        env = [{**os.environ, "JAX_COMPILATION_CACHE_DIR": str(folder / own)} for own in "ab"]
-        for own in env:
-            own["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+        env = [with_cache(folder / own) for own in "ab"]
 
         def train(number: int, values: tuple[Any, ...]) -> float:
             own = [f"--{n.replace('_', '-')}={v}" for n, v in zip(GRID, values, strict=True)]

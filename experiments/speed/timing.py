@@ -1,9 +1,11 @@
 """Timing that is fair on a machine whose speed drifts: contestants take turns."""
 
+import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -51,3 +53,9 @@ def command(*arguments: Any, env: Mapping[str, str] | None = None) -> Callable[[
     """A function that runs `uajax` from the shell."""
     words: Sequence[str] = [sys.executable, "-m", "uajax", *map(str, arguments)]
     return lambda: subprocess.run(words, check=True, capture_output=True, env=env).returncode
+
+
+def with_cache(folder: Path) -> dict[str, str]:
+    """The environment, with compiled programs kept in `folder`."""
+    own = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    return {**own, "XDG_CACHE_HOME": str(folder)}

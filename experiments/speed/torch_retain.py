@@ -60,7 +60,9 @@ class TorchRetain(nn.Module):
             self.state_kernel = nn.Parameter(kernels[:, size:].clone())
             self.gate_bias = nn.Parameter(biases[:, None])
         parts: list[Any] = [_cell, _attend]
-        self.cell, self.attend = (torch.compile(f, dynamic=False) if compiled else f for f in parts)
+        # `fullgraph` raises at the limit of recompilations, where PyTorch would go on uncompiled.
+        options: dict[str, Any] = {"dynamic": False, "fullgraph": True, "recompile_limit": 32}
+        self.cell, self.attend = (torch.compile(f, **options) if compiled else f for f in parts)
 
     def forward(self, x: Tensor, samples: int) -> Tensor:
         """Logits [S, N] from x [N, T, F]."""
