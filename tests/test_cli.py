@@ -22,6 +22,14 @@ def table(path):
         return list(csv.DictReader(file))
 
 
+def test_a_report_warns_once_of_an_unknown_variable(run_folder, files, tmp_path, capsys):
+    data = shutil.copytree(files, tmp_path / "data") / "set-b"
+    with min(data.glob("*.txt")).open("a") as record:
+        record.write("01:00,Novel,1\n")
+    assert call("report", run_folder, data, "--out", tmp_path / "report.html") == 0
+    assert capsys.readouterr().err.count("(Novel)") == 1
+
+
 def test_train_evaluate_and_predict(files, unseen, tmp_path, capsys):
     run, out = tmp_path / "run", tmp_path / "predictions.csv"
     assert call("train", files / "set-a", "--task", "mortality", "--out", run, *TINY_FLAGS) == 0

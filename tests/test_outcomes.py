@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from sklearn import metrics
 
 import uajax
@@ -108,6 +109,8 @@ def test_the_terms_add_up_to_what_was_predicted_and_name_the_cause(name):
     sums = [sum(row["mean"] for row in explained.table(case)) for case in test.ids[:20]]
     np.testing.assert_allclose(sums, expected[:20], atol=2e-3)
     assert explained.importance()[0]["feature"] == test.variables[bool(label)]
+    uajax.report.plot_importance(ax := Figure().add_subplot(), explained)
+    assert ax.get_title("left").endswith(f" of {label}" if label else ("risk", "prediction"))
 
 
 @every_outcome

@@ -104,7 +104,7 @@ def test_ids_that_lost_their_zeros_are_matched(tmp_path):
         (LONG, {"labels": "stay_id,time,y\n1,0,0\n1,0,1\n"}, "line 3: .*conflicting labels at one"),
         (INSIDE + "1,2,82,1\n", {"task": "died"}, "series.csv, line 6: .*give --per-step"),
         (LONG, {"labels": labels(0, 1, "maybe")}, "line 4: y is 'maybe'; write a number"),
-        (LONG, {"labels": "stay_id,a,b\n1,0,1\n"}, "unclear which .*choose with --task among a, b"),
+        (LONG, {"labels": "stay_id,a,b\n1,0,1\n"}, "unclear which .*--task among a, b; --task A,B"),
         (
             LONG,
             {"labels": LABELS, "task": "dead"},

@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UajaxWarning)
-            warnings.showwarning = _show_warning
+            warnings.showwarning = partial(_show_warning, set())
             _use_compilation_cache()
             from uajax.cli import commands  # imports JAX, which --help should not wait for
 
@@ -47,8 +48,11 @@ def _fail(message: str) -> int:
     return 2
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"uajax: warning: {printable(str(message))}", file=sys.stderr)
+def _show_warning(shown: set[str], message: Warning | str, *_: Any, **__: Any) -> None:
+    """Once each: Python forgets what it has shown whenever a library touches the filters."""
+    if (text := printable(str(message))) not in shown:
+        shown.add(text)
+        print(f"uajax: warning: {text}", file=sys.stderr)
 
 
 def _use_compilation_cache() -> None:

@@ -65,7 +65,8 @@ def in_own_table(keyed: Keyed, options: Options) -> Target:
     if (task and not task_columns(table, task)) or not (columns or len(free) == 1):
         raise UajaxError(
             f"{f'has no column {task}' if task else 'it is unclear which column is the label'}; "
-            f"choose with --task among {name_some(free, 10) or 'the columns of another table'}",
+            f"choose with --task among {name_some(free, 10) or 'the columns of another table'}"
+            + ("; --task A,B takes several" if len(free) > 1 else ""),
             path=table.name,
         )
     columns = columns or free
