@@ -30,20 +30,22 @@ def device_mesh(*, batch: int = 1, samples: int = 1, members: int = 1) -> Mesh:
             f"a mesh of {members} × {samples} × {batch} does not fit the {available} devices that "
             "JAX sees; ask for fewer, or on a CPU set JAX_NUM_CPU_DEVICES"
         )
-    _let_philox_be_split()
+    if math.prod(shape) > 1:
+        _let_philox_be_split()
     return jax.make_mesh(shape, _AXES, (AxisType.Auto,) * 3)
 
 
 def allow_philox() -> None:
     """Make Philox keys work under the mesh that is set, which may be the user's own."""
-    if has_mesh():
+    if jax.sharding.get_abstract_mesh().size > 1:
         _let_philox_be_split()
 
 
 @cache
 def _let_philox_be_split() -> None:
     """Philox needs `lax.mulhi`, which the partitioner of jaxlib 0.10 cannot compile. This lowers
-    it to plain arithmetic with the same results."""
+    it to plain arithmetic with the same results, for the rest of the process. That compiles
+    more slowly, so a mesh of one device, which splits nothing, is spared it."""
     (call,) = jax.make_jaxpr(jax.lax.mulhi)(np.uint32(1), np.uint32(1)).eqns
     mlir.register_lowering(call.primitive, mlir.lower_fun(high_product, multiple_results=False))
 
