@@ -11,8 +11,11 @@ from tests.helpers import TINY
 from uajax.data.physionet import write_physionet
 
 if jaxlib.__version__ == "0.10.2":
-    # The older code generator compiles small programs sooner. XLA aborts on a flag that it lacks.
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    # Small programs compile sooner with the older code generator, and in one piece.
+    # XLA aborts on a flag that it lacks.
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    )
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # The models here are tiny, so compiling is nearly all of the time.
 jax.config.update("jax_disable_most_optimizations", True)

@@ -121,11 +121,12 @@ def test_the_number_of_samples_can_be_mapped_and_a_prediction_differentiated():
 def test_the_standard_error_is_the_scatter_over_keys_and_leaves_out_the_members_own():
     far = STATE._replace(params={**STATE.params, "bias": jnp.float32(3)})
     both = jax.tree.map(lambda *leaves: np.stack(leaves), STATE, far)
-    runs = [uajax.predict(key(k), pooling, both, BATCH, samples=14) for k in range(300)]
+    options = {"samples": 14, "batch_size": 11}  # by default the cases are padded to 64
+    runs = [uajax.predict(key(k), pooling, both, BATCH, **options) for k in range(300)]
     stated = np.sqrt(np.mean([run.standard_error**2 for run in runs], axis=0))
     np.testing.assert_allclose(stated, np.std([run.mean for run in runs], axis=0), 0.15, 1e-5)
-    needed = predict(state=both, samples=400).samples_needed(0.001)
-    again = predict(state=both, samples=int(needed.max()))
+    needed = predict(state=both, samples=400, batch_size=11).samples_needed(0.001)
+    again = predict(state=both, samples=int(needed.max()), batch_size=11)
     assert again.standard_error.max() == pytest.approx(0.001, rel=0.15)
     with pytest.raises(uajax.UajaxError, match="at least two samples"):
         predict(samples=1).samples_needed(0.01)
