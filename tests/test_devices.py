@@ -11,6 +11,7 @@ import pytest
 import uajax
 from tests import on_devices
 from tests.helpers import assert_trees_close, key, pooling, pooling_state, sequences
+from uajax import devices
 
 
 def run_together(*commands):
@@ -73,12 +74,12 @@ def test_the_high_product_is_exact(kind):
     x, y = np.random.default_rng(0).integers(info.min, info.max, (2, 999), kind, endpoint=True)
     x[:4], y[:4] = [info.min, info.max] * 2, [info.min] * 2 + [info.max] * 2
     exact = [int(a) * int(b) >> info.bits for a, b in zip(x, y, strict=True)]
-    assert jax.jit(uajax.devices.high_product)(x, y).tolist() == exact
+    assert jax.jit(devices.high_product)(x, y).tolist() == exact
 
 
 def test_a_mesh_of_one_device_keeps_the_lowering_that_compiles_quickly(monkeypatch):
     replaced, batch = [], sequences()
-    monkeypatch.setattr(uajax.devices, "_let_philox_be_split", lambda: replaced.append(True))
+    monkeypatch.setattr(devices, "_let_philox_be_split", lambda: replaced.append(True))
     with jax.set_mesh(uajax.device_mesh()):
         prediction = uajax.predict(key(), pooling, pooling_state(batch), batch, samples=2)
     assert not replaced and prediction.std[1] > 0
@@ -91,4 +92,4 @@ def test_a_mesh_that_cannot_work_is_refused():
         jax.set_mesh(jax.make_mesh((1,), ("batch",))),
         pytest.raises(uajax.UajaxError, match="device_mesh"),
     ):
-        uajax.devices.ways("batch")
+        devices.ways("batch")
