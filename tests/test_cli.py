@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 import uajax
 from tests.helpers import TINY_FLAGS, call
-from uajax.files import write_csv
+from uajax._runtime.files import write_csv
 
 
 def table(path):

@@ -14,7 +14,7 @@ from uajax.decisions import (
     summarise,
     uncertainty_score,
 )
-from uajax.settings import SCORES
+from uajax.runs.settings import SCORES
 
 RNG = np.random.default_rng(0)
 RISK = RNG.beta(0.6, 2.5, 20_000)

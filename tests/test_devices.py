@@ -11,7 +11,7 @@ import pytest
 import uajax
 from tests import on_devices
 from tests.helpers import assert_trees_close, key, pooling, pooling_state, sequences
-from uajax import devices
+from uajax._runtime import devices
 
 
 def run_together(*commands):

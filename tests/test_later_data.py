@@ -7,9 +7,9 @@ from tests.helpers import TINY
 from tests.readings import read_texts, with_warnings
 from uajax import UajaxError, UajaxWarning
 from uajax.data import Preprocessor, from_arrays, read
-from uajax.outcomes.multiclass import Multiclass
-from uajax.outcomes.multilabel import Multilabel
-from uajax.pipeline.job import prepare, training_parts
+from uajax.runs.outcomes.multiclass import Multiclass
+from uajax.runs.outcomes.multilabel import Multilabel
+from uajax.runs.preparing import prepare, training_parts
 
 SERIES = "id,{},HR\n1,0,80\n1,60,90\n1,3000,99\n"
 CUT = "id,prediction_time,label\n1,1440,1\n"

@@ -14,11 +14,11 @@ from tests.helpers import TINY, prediction_of
 from uajax import UajaxError, UajaxWarning
 from uajax.data import TimedLabels, from_arrays
 from uajax.decisions import UNKNOWN
-from uajax.outcomes import infer_outcome
-from uajax.outcomes.base import Cells
-from uajax.outcomes.regression import Regression
-from uajax.pipeline.job import default_preset
-from uajax.pipeline.predictions import write_predictions
+from uajax.runs.outcomes import infer_outcome
+from uajax.runs.outcomes.base import Cells
+from uajax.runs.outcomes.regression import Regression
+from uajax.runs.predictions import write_predictions
+from uajax.runs.preparing import default_preset
 
 SETTINGS = replace(TINY, ensemble=1, steps=4, epochs=12, penalty=1.0, hidden_size=2, samples=6)
 SETTINGS = replace(SETTINGS, channels=("last", "measured"), sigma_weight=0.0, input_dropout=0.0)

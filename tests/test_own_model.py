@@ -10,9 +10,9 @@ import pytest
 import uajax
 from tests.helpers import assert_trees_close, key, pooling, pooling_state, sequences
 from uajax import Batch, Hyper, Output, UajaxError
-from uajax.draws import as_members, inputs_only, make_plan
+from uajax._runtime.threads import usable_threads
+from uajax.inference.draws import as_members, inputs_only, make_plan
 from uajax.likelihoods import Categorical, Gaussian
-from uajax.parallel import usable_threads
 from uajax.training.gradient import parts
 
 DATA = sequences(cases=23, steps=3)

@@ -9,7 +9,7 @@ import uajax
 from tests.helpers import TINY, assert_trees_equal, prediction_of
 from uajax import Settings, UajaxError, UajaxWarning
 from uajax.decisions import UNKNOWN
-from uajax.pipeline.evaluation import assess
+from uajax.runs.evaluation import assess
 
 
 def train(data, out=None, *, settings=TINY, **options):

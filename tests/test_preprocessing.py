@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from tests.helpers import assert_trees_close, assert_trees_equal
 from uajax import UajaxError, UajaxWarning, metrics
-from uajax.batching import concatenate
+from uajax._runtime.batching import concatenate
 from uajax.data import Events, Preprocessor, preprocessing, simulate
 from uajax.data.channels import CHANNELS, Cells
 from uajax.data.damage import with_damage
 from uajax.data.scaling import Scale
-from uajax.data.splits import folds, hold_out
+from uajax.training.splits import folds, hold_out
 
 DATA = simulate(40)[0]
 FITTED = Preprocessor.fit(DATA, steps=6, channels=list(CHANNELS), ranks=True, static=True)

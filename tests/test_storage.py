@@ -10,8 +10,8 @@ import pytest
 import uajax
 from tests.helpers import TINY, assert_trees_equal
 from uajax import UajaxError
+from uajax._runtime import archives
 from uajax.decisions import Rule
-from uajax.storage import layout
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def test_a_newer_format_an_unfinished_run_and_no_run(copy):
 def test_pickled_arrays_are_refused(tmp_path):
     np.savez(tmp_path / "objects.npz", params=np.array([{}], object))
     with pytest.raises(ValueError, match="allow_pickle"):
-        layout.unpack((tmp_path / "objects.npz").read_bytes())
+        archives.unpack((tmp_path / "objects.npz").read_bytes())
 
 
 @pytest.mark.parametrize("writes", [0, 1])

@@ -15,11 +15,11 @@ from tests.helpers import (
     sequences,
 )
 from uajax import Hyper, UajaxError
-from uajax.batching import stack
-from uajax.data.splits import Split
+from uajax._runtime.batching import stack
 from uajax.training.epoch import Recipe
 from uajax.training.loop import train_members
 from uajax.training.members import Members, Schedule
+from uajax.training.splits import Split
 
 TRAIN, VALIDATION = sequences(cases=150, steps=2), sequences(cases=50, steps=2, seed=1)
 START = pooling_state(TRAIN, learning_rate=0.05, penalty=0.1)

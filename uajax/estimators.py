@@ -17,9 +17,9 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from uajax.calibration import conformal_intervals
 from uajax.data import Dataset, from_arrays
 from uajax.errors import UajaxError
-from uajax.pipeline.job import default_preset
-from uajax.pipeline.train import train
-from uajax.settings import Settings
+from uajax.runs.preparing import default_preset
+from uajax.runs.settings import Settings
+from uajax.runs.training import train
 from uajax.types import Prediction
 
 __all__ = ["UAClassifier", "UARegressor"]

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from uajax.compiling import is_traced
+from uajax._runtime.compiling import is_traced
 from uajax.errors import UajaxError
 from uajax.ops.attention import as_float
 

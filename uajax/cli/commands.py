@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 import uajax
+from uajax._runtime.files import to_json
 from uajax.cli.parser import SETTINGS
 from uajax.cli.reading import inspect_command, reading_options
 from uajax.cli.tables import evaluation_text, run_text, sweep_text
@@ -16,14 +17,13 @@ from uajax.data import Dataset, read
 from uajax.data.leaks import find_leaks
 from uajax.data.physionet_outcomes import is_outcomes
 from uajax.errors import UajaxError, warn
-from uajax.files import to_json
-from uajax.pipeline.job import default_preset
-from uajax.pipeline.predictions import write_predictions
-from uajax.pipeline.train import saved_training
-from uajax.run import Run
-from uajax.settings import Settings
-from uajax.storage.layout import MANIFEST, check_destination
-from uajax.sweeps.groups import open_folder
+from uajax.runs.folder import MANIFEST, check_destination
+from uajax.runs.predictions import write_predictions
+from uajax.runs.preparing import default_preset
+from uajax.runs.run import Run
+from uajax.runs.settings import Settings
+from uajax.runs.sweeps.groups import open_folder
+from uajax.runs.training import saved_training
 
 
 def run_command(args: Namespace) -> None:
@@ -34,7 +34,7 @@ def run_command(args: Namespace) -> None:
 
 
 def demo(args: Namespace) -> None:
-    from uajax.demo import run_demo
+    from uajax.cli.demo import run_demo
 
     run, result = run_demo(args.out, overwrite=args.overwrite)
     print(evaluation_text(run, result))

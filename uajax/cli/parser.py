@@ -7,7 +7,7 @@ from typing import Any
 import uajax
 from uajax.cli.reading import add_reading_flags
 from uajax.cli.values import devices, grid_axis, parser_of
-from uajax.settings import OUTCOMES, PRESETS, SCORES, Settings
+from uajax.runs.settings import OUTCOMES, PRESETS, SCORES, Settings
 
 _KINDS = "ua, ua+, independent, bernoulli, multinomial, deterministic or mc-dropout"
 _DATA = "a table, arrays, or a PhysioNet 2012, YAIB or MEDS folder; see docs/data.md"

@@ -4,9 +4,8 @@ import math
 from typing import Any
 
 from uajax.errors import printable
-from uajax.run import Run
-from uajax.sweeps import Sweep
-from uajax.sweeps.results import cell_text
+from uajax.runs.run import Run
+from uajax.runs.sweeps.results import Sweep, cell_text
 
 
 def evaluation_text(run: Run, result: dict[str, Any]) -> str:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from uajax.explanation import Explained, Term
-from uajax.outcomes.base import Account
+from uajax.inference.explanation import Term
 from uajax.report.maps import value_text
+from uajax.runs.explained import Explained
+from uajax.runs.outcomes.base import Account
 
 # Limits that keep the page under 10 MB; the page says so when one of them bites.
 MAX_CELLS = 950_000

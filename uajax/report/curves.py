@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from uajax.decisions import RiskCoverage
 from uajax.metrics import reliability_bins
 from uajax.report import style
-from uajax.training import History
+from uajax.training.progress import History
 
 
 def plot_reliability(ax: Axes, probs: ArrayLike, labels: ArrayLike, *, num_bins: int = 10) -> None:

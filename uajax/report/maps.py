@@ -7,8 +7,9 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from uajax.explanation import Explained, Term
+from uajax.inference.explanation import Term
 from uajax.report import style
+from uajax.runs.explained import Explained
 
 
 def _strongest(explained: Explained, n: int, top: int) -> tuple[np.ndarray, list[str]]:

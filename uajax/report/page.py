@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from uajax.batching import take
+from uajax._runtime.batching import take
+from uajax._runtime.files import write_atomically, write_csv
 from uajax.data.dataset import Dataset
 from uajax.decisions import risk_coverage
 from uajax.errors import UajaxError
-from uajax.explanation.named import Explained, find_case
-from uajax.files import write_atomically, write_csv
-from uajax.outcomes.base import Account, Cells
-from uajax.pipeline.evaluation import assess, labelled_rows
 from uajax.report import curves, maps
 from uajax.report.cases import browser_data, choose_cases
 from uajax.report.rendering import figure_of, image, write_page
 from uajax.report.style import png
 from uajax.report.subgroups import SMALLEST, subgroups
-from uajax.rows import Rows
-from uajax.run import Run
+from uajax.runs.evaluation import assess, labelled_rows
+from uajax.runs.explained import Explained, find_case
+from uajax.runs.outcomes.base import Account, Cells
+from uajax.runs.rows import Rows
+from uajax.runs.run import Run
 from uajax.types import Prediction
 
 _MOST_EXPLAINED = 5_000

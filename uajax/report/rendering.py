@@ -13,9 +13,9 @@ import jinja2
 from matplotlib.figure import Figure
 
 import uajax
-from uajax.files import to_json, write_atomically
+from uajax._runtime.files import to_json, write_atomically
 from uajax.report.style import png
-from uajax.run import Run
+from uajax.runs.run import Run
 
 _ASSETS = files("uajax.report") / "assets"
 

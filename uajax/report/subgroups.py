@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from uajax.batching import take
+from uajax._runtime.batching import take
 from uajax.data.dataset import Dataset
 from uajax.data.descriptors import known
-from uajax.pipeline.evaluation import intervals, labelled_rows, score
-from uajax.run import Run, seed_key
+from uajax.runs.evaluation import intervals, labelled_rows, score
+from uajax.runs.run import Run, seed_key
 from uajax.types import Prediction
 
 SMALLEST = 20

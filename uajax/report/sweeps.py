@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from uajax.files import write_atomically
+from uajax._runtime.files import write_atomically
 from uajax.report import style
-from uajax.training import History
+from uajax.training.progress import History
 
 _Rows = Sequence[Mapping[str, Any]]
 

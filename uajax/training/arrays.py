@@ -4,11 +4,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from uajax.batching import check_times, concatenate, size, with_ids
-from uajax.data.splits import Split, folds, hold_out
+from uajax._runtime.batching import check_times, concatenate, size, with_ids
 from uajax.errors import UajaxError
 from uajax.likelihoods import Bernoulli, Categorical, Likelihood
 from uajax.models.additive import Additive
+from uajax.training.splits import Split, folds, hold_out
 from uajax.types import Batch, Model
 
 

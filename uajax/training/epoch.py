@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from uajax.batching import take
-from uajax.compiling import tuned_jit
-from uajax.devices import split, ways
+from uajax._runtime.batching import take
+from uajax._runtime.compiling import tuned_jit
+from uajax._runtime.devices import split, ways
+from uajax.inference.objective import Bound, combine, log_likelihoods, usable_cases
+from uajax.inference.sampling import at_least_float32, draw_batch, for_prediction
 from uajax.likelihoods import Bernoulli, Likelihood
-from uajax.objective import Bound, combine, log_likelihoods, usable_cases
-from uajax.sampling import at_least_float32, draw_batch, for_prediction
 from uajax.training.optimizers import Optimizer
 from uajax.training.progress import History, with_params
 from uajax.training.step import train_step

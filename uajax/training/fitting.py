@@ -7,10 +7,10 @@ import numpy as np
 import optax
 from jax import Array
 
-from uajax.batching import take
+from uajax._runtime.batching import take
 from uajax.errors import DivergedError, UajaxError
+from uajax.inference.objective import Bound
 from uajax.likelihoods import Bernoulli, Likelihood
-from uajax.objective import Bound
 from uajax.training.arrays import choose_splits, gather_cases
 from uajax.training.epoch import Recipe
 from uajax.training.loop import Callback, train_members

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from uajax.batching import size, take, with_ids
-from uajax.compiling import on_cpu, tuned_jit
-from uajax.devices import has_mesh
+from uajax._runtime.batching import size, take, with_ids
+from uajax._runtime.compiling import on_cpu, tuned_jit
+from uajax._runtime.devices import has_mesh
+from uajax.inference.objective import Bound, LossInfo, negative_elbo, usable_cases
 from uajax.likelihoods import Likelihood
-from uajax.objective import Bound, LossInfo, negative_elbo, usable_cases
 from uajax.types import Batch, Model, TrainState
 
 _ROWS = 150  # samples × cases in a part

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from uajax.batching import concatenate, size, take, with_ids
-from uajax.compiling import on_cpu
-from uajax.devices import put, ways
+from uajax._runtime.batching import concatenate, size, take, with_ids
+from uajax._runtime.compiling import on_cpu
+from uajax._runtime.devices import put, ways
+from uajax._runtime.threads import map_in_threads
 from uajax.errors import UajaxError
-from uajax.parallel import map_in_threads
 from uajax.training.epoch import Member, run_epoch
 from uajax.training.members import Members
 from uajax.training.progress import Progress

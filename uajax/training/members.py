@@ -7,9 +7,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from uajax.batching import concatenate, size, stack, with_ids
-from uajax.data.splits import Split
+from uajax._runtime.batching import concatenate, size, stack, with_ids
 from uajax.training.epoch import Recipe
+from uajax.training.splits import Split
 from uajax.training.step import init
 from uajax.types import Batch, Hyper, TrainState
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from uajax.batching import take
-from uajax.sampling import at_least_float32
+from uajax._runtime.batching import take
+from uajax.inference.sampling import at_least_float32
 from uajax.types import TrainState
 
 

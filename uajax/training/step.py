@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from uajax.batching import take, with_ids
-from uajax.compiling import check_hashable, is_traced, tuned_jit
+from uajax._runtime.batching import take, with_ids
+from uajax._runtime.compiling import check_hashable, is_traced, tuned_jit
+from uajax._runtime.threads import map_in_threads, usable_threads
 from uajax.errors import UajaxError
+from uajax.inference.objective import Bound, LossInfo, usable_cases
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.models.additive import Additive
-from uajax.objective import Bound, LossInfo, usable_cases
-from uajax.parallel import map_in_threads, usable_threads
 from uajax.training.gradient import Inputs, Loss, gradient_of_parts, merge, parts, whole_gradient
 from uajax.training.optimizers import Optimizer, transformation
 from uajax.types import Batch, Hyper, Keys, Model, TrainState

@@ -1,0 +1,1 @@
+"""Threads, chunks, meshes, compiler options, fast arithmetic and files. No method of ours."""

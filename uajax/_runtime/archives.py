@@ -1,0 +1,52 @@
+"""Arrays in NPZ files, the version of our formats, and what to say of a damaged file."""
+
+import io
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uajax.errors import UajaxError
+
+FORMAT_VERSION = 1
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, EOFError, RuntimeError)
+
+
+def pack(arrays: Mapping[str, Any]) -> bytes:
+    """An NPZ file's bytes, which depend on the arrays alone."""
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    return buffer.getvalue()
+
+
+def unpack(raw: bytes) -> dict[str, np.ndarray]:
+    """The inverse of `pack`."""
+    with np.lib.npyio.NpzFile(io.BytesIO(raw), allow_pickle=False) as arrays:
+        return dict(arrays)
+
+
+def check_version(header: Mapping[str, Any], path: Path) -> None:
+    """Refuse a format from a later release."""
+    if header["format_version"] > FORMAT_VERSION:
+        raise UajaxError(
+            f"has format version {header['format_version']}, and this uajax reads up to "
+            f"{FORMAT_VERSION}; upgrade uajax",
+            path=path,
+        )
+
+
+@contextmanager
+def reporting_damage(path: Path, remedy: str) -> Iterator[None]:
+    """Turn whatever a damaged file raises into a message."""
+    try:
+        yield
+    except (*_DAMAGE, zipfile.BadZipFile, zlib.error, FileNotFoundError) as error:
+        if isinstance(error, UajaxError) and error.path is not None:
+            raise
+        line = getattr(error, "lineno", None)
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        raise UajaxError(f"is damaged ({cause}); {remedy}", path=path, line=line) from error

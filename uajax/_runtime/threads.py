@@ -1,0 +1,54 @@
+"""Running one compiled program on several inputs at once."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+
+from uajax._runtime.compiling import on_cpu
+from uajax._runtime.devices import has_mesh
+
+_Item = TypeVar("_Item")
+_MAX_THREADS = 8
+
+
+def usable_threads() -> int:
+    """One for each core of a CPU. A context such as `jax.enable_x64` holds in its own thread
+    only, so under one there is no other."""
+    if not on_cpu() or has_mesh():
+        return 1
+    with ThreadPoolExecutor(1) as pool:
+        if pool.submit(lambda: jax.config.values).result() != jax.config.values:
+            return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MAX_THREADS)
+
+
+def map_in_threads(
+    function: Callable[[_Item], Any],
+    items: Sequence[_Item],
+    then: Callable[[Any], Any] | None = None,
+) -> list[Any]:
+    """`function` on each item, with results on the host, where `then` may reduce them.
+
+    XLA spreads a small model's operations poorly over a CPU's cores; whole calls spread well.
+    The first call runs alone, so that the program is compiled once.
+    """
+
+    def fetch(result: Any) -> Any:
+        result = jax.device_get(result)
+        return then(result) if then else result
+
+    threads = min(usable_threads(), len(items)) if len(items) > 1 else 1
+    if threads < 2:
+        return [fetch(function(item)) for item in items]
+    first = function(items[0])  # returns once compiled and dispatched
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            head = pool.submit(fetch, first)
+            rest = list(pool.map(lambda item: fetch(function(item)), items[1:]))
+            return [head.result(), *rest]
+        finally:
+            pool.shutdown(cancel_futures=True)

@@ -1,0 +1,49 @@
+"""The main job on a simulated cohort, through the same files as real data."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uajax._runtime.batching import take
+from uajax._runtime.files import to_json, write_atomically
+from uajax.data import read, simulate
+from uajax.data.physionet import write_physionet
+from uajax.errors import UajaxError
+from uajax.metrics import auroc
+from uajax.report.page import NOISE_DRAWS, write_case_picture, write_report
+from uajax.runs.evaluation import assess
+from uajax.runs.predictions import write_predictions
+from uajax.runs.run import Run
+from uajax.runs.settings import Settings
+from uajax.runs.training import train
+
+CASES = {"train": 3000, "test": 1000}
+SETTINGS = Settings(ensemble=4, samples=16, epochs=15)
+
+
+def run_demo(folder: Path, *, overwrite: bool) -> tuple[Run, dict[str, Any]]:
+    """Fill `folder`. Returns the run and its evaluation, with how it compares to the `truth`."""
+    if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not overwrite):
+        raise UajaxError("is not an empty folder; choose another, or add --overwrite", path=folder)
+    for seed, (name, cases) in enumerate(CASES.items()):
+        cohort, truth = simulate(cases, seed=seed)
+        write_physionet(cohort, folder / f"set-{name}", folder / f"Outcomes-{name}.txt")
+    run = train(read(folder / "set-train"), SETTINGS, out=folder / "run", overwrite=True)
+    test, labels = read(folder / "set-test").labelled()
+    prediction = run.predict(test)
+    result = assess(run, test, prediction, run.rows(test), seed=0)
+    result["truth"] = {
+        "best_auroc": float(auroc(truth.risk, labels)),
+        "sigma_auroc": float(auroc(prediction.sigma, truth.noisy_measurements)),
+    }
+    write_atomically(folder / "evaluation.json", to_json(result) + "\n")
+    write_predictions(folder / "predictions.csv", run, test, prediction)
+    riskiest = test.ids[row := np.argmax(prediction.mean)]
+    # Explaining all cases as the report does is quicker than compiling a program for one.
+    explained = run.explain(test, noise_samples=NOISE_DRAWS)
+    write_case_picture(
+        folder / "explanation.png", run, explained, take(prediction, [row]), riskiest
+    )
+    write_report(folder / "report.html", run, test)
+    return run, result

@@ -1,0 +1,1 @@
+"""Sampling, the ELBO, prediction and explanation on arrays, for any model."""

@@ -1,0 +1,214 @@
+"""`explain`: the terms of the logit, summarised over Monte-Carlo samples."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from uajax._runtime.batching import map_chunks, size
+from uajax._runtime.compiling import tuned_jit
+from uajax.errors import UajaxError
+from uajax.inference.draws import (
+    Plan,
+    as_members,
+    cases_third,
+    default_chunk,
+    inputs_only,
+    make_plan,
+    scan_draws,
+)
+from uajax.ops.attention import step_mask
+from uajax.types import Batch, Model, Output, TrainState
+
+
+class Term(NamedTuple):
+    """One quantity over the samples. Every field has cases first, but for `samples`.
+
+    The three variances add up to that of the samples. Telling dropout from noise takes two noise
+    draws, and telling it from the ensemble two weight draws for each member.
+
+    Attributes:
+        mean: the mean.
+        low: the lower end of the central interval.
+        high: its upper end.
+        sign_share: the share of samples that have the mean's sign; 0 where the mean is 0.
+        dropout_variance: the part of the variance that comes from dropout.
+        noise_variance: the part from attention noise, and from the output noise of `ua+`.
+        ensemble_variance: the part from differences between members.
+        samples: [S, R, N, ...], when samples are asked for.
+    """
+
+    mean: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    sign_share: np.ndarray
+    dropout_variance: np.ndarray
+    noise_variance: np.ndarray
+    ensemble_variance: np.ndarray
+    samples: np.ndarray | None = None
+
+    @property
+    def sure(self) -> np.ndarray:
+        """Where the interval leaves out zero."""
+        return (self.low > 0) | (self.high < 0)
+
+
+class Explanation(NamedTuple):
+    """In every sample, logit = Σ contributions + Σ static + bias + output_noise.
+
+    The logit is the one before any temperature.
+
+    Attributes:
+        contributions: [N, T, F], feature k at step t: α_t wᵀ(β_t ⊙ W_k x_tk).
+        features: [N, F], their sum over the steps.
+        static: [N, G].
+        bias: [N].
+        output_noise: [N]; zero but for `ua+`.
+        logit: [N].
+        weights: [N, T], the attention α.
+        mu: [N, T], the mean of α's scores, averaged over weight draws.
+        sigma: [N, T], their standard deviation, likewise.
+    """
+
+    contributions: Term
+    features: Term
+    static: Term
+    bias: Term
+    output_noise: Term
+    logit: Term
+    weights: Term
+    mu: np.ndarray
+    sigma: np.ndarray
+
+
+def explain(
+    key: Array,
+    model: Model,
+    state: TrainState,
+    batch: Batch,
+    *,
+    samples: int = 30,
+    noise_samples: int = 4,
+    level: float = 0.9,
+    direction: ArrayLike | None = None,
+    return_samples: bool = False,
+    batch_size: int | None = None,
+) -> Explanation:
+    """Split each case's logit into its inputs' shares, with the draws that `predict` makes.
+
+    Draws are compiled and summarised on the host, so this cannot be called inside `jit`.
+
+    Args:
+        key: seeds dropout and attention noise.
+        model: one whose `Output` has contributions, as those of `Retain` and `Transformer` do.
+            One that predicts at each step is explained at a case's last real step.
+        state: a single model's or an ensemble's.
+        batch: the cases.
+        samples: see `predict`.
+        noise_samples: see `predict`.
+        level: the share of samples inside each interval.
+        direction: for a model with C logits, weights [C] or [N, C] that combine them into the one
+            to explain. By default every term has a last axis of C.
+        return_samples: also give each term in every sample.
+        batch_size: see `predict`.
+    """
+    if not 0 < level < 1:
+        raise UajaxError(f"the level is {level}; give a share between 0 and 1, such as 0.9")
+    members, batch = as_members(state), inputs_only(batch)
+    batch_size = batch_size or min(default_chunk(size(batch)), 64)
+    plan, each, chunk = make_plan(
+        model, members, batch, samples, noise_samples, batch_size, fixed=True
+    )
+    term = partial(_term, members=len(members[1].dropout), level=level, keep=return_samples)
+
+    def summarise(drawn: Output) -> Explanation:
+        sigma = np.zeros_like(drawn.mu) if drawn.sigma is None else drawn.sigma
+        return Explanation(
+            contributions=term(drawn.contributions),
+            features=term(drawn.contributions.sum(axis=3)),
+            static=term(drawn.static_contributions),
+            bias=term(drawn.bias),
+            output_noise=term(drawn.output_noise),
+            logit=term(drawn.logits),
+            weights=term(drawn.weights),
+            mu=drawn.mu.mean(axis=(1, 2)),
+            sigma=sigma.mean(axis=(1, 2)),
+        )
+
+    draws = partial(_draws, model=model, plan=plan)
+    if direction is not None:  # it travels with its case in place of the label
+        direction = np.asarray(direction, np.float32)
+        batch = batch._replace(y=np.broadcast_to(direction, (size(batch), direction.shape[-1])))
+    result = map_chunks(draws, (key, members, each), batch, chunk, then=summarise)
+    if not return_samples:
+        return result
+    terms = {name: t for name, t in result._asdict().items() if isinstance(t, Term)}
+    return result._replace(
+        **{n: t._replace(samples=cases_third(t.samples)) for n, t in terms.items()}
+    )
+
+
+@tuned_jit("model", "plan")
+def _draws(shared: Any, batch: Batch, *, model: Model, plan: Plan) -> Output:
+    def keep(carry: None, outputs: Output, *_: Array) -> tuple[None, Output]:
+        if outputs.contributions is None:
+            raise UajaxError("this model gives no contributions, so it cannot be explained")
+        over_cases = jax.vmap(partial(_chosen, getattr(model, "per_step", False)), (2, 0), 2)
+        return carry, over_cases(outputs._replace(log_prob=None), batch)
+
+    key, members, each = shared
+    return scan_draws(keep, lambda _: None, key, model, members, batch, plan, each)[1]
+
+
+def _chosen(per_step: bool, outputs: Output, case: Batch) -> Output:
+    """One case's terms [W, R, ...] for its last real step and along its direction."""
+    terms = {name: getattr(outputs, name) for name in ("logits", "bias", "output_noise")}
+    if per_step:
+        real = step_mask(case.mask, case.x.shape[:1])
+        last = len(real) - 1 - jnp.argmax(real[::-1])
+        terms = {name: term[:, :, last] for name, term in terms.items()}
+    terms |= {name: getattr(outputs, name) for name in ("contributions", "static_contributions")}
+    if case.y is not None:
+        terms = {name: term @ case.y for name, term in terms.items()}
+    return outputs._replace(**terms)
+
+
+def _term(drawn: np.ndarray, *, members: int, level: float, keep: bool) -> Term:
+    """Summarise samples [N, S, R, ...]."""
+    cases, draws, noise_draws, *shape = drawn.shape
+    flat = drawn.reshape(cases, draws * noise_draws, *shape)
+    mean = flat.mean(axis=1)
+    ordered = np.moveaxis(flat, 1, -1).copy()
+    ordered.sort()
+    last = draws * noise_draws - 1
+    tail = int(last * (1 - level) / 2)  # rounded outwards
+    agree = np.where(mean > 0, np.sum(ordered > 0, axis=-1), np.sum(ordered < 0, axis=-1))
+    share = (agree * (mean != 0) / (last + 1)).astype(mean.dtype)
+    nested = drawn.reshape(cases, members, draws // members, noise_draws, *shape)
+    low, high = ordered[..., tail].copy(), ordered[..., last - tail].copy()
+    return Term(mean, low, high, share, *_split_variance(nested), drawn if keep else None)
+
+
+def _split_variance(nested: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The law of total variance on [N, members, weight draws, noise draws, ...].
+
+    A mean of few draws still carries some of their variance, which would be booked to the level
+    above. That leak is estimated as in a nested ANOVA and handed back.
+    """
+    draws, noise_draws = nested.shape[2:4]
+    nested = nested - nested[:, :1, :1, :1]  # equal samples then give exactly 0
+    per_draw = nested.mean(axis=3)
+    noise = nested.var(axis=3).mean(axis=(1, 2))
+    dropout = per_draw.var(axis=2).mean(axis=1)
+    ensemble = per_draw.mean(axis=2).var(axis=1)
+    if draws > 1:
+        leak = np.minimum(ensemble, dropout / (draws - 1) * (1 - 1 / nested.shape[1]))
+        ensemble, dropout = ensemble - leak, dropout + leak
+    if noise_draws > 1:
+        leak = np.minimum(dropout, noise / (noise_draws - 1))
+        dropout, noise = dropout - leak, noise + leak
+    return dropout, noise, ensemble

@@ -1,1 +1,0 @@
-"""The whole job on datasets: split, preprocess, train, fit the decisions, save, evaluate."""

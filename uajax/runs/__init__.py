@@ -1,0 +1,1 @@
+"""The whole job on a dataset: split, preprocess, train, fit the decisions, save, evaluate."""

@@ -1,0 +1,106 @@
+"""One of several classes."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from uajax import metrics
+from uajax.calibration import fit_temperature
+from uajax.data.dataset import Dataset
+from uajax.decisions import UNKNOWN, uncertainty_score
+from uajax.errors import UajaxError
+from uajax.likelihoods import Categorical
+from uajax.runs.outcomes import binary
+from uajax.runs.outcomes.base import Account, Metric, Outcome, percent, verdict
+from uajax.runs.outcomes.multilabel import averaged
+from uajax.types import Prediction
+
+MAX_CLASSES = 100
+
+
+def _accuracy(probs: Array, labels: Array, *, weights: Any = None) -> Array:
+    right = jnp.argmax(probs, axis=1) == labels.astype(jnp.int32)
+    return jnp.average(right.astype(probs.dtype), weights=weights)
+
+
+def _against_the_rest(key: str) -> Metric:
+    mean = averaged(binary.METRICS[key], "classes, each against the rest")
+
+    def function(probs: Array, labels: Array, *, weights: Any = None) -> Array:
+        return mean.function(
+            probs, jax.nn.one_hot(labels.astype(int), probs.shape[1]), weights=weights
+        )
+
+    return mean._replace(function=function)
+
+
+@dataclass(frozen=True)
+class Multiclass(Outcome):
+    """A class is explained by its logit less the mean of all, since only differences count."""
+
+    kind = "multiclass"
+    likelihood = Categorical()
+    refuses = ("max_missed",)
+    metrics = {  # noqa: RUF012
+        "accuracy": Metric("Accuracy", "How often the likeliest class is right.", _accuracy),
+        "auroc": _against_the_rest("auroc"),
+        "auprc": _against_the_rest("auprc"),
+        "nll": binary.METRICS["nll"],
+        "brier": binary.METRICS["brier"],
+        "ece": Metric(
+            "ECE, top label",
+            "The mean gap between the likeliest class's probability and how often it is right.",
+            partial(metrics.expected_calibration_error, kind="top"),
+        ),
+    }
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        return self.names
+
+    def check(self, labels: np.ndarray, data: Dataset) -> None:
+        if not 2 <= len(self.names) <= MAX_CLASSES:
+            raise UajaxError(
+                f"{data.task} has {len(self.names)} classes, and 2 to {MAX_CLASSES} are possible; "
+                "check the label column, or merge classes",
+                path=data.source,
+            )
+        counts = np.bincount(labels[~np.isnan(labels)].astype(int), minlength=len(self.names))
+        if counts.min() < 2:
+            raise UajaxError(
+                f"the class {self.names[counts.argmin()]!r} has one case, and training needs two; "
+                "merge it with another, or for a number give --outcome regression",
+                path=data.source,
+            )
+
+    def fit_line(self, logits: np.ndarray, labels: np.ndarray) -> tuple[Any, Any]:
+        known = ~np.isnan(labels)
+        temperature = fit_temperature(logits[:, known], labels[known], sampled=True)
+        return float(np.clip(1 / temperature, 0.5, 3)), 0.0  # the limits steady it on few cases
+
+    def _probabilities(self, prediction: Prediction) -> dict[str, np.ndarray]:
+        each = {f"probability_{name}": prediction.mean[:, c] for c, name in enumerate(self.names)}
+        return {**each, "std": uncertainty_score(prediction, "spread")}
+
+    def direction(self, label: str | None, predict: Any) -> tuple[np.ndarray, Any]:
+        chosen = predict().argmax(axis=-1) if label is None else self.position(label)
+        names = np.array([f"the chance of {name}" for name in self.names])
+        return np.eye(len(names))[chosen] - 1 / len(names), names[chosen]
+
+    def account(
+        self, prediction: Prediction, made: np.ndarray, labels: Any, thresholds: Any, label: Any
+    ) -> Account:
+        captions, sentences = [], []
+        for probs, d, y in zip(prediction.mean, made, labels, strict=True):
+            likeliest = [f"{self.names[c]} {percent(probs[c])}" for c in np.argsort(-probs)[:4]]
+            answer = None if d == UNKNOWN else self.names[d]
+            truth = None if np.isnan(y) else self.names[int(y)]
+            captions.append(likeliest[0])
+            sentences.append(f"{', '.join(likeliest)}. {verdict(answer, truth)}")
+        wrong = (made != UNKNOWN) & ~np.isnan(labels) & (made != labels)
+        return Account(prediction.mean.max(axis=1), captions, sentences, made == UNKNOWN, wrong)

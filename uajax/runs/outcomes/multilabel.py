@@ -1,0 +1,91 @@
+"""Several binary labels, any of which may be unknown."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from uajax.data.dataset import Dataset
+from uajax.errors import UajaxError, name_some, warn
+from uajax.likelihoods import Bernoulli
+from uajax.runs.outcomes import binary
+from uajax.runs.outcomes.base import Account, Cells, Metric, Outcome
+from uajax.types import Prediction
+
+
+def for_each_label(metric: Metric, probs: Array, labels: Array, weights: Any = None) -> Array:
+    """A binary metric of each column, on the cases whose label in it is known."""
+    known = ~jnp.isnan(labels)
+    counts = jnp.where(known, 1.0 if weights is None else weights[:, None], 0)
+    one = jax.vmap(lambda p, y, w: metric.function(p, y, weights=w), 1)
+    return one(probs, jnp.where(known, labels, 0), counts)
+
+
+def averaged(metric: Metric, over: str = "labels") -> Metric:
+    """Its mean over the columns in which it is defined."""
+
+    def function(probs: Array, labels: Array, *, weights: Any = None) -> Array:
+        return jnp.nanmean(for_each_label(metric, probs, labels, weights))
+
+    return Metric(metric.name, f"{metric.meaning} Averaged over the {over}.", function)
+
+
+@dataclass(frozen=True)
+class Multilabel(Outcome):
+    """Each label is calibrated on its own. One rule and one pair of thresholds serve them all."""
+
+    kind = "multilabel"
+    likelihood = Bernoulli()
+    metrics = {  # noqa: RUF012
+        key: averaged(binary.METRICS[key]) for key in ("auroc", "auprc", "nll", "brier", "ece")
+    }
+
+    def _recode(self, labels: np.ndarray, data: Dataset) -> np.ndarray:
+        unnamed = (data.task,) if labels.ndim == 1 else tuple(map(str, range(labels.shape[1])))
+        labels, given = labels.reshape(len(labels), -1), data.label_names or unnamed
+        columns = {name.casefold(): labels[:, k] for k, name in enumerate(given)}
+        absent = [name for name in self.names if name.casefold() not in columns]
+        if len(absent) == len(self.names) or not np.isin(labels[~np.isnan(labels)], (0, 1)).all():
+            raise UajaxError(
+                f"the labels must be columns of 0 and 1 named {name_some(self.names, 10)}; mend "
+                "them, or name them with --task",
+                path=data.source,
+            )
+        if absent:
+            warn(f"{data.source}: has no label {name_some(absent)}, which counts as unknown")
+        unknown = np.full(len(labels), np.nan)
+        return np.stack([columns.get(name.casefold(), unknown) for name in self.names], axis=1)
+
+    def check(self, labels: np.ndarray, data: Dataset) -> None:
+        for name, column in zip(self.names, labels.T, strict=True):
+            binary.Binary().check(column, data, name)
+
+    def fit_line(self, logits: np.ndarray, labels: np.ndarray) -> tuple[Any, Any]:
+        lines = [binary.Binary().fit_line(logits[..., k], y) for k, y in enumerate(labels.T)]
+        slopes, shifts = np.transpose(lines)
+        return slopes, shifts
+
+    def cells(self, prediction: Prediction, labels: np.ndarray) -> Cells:
+        rows, columns = np.nonzero(~np.isnan(labels))
+        return Cells(_column(prediction, rows, columns), labels[rows, columns], rows)
+
+    def direction(self, label: str | None, predict: Any) -> tuple[np.ndarray, str]:
+        k = self.position(label or self.names[0])
+        return np.eye(len(self.names))[k], f"the risk of {self.names[k]}"
+
+    def account(
+        self, prediction: Prediction, made: np.ndarray, labels: Any, thresholds: Any, label: Any
+    ) -> Account:
+        k = self.position(label or self.names[0])
+        own = _column(prediction, np.arange(len(made)), k)
+        told = binary.Binary().account(own, made[:, k], labels[:, k], None, None)
+        return told._replace(sentences=[f"{self.names[k]}: {text}" for text in told.sentences])
+
+
+def _column(prediction: Prediction, rows: np.ndarray, columns: Any) -> Prediction:
+    return jax.tree.map(
+        lambda leaf: leaf[rows, columns] if leaf.ndim > 1 else leaf[rows], prediction
+    )

@@ -1,0 +1,157 @@
+"""A real number, with a predictive interval."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from uajax.calibration import conformal_intervals, fit_intervals
+from uajax.data.dataset import Dataset
+from uajax.decisions import UNKNOWN
+from uajax.errors import UajaxError
+from uajax.likelihoods import Gaussian
+from uajax.runs.outcomes.base import Account, Cells, Metric, Outcome, verdict
+from uajax.types import Prediction
+
+_NORMAL_90 = np.array([-1.645, 1.645, -np.inf, np.inf])
+_AT_A_BOUND = 0.02
+_PRIOR_CASES = 20  # that lie on the unchanged line, and steady it on few cases
+
+
+def _mean_of(name: str, meaning: str, term: Any, finish: Any = lambda mean: mean) -> Metric:
+    """`finish` of the mean of `term(y, mean, scale, low, high)`."""
+
+    def function(scored: Array, labels: Array, *, weights: Any = None) -> Array:
+        terms = term(labels, *jnp.unstack(scored, axis=1)).astype(scored.dtype)
+        return finish(jnp.average(terms, weights=weights))
+
+    return Metric(name, meaning, function)
+
+
+def _explained(scored: Array, labels: Array, *, weights: Any = None) -> Array:
+    spread = jnp.average((labels - jnp.average(labels, weights=weights)) ** 2, weights=weights)
+    return 1 - jnp.average((labels - scored[:, 0]) ** 2, weights=weights) / spread
+
+
+def _bounds(labels: np.ndarray) -> tuple[float, float]:
+    """Where the quantity evidently ends: at an extreme that many labels share, or else at zero."""
+    y = labels[~np.isnan(labels)]
+    low, high = float(y.min()), float(y.max())
+    many = max(_AT_A_BOUND * y.size, 10)
+    floor = low if np.sum(y == low) >= many else 0.0 if low >= 0 else -math.inf
+    return floor, high if np.sum(y == high) >= many else math.inf
+
+
+@dataclass(frozen=True)
+class Regression(Outcome):
+    """The interval is the mean plus quantiles of past errors, in units of the predicted scale."""
+
+    kind = "regression"
+    likelihood = Gaussian(beta=0.5)
+    headline = ("mae", "interval_coverage")
+    refuses = ("max_risk", "max_missed", "calibrate", "conformal_by_class")
+    scale_name = "prediction"
+    metrics = {  # noqa: RUF012
+        "mae": _mean_of("MAE", "The mean size of the error.", lambda y, m, *_: jnp.abs(y - m)),
+        "rmse": _mean_of(
+            "RMSE",
+            "The same, with more weight on large errors.",
+            lambda y, m, *_: (y - m) ** 2,
+            jnp.sqrt,
+        ),
+        "r2": Metric(
+            "R squared", "The share of variance explained. The cases' own mean gives 0.", _explained
+        ),
+        "nll": _mean_of(
+            "NLL",
+            "How surprised a normal curve of the stated mean and scale was. Lower is better.",
+            lambda y, m, s, *_: 0.5 * ((y - m) / s) ** 2 + jnp.log(s * math.sqrt(2 * math.pi)),
+        ),
+        "interval_coverage": _mean_of(
+            "Interval coverage",
+            "How often the predictive interval holds the true value.",
+            lambda y, m, s, low, high: (low <= y) & (y <= high),
+        ),
+        "interval_width": _mean_of(
+            "Interval width", "Its mean width.", lambda y, m, s, low, high: high - low
+        ),
+    }
+
+    @property
+    def outputs(self) -> int:
+        return 2
+
+    def _recode(self, labels: np.ndarray, data: Dataset) -> np.ndarray:
+        if data.classes or labels.ndim > 1:
+            raise UajaxError("regression takes one column of numbers as labels", path=data.source)
+        return labels
+
+    def check(self, labels: np.ndarray, data: Dataset) -> None:
+        if np.isinf(labels).any() or np.nanmin(labels) == np.nanmax(labels):
+            raise UajaxError("the labels must be finite and not all equal", path=data.source)
+
+    def units(self, labels: np.ndarray) -> tuple[float, float]:
+        return float(np.nanmean(labels)), float(np.nanstd(labels)) or 1.0
+
+    def fit_line(self, logits: np.ndarray, labels: np.ndarray) -> tuple[Any, Any]:
+        known = ~np.isnan(labels)
+        y, drawn = labels[known], logits[:, known].astype(float)
+        mean, variance = drawn[..., 0].mean(axis=0), np.exp(2 * drawn[..., 1]).mean(axis=0)
+        trust, centred = len(y) / (len(y) + _PRIOR_CASES), mean - mean.mean()
+        slope = 1 + trust * centred @ (y - mean) / (centred @ centred or 1)
+        slope = float(np.clip(slope, 0.5, 3))
+        shift = (1 - slope) * mean.mean() + trust * np.mean(y - mean)
+        ratio = np.mean((y - slope * mean - shift) ** 2 / variance)
+        return [slope, 1], [shift, 0.5 * math.log(1 + trust * (ratio - 1))]
+
+    def fit_sets(self, cells: Cells, alpha: float, by_class: bool, trained: Any) -> np.ndarray:
+        mean, scale = cells.prediction.mean, cells.prediction.scale
+        return fit_intervals(mean, scale, cells.labels, alpha, bounds=_bounds(trained))
+
+    def set_figures(self, cells: Cells, thresholds: np.ndarray) -> None:
+        return None  # they are among the metrics
+
+    def scored(self, prediction: Prediction, thresholds: np.ndarray | None) -> np.ndarray:
+        mean, scale = prediction.mean, prediction.scale
+        ends = conformal_intervals(mean, scale, _NORMAL_90 if thresholds is None else thresholds)
+        return np.column_stack([mean, scale, ends]).astype(np.float32)
+
+    def summarise(self, made: np.ndarray, cells: Cells) -> dict[str, Any]:
+        errors = np.abs(cells.prediction.mean - cells.labels)[made != UNKNOWN]
+        error = float(errors.mean()) if errors.size else math.nan
+        return {"n": len(made), "coverage": errors.size / len(made), "error": error, "by_class": {}}
+
+    def columns(
+        self, prediction: Prediction, made: np.ndarray, thresholds: np.ndarray | None
+    ) -> dict[str, np.ndarray]:
+        mean, scale, low, high = self.scored(prediction, thresholds).T
+        spreads = {name: getattr(prediction, name) for name in ("std", "aleatoric", "epistemic")}
+        decision = np.where(made == UNKNOWN, "unknown", mean.astype(object))
+        return {
+            "mean": mean,
+            "low": low,
+            "high": high,
+            "scale": scale,
+            **spreads,
+            "decision": decision,
+        }
+
+    def direction(self, label: str | None, predict: Any) -> tuple[np.ndarray, str]:
+        if label is not None:
+            raise UajaxError("a real outcome has one label; leave it out")
+        return np.array([1.0, 0.0]), "the prediction"
+
+    def account(
+        self, prediction: Prediction, made: np.ndarray, labels: Any, thresholds: Any, label: Any
+    ) -> Account:
+        mean, _, low, high = self.scored(prediction, thresholds).T
+        sentences = [
+            f"Predicted {m:.4g} ({a:.4g} to {b:.4g}). "
+            + verdict(None if d == UNKNOWN else f"{m:.4g}", None if np.isnan(y) else f"{y:.4g}")
+            for m, a, b, d, y in zip(mean, low, high, made, labels, strict=True)
+        ]
+        wrong = (made != UNKNOWN) & ((labels < low) | (labels > high))
+        return Account(mean, [f"{m:.4g}" for m in mean], sentences, made == UNKNOWN, wrong)

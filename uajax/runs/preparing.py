@@ -1,0 +1,183 @@
+"""A run before its training: its outcome, its splits, its inputs and its fresh members."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from uajax.data.damage import with_damage
+from uajax.data.dataset import Dataset, concatenate
+from uajax.data.preprocessing import Preprocessor
+from uajax.errors import UajaxError, name_some, warn
+from uajax.inference.objective import Bound
+from uajax.models import MODELS
+from uajax.models.kinds import get_kind
+from uajax.runs.outcomes import Outcome, infer_outcome, outcome_kind
+from uajax.runs.run import seed_key
+from uajax.runs.settings import Settings
+from uajax.training.epoch import Recipe
+from uajax.training.members import Members, Schedule, fresh_state
+from uajax.training.splits import Split, folds, hold_out
+from uajax.types import Batch, Hyper
+
+_FEWEST_FOLDS = 5
+_OF_INPUTS = ("steps", "channels", "ranks", "static", "window", "step_hours", "max_variables")
+
+
+class Job(NamedTuple):
+    """`data` is what the members train and validate on; `holdout` is kept for guarantees.
+
+    `splits`, `subjects` and `labels` go by the rows of `batch`, whose own labels are standardised
+    by `units`.
+    """
+
+    settings: Settings
+    outcome: Outcome
+    data: Dataset
+    holdout: Dataset | None
+    preprocessor: Preprocessor
+    batch: Batch
+    splits: list[Split]
+    subjects: np.ndarray
+    labels: np.ndarray
+    units: tuple[float, float] | None
+
+    @property
+    def recipe(self) -> Recipe:
+        """The model and its objective."""
+        s, per_step = self.settings, self.preprocessor.clock is not None
+        values: dict[str, Any] = dataclasses.asdict(s) | {"classes": self.outcome.outputs}
+        values |= {"per_step": per_step, "reverse": s.reverse and not per_step}
+        kind = MODELS[s.model]
+        model = kind(
+            **{f.name: values[f.name] for f in dataclasses.fields(kind) if f.name in values}
+        )
+        bound: Bound = "elbo" if s.bound == "elbo" else "multi-sample"
+        options: dict[str, Any] = {"samples": s.train_samples, "averaging": s.averaging}
+        return Recipe(model, likelihood=self.outcome.likelihood, bound=bound, **options)
+
+    def members(self) -> Members:
+        """The fresh ensemble, as one team."""
+        s, recipe, members = self.settings, self.recipe, []
+        # A case's steps say much the same, so together they count as one label does against the
+        # penalty, and against σ's own loss.
+        labels = len(self.data if self.data.timed is None else self.data.timed.case)
+        for member, split in enumerate(self.splits):
+            hyper = Hyper(**{name: getattr(s, name) for name in Hyper._fields})
+            cases = len(split.train) * len(self.data) / len(self.labels)
+            hyper = hyper._replace(
+                penalty=(s.penalty + s.penalty_per_case * cases) * labels / len(self.data),
+                sigma_weight=s.sigma_weight * labels / len(self.labels),
+            )
+            init_key, train_key = jax.random.split(jax.random.fold_in(seed_key(s.seed), member))
+            state = fresh_state(init_key, recipe, self.batch, split, hyper)
+            members.append((split, train_key, state))
+        schedule = Schedule(s.epochs, s.patience, s.batch_size)
+        return Members.team(recipe, schedule, self.batch, members)
+
+
+def default_preset(data: Dataset, outcome: str = "auto") -> str:
+    """The preset that suits this data's labels."""
+    if data.timed is not None:
+        return "per-step"
+    is_real = data.labels is not None and outcome_kind(data, data.labels, outcome) == "regression"
+    return "regression" if is_real else "default"
+
+
+def training_parts(data: Dataset, validation: Dataset | None) -> tuple[Dataset, Dataset | None]:
+    """Of data that comes split: its training part, and its validation part unless one is given."""
+    if validation is not None and _comes_split(validation):
+        validation = validation.part("validation")
+    if not _comes_split(data):
+        return data, validation
+    if (unplaced := np.asarray(data.parts) == "").any():
+        warn(
+            f"{data.source}: left out {unplaced.sum()} cases that are in no part "
+            f"({name_some(data.ids[unplaced])}); give each case a part, or none"
+        )
+    if validation is None and np.any(data.parts == "validation"):
+        validation = data.part("validation")
+    return data.part("train"), validation
+
+
+def _comes_split(data: Dataset) -> bool:
+    return data.parts is not None and len(set(data.parts)) > 1
+
+
+def inputs_key(settings: Settings) -> tuple[Any, ...]:
+    """All that `prepare` reads of the settings, so that a sweep's members can share its work."""
+    s, kind = settings, get_kind(settings.attention)
+    splits = (s.seed, s.ensemble, s.validation, s.needs_holdout and s.holdout)
+    sigma = bool(s.sigma_weight and kind.sigma)
+    return (*splits, sigma, s.outcome, *(getattr(s, name) for name in _OF_INPUTS))
+
+
+def check_settings(settings: Settings, outcome: Outcome) -> None:
+    """Refuse what does not go with the kind of attention or of outcome."""
+    if settings.score == "sigma" and get_kind(settings.attention).sigma != "input":
+        raise UajaxError(f"σ does not vary with {settings.attention} attention; use another score")
+    for name in outcome.refuses:
+        if getattr(settings, name):
+            raise UajaxError(f"{name} does not apply to a {outcome.kind} outcome; leave it out")
+
+
+def prepare(data: Dataset, settings: Settings, validation: Dataset | None = None) -> Job:
+    """Split the cases, fit the preprocessing on those that train, and make the inputs."""
+    holdout_rng, split_rng, damage_rng = np.random.default_rng(settings.seed).spawn(3)
+    data, labels = data.labelled()
+    outcome = infer_outcome(data, labels, settings.outcome)
+    check_settings(settings, outcome)
+    data = outcome.recode(data)
+    outcome.check(data.labelled()[1], data)
+    holdout = None
+    if settings.needs_holdout:
+        # Not stratified: the guarantees assume a plain random sample.
+        data, holdout = map(
+            data.take, hold_out(holdout_rng, data.subject_ids, None, settings.holdout)
+        )
+    if validation is not None:
+        validation = outcome.recode(validation.labelled()[0])
+        _check_apart(validation, data, holdout)
+        split = Split(np.arange(len(data)), len(data) + np.arange(len(validation)))
+        data, splits = concatenate([data, validation]), [split] * settings.ensemble
+    elif settings.ensemble == 1:
+        splits = [hold_out(split_rng, data.subject_ids, strata(data), settings.validation)]
+    else:
+        count = max(settings.ensemble, _FEWEST_FOLDS)
+        splits = folds(split_rng, data.subject_ids, strata(data), count)[: settings.ensemble]
+
+    rows = np.unique(np.concatenate([split.train for split in splits]))
+    training = data if len(rows) == len(data) else data.take(rows)
+    preprocessor = Preprocessor.fit(
+        training, **{name: getattr(settings, name) for name in _OF_INPUTS}
+    )
+    batch = preprocessor(data)
+    labels = batch.y
+    if units := outcome.units(training.labelled()[1]):
+        batch = batch._replace(y=(labels - np.float32(units[0])) / np.float32(units[1]))
+    if settings.sigma_weight and get_kind(settings.attention).sigma:
+        batch = with_damage(damage_rng, batch, data, preprocessor)
+    case = preprocessor.segments(preprocessor.lengths(data))[0]
+    splits = [Split(*(np.flatnonzero(np.isin(case, part)) for part in split)) for split in splits]
+    parts = (batch, splits, data.subject_ids[case], labels, units)
+    return Job(settings, outcome, data, holdout, preprocessor, *parts)
+
+
+def _check_apart(validation: Dataset, *others: Dataset | None) -> None:
+    for other in others:
+        if other is not None and np.isin(validation.subject_ids, other.subject_ids).any():
+            raise UajaxError(
+                "shares subjects with the training data; keep each subject on one side",
+                path=validation.source,
+            )
+
+
+def strata(data: Dataset) -> np.ndarray | None:
+    """What to keep in proportion: each case's label or, of timed labels, its highest."""
+    if data.timed is None:
+        return data.labels
+    highest = np.zeros(len(data))
+    values = data.timed.value
+    np.fmax.at(highest, data.timed.case, values.reshape(len(values), -1)[:, 0])
+    return highest

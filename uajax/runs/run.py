@@ -1,0 +1,190 @@
+"""A trained model together with all that it needs to answer on new data."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from uajax._runtime.batching import concatenate
+from uajax._runtime.devices import allow_philox
+from uajax.data.dataset import Dataset
+from uajax.data.preprocessing import Preprocessor
+from uajax.decisions import Rule
+from uajax.errors import UajaxError
+from uajax.inference.draws import cases_third, default_chunk
+from uajax.inference.explanation import explain
+from uajax.inference.prediction import predict
+from uajax.likelihoods import Bernoulli, Likelihood
+from uajax.runs.explained import Explained
+from uajax.runs.outcomes import Outcome, outcome_of
+from uajax.runs.rows import Rows, last_segments, rows_first
+from uajax.runs.settings import Settings
+from uajax.training.progress import History
+from uajax.types import Batch, Prediction, TrainState
+
+# Twice as fast as threefry on a CPU, several times quicker to compile, and the same under `vmap`.
+GENERATOR = "philox4x32"
+
+
+def seed_key(seed: int) -> Array:
+    """The key that a run's seed stands for."""
+    if not 0 <= seed < 2**31:
+        raise UajaxError(f"the seed is {seed}; give a whole number from 0 to 2^31 - 1")
+    allow_philox()
+    return jax.random.key(seed, impl=GENERATOR)
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """What `train` returns and `save` stores. `Run(model, state)` wraps a model from `fit`.
+
+    Attributes:
+        model: the module.
+        state: its parameters and hyperparameters; a trained or loaded run has a member axis.
+        preprocessor: turns a `Dataset` into the model's inputs.
+        settings: how it was trained.
+        temperature: divides each sample's logit.
+        rule: gives a class or `decisions.UNKNOWN` for each row of a prediction.
+        conformal: the thresholds of `calibration.conformal_sets`, if sets were asked for; for a
+            real outcome, those of `calibration.conformal_intervals`.
+        history: the training curves.
+        provenance: the task, versions, device, generator, data hash and each split's subjects.
+        likelihood: the one it was fitted with; needed only if the model has several logits.
+        names: of the classes, or of several labels.
+    """
+
+    model: Any
+    state: TrainState
+    preprocessor: Preprocessor | None = None
+    settings: Settings | None = None
+    temperature: float = 1.0
+    rule: Rule = field(default_factory=Rule)
+    conformal: np.ndarray | None = None
+    history: History | None = None
+    provenance: dict[str, Any] = field(default_factory=dict)
+    likelihood: Likelihood | None = None
+    names: tuple[str, ...] = ()
+
+    @property
+    def task(self) -> str:
+        """What the model predicts."""
+        return self.provenance.get("task", "outcome")
+
+    @property
+    def samples(self) -> int:
+        """The weight draws that a prediction makes by default."""
+        return self.settings.samples if self.settings else 30
+
+    @property
+    def outcome(self) -> Outcome:
+        """Its `kind` is binary, multiclass, multilabel or regression; the rest of it is private."""
+        return outcome_of(self._likelihood, getattr(self.model, "classes", None), self.names)
+
+    @property
+    def _likelihood(self) -> Likelihood:
+        if self.likelihood is None and getattr(self.model, "classes", None):
+            raise UajaxError(
+                "this model has several logits; give the likelihood it was fitted with"
+            )
+        return self.likelihood or Bernoulli()
+
+    def _prepared_for(self, data: Any) -> Preprocessor:
+        if self.preprocessor is None or not isinstance(data, Dataset):
+            raise UajaxError(
+                "this takes a Dataset and a run that was trained on one; for arrays give "
+                "run.predict or uajax.explain a Batch, from Python"
+            )
+        return self.preprocessor
+
+    def batch(self, data: Dataset | Batch) -> Batch:
+        """The model's inputs for a dataset; a `Batch` is passed through."""
+        return data if isinstance(data, Batch) else self._prepared_for(data)(data)
+
+    def rows(self, data: Dataset) -> Rows:
+        """The `case`, `time` and `labels` of each row of `predict(data)`."""
+        preprocessor = self._prepared_for(data)
+        if (data.timed if preprocessor.clock is None else data.labels) is not None:
+            wanted = "a label for each time" if preprocessor.clock else "one label for each case"
+            raise UajaxError(f"this run takes {wanted}; give it such labels", path=data.source)
+        return Rows.of(self.outcome.recode(data), preprocessor)
+
+    def predict(
+        self, data: Dataset | Batch, *, samples: int | None = None, seed: int = 0, **options: Any
+    ) -> Prediction:
+        """`uajax.predict` with this run's preprocessing and temperature; options go to it.
+
+        A dataset's prediction has the `rows`, and takes little memory whatever their number.
+        """
+        options = {
+            "samples": self.samples if samples is None else samples,
+            "temperature": self.temperature,
+            "likelihood": self.likelihood,
+            **options,
+        }
+        arguments = (seed_key(seed), self.model, self.state)
+        if isinstance(data, Batch):
+            return predict(*arguments, data, **options)
+        parts = []
+        for batch in self._prepared_for(data).batches(data):
+            options.setdefault("batch_size", default_chunk(len(batch.x)))
+            parts.append(rows_first(predict(*arguments, batch, **options), batch.mask))
+        whole = concatenate(parts)
+        logits, weights = jax.tree.map(cases_third, (whole.logits, whole.weights))
+        return whole._replace(logits=logits, weights=weights)
+
+    def explain(
+        self,
+        data: Dataset,
+        *,
+        label: str | None = None,
+        time: ArrayLike | None = None,
+        samples: int | None = None,
+        seed: int = 0,
+        level: float = 0.9,
+        **options: Any,
+    ) -> Explained:
+        """`uajax.explain` with the data's names, units and hours; options go to it.
+
+        `label` picks a class (by default each case's likeliest) or one of several labels (the
+        first). `time` picks the hour, or each case's, of a per-step prediction (its last).
+        """
+        preprocessor = self._prepared_for(data)
+        lengths, clock = preprocessor.lengths(data), preprocessor.clock
+        if time is not None:
+            if clock is None or not np.isfinite(time).all():
+                raise UajaxError(
+                    "a time must be a number, and is for runs that predict at each step"
+                )
+            chosen = np.broadcast_to(clock.of_label(np.asarray(time)) + 1, len(data))
+            if (outside := (chosen < 1) | (chosen > lengths)).any():
+                end = clock.start + clock.step * (lengths[outside][0] - 1)
+                raise UajaxError(
+                    f"case {data.ids[outside][0]} runs from hour {clock.start:g} to {end:g}; give "
+                    "a time within that",
+                    path=data.source,
+                )
+            lengths = chosen
+        batch, move = (
+            last_segments(data, preprocessor, lengths) if clock else (self.batch(data), None)
+        )
+
+        def mean() -> np.ndarray:
+            predicted = self.predict(batch, samples=samples, seed=seed).mean
+            return predicted[:, -1] if clock else predicted
+
+        direction, target = self.outcome.direction(label, mean)
+        options = {"samples": self.samples if samples is None else samples, **options}
+        arguments = (seed_key(seed), self.model, self.state, batch)
+        terms = explain(*arguments, level=level, direction=direction, **options)
+        values, measured = preprocessor.originals(data, lengths)
+        if move:
+            real = batch.mask[..., None]
+            values, measured = np.where(real, move(values), np.nan), real & move(measured)
+        about = {"level": level, "targets": np.broadcast_to(target, len(data))}
+        about["scale_name"] = self.outcome.scale_name
+        return Explained.of(
+            terms, data, preprocessor, lengths, values=values, measured=measured, **about
+        )
