@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import uajax
 from tests.helpers import TINY
-from uajax.data.physionet import write_physionet
+from uajax.data.formats.physionet import write_physionet
 
 if jaxlib.__version__ == "0.10.2":
     # Small programs compile sooner with the older code generator, and in one piece.

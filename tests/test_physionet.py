@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.readings import rows
 from uajax import UajaxError, UajaxWarning
 from uajax.data import Dataset, Events, archive, physionet_records, read
-from uajax.data.physionet import write_physionet
+from uajax.data.formats.physionet import write_physionet
 
 RECORD = """Time,Parameter,Value
 00:00,RecordID,1

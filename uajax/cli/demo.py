@@ -8,7 +8,7 @@ import numpy as np
 from uajax._runtime.batching import take
 from uajax._runtime.files import to_json, write_atomically
 from uajax.data import read, simulate
-from uajax.data.physionet import write_physionet
+from uajax.data.formats.physionet import write_physionet
 from uajax.errors import UajaxError
 from uajax.metrics import auroc
 from uajax.report.page import NOISE_DRAWS, write_case_picture, write_report

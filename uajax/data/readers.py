@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from uajax.data.array_files import read_arrays
 from uajax.data.dataset import Dataset, concatenate
 from uajax.data.finishing import finish, report_unmet
 from uajax.data.formats import recognise
+from uajax.data.formats.arrays import read_arrays
+from uajax.data.formats.physionet import TASKS, read_physionet
 from uajax.data.options import Options
-from uajax.data.physionet import TASKS, read_physionet
 from uajax.errors import UajaxError, name_some, warn
 
 
@@ -69,11 +69,11 @@ def _read(sources: list[Any], labels: Any, static: Any, options: Options) -> Dat
         return read_tables(sources, labels, static, options)
     (source,) = sources
     if options.format == "yaib":
-        from uajax.data.yaib import read_yaib
+        from uajax.data.formats.yaib import read_yaib
 
         return read_yaib(source, labels, static, options)
     if options.format == "meds":
-        from uajax.data.meds import read_meds
+        from uajax.data.formats.meds import read_meds
 
         return read_meds(source, labels, static, options)
     is_arrays = options.format == "arrays"
