@@ -1,4 +1,3 @@
-import gzip
 import shutil
 import tempfile
 from pathlib import Path
@@ -10,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.readings import rows
 from uajax import UajaxError, UajaxWarning
-from uajax.data import Dataset, Events, archive, physionet_records, read
+from uajax.data import Dataset, Events, archive, read
 from uajax.data.formats.physionet import write_physionet
 
 RECORD = """Time,Parameter,Value
@@ -103,7 +102,6 @@ def test_archives_equal_the_folder_and_truncation_is_noticed(tmp_path, form):
         ("3 pm,HR,70", "not a time; write hours"),
         ("03:00,HR", "has 2 fields"),
         ("03:00,HR,1,5", "has 4 fields"),
-        ('03:00,Urine,"1,200"', "ambiguous"),
         ('03:00,HR,"70\n04:00,HR,71', "a quote is not closed"),
         ("#VALUE!,HR,70", "not a time"),
     ],
@@ -135,15 +133,21 @@ def test_bad_records_and_outcomes(tmp_path, record, outcomes, message):
         read(write(tmp_path, record, outcomes))
 
 
+def test_a_record_shows_its_decimal_mark_as_a_table_does(tmp_path):
+    data = read(write(tmp_path, RECORD + '03:00,Urine,"1,200"\n'))
+    assert ("1", 3, "Urine", 1200) in rows(data)
+
+
 def test_an_id_keeps_its_leading_zeros_and_finds_its_outcome_without_them(tmp_path):
     data = read(write(tmp_path, RECORD.replace("RecordID,1", "RecordID,001")))
     assert data.ids.tolist() == ["001", "2"] and data.labels.tolist() == [0, 1]
 
 
-def test_many_records_read_in_bulk_as_they_do_one_by_one(files, monkeypatch):
-    in_bulk = read(files / "set-a")
-    monkeypatch.setattr(physionet_records, "_BULK_FROM", len(in_bulk) + 1)
-    assert read(files / "set-a").fingerprint() == in_bulk.fingerprint()
+def test_records_read_together_as_they_do_one_by_one(files, tmp_path):
+    shutil.copytree(files, tmp_path, dirs_exist_ok=True)
+    for file in sorted((tmp_path / "set-b").iterdir())[::3]:
+        file.write_text(f"Record {file.stem}\n{file.read_text()}", encoding="utf-16")
+    assert read(tmp_path / "set-b").fingerprint() == read(files / "set-b").fingerprint()
 
 
 def test_missing_labels(tmp_path):
@@ -191,7 +195,7 @@ def test_a_failed_download_is_named(tmp_path):
 
 def test_too_large_an_archive_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(archive, "_MAX_BYTES", 1000)
-    (tmp_path / "big.tar.gz").write_bytes(gzip.compress(bytes(5000)))
+    shutil.make_archive(str(tmp_path / "big"), "gztar", write(tmp_path))
     with pytest.raises(UajaxError, match="holds more than"):
         read(tmp_path / "big.tar.gz")
 

@@ -14,8 +14,8 @@ from uajax.cli.parser import SETTINGS
 from uajax.cli.reading import inspect_command, reading_options
 from uajax.cli.tables import evaluation_text, run_text, sweep_text
 from uajax.data import Dataset, read
+from uajax.data.formats.physionet import is_outcomes
 from uajax.data.leaks import find_leaks
-from uajax.data.physionet_outcomes import is_outcomes
 from uajax.errors import UajaxError, warn
 from uajax.runs.folder import MANIFEST, check_destination
 from uajax.runs.predictions import write_predictions

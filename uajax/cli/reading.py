@@ -51,8 +51,8 @@ def reading_options(args: Namespace) -> dict[str, Any]:
 def inspect_command(args: Namespace) -> None:
     """Print what was understood of `args.data`, and what was skipped."""
     from uajax.data import read
+    from uajax.data.formats.physionet import NoOutcomesError
     from uajax.data.inspection import inspect, inspection_text
-    from uajax.data.physionet_outcomes import NoOutcomesError
 
     options = reading_options(args) | {"window": getattr(args, "window", None)}
     with warnings.catch_warnings(record=True) as caught:

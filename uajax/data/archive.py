@@ -4,11 +4,13 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,9 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
+_ZIP = (b"PK\3\4", b"PK\5\6")
+_HIDDEN = re.compile(r"(?:^|[/\\])\.(?!\.?[/\\])")
+_TABLE = re.compile(r"(?i)(?!readme|license|sha256sums).*\.(txt|[cpt]sv)")
 _DAMAGE = (EOFError, OSError, RuntimeError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
 
 
@@ -49,7 +54,7 @@ def read_file(path: Path) -> bytes:
     if not path.exists():
         raise UajaxError("no such file or folder; check the path", path=path)
     _refuse_spreadsheet(path)
-    if path.suffix.casefold() != ".zip":
+    if not {".tar", ".tgz", ".zip"} & {suffix.casefold() for suffix in path.suffixes[-2:]}:
         return head(path, -1)
     first, *others = read_files(path).values() or [b""]
     if others:
@@ -69,6 +74,70 @@ def head(path: Path, size: int = 2**14) -> bytes:
         return file.read(size)
 
 
+def table_files(files: Mapping[str, bytes], path: Path) -> dict[str, bytes]:
+    """Those files of a folder or an archive that are named as tables. Warns of the others."""
+    if list(files) == [str(path)]:
+        return dict(files)
+    skip = len(f"{path}/") if path.parts else 0
+    tables = {name: raw for name, raw in files.items() if _is_table(name[skip:])}
+    if others := [name for name in files if name not in tables and not _is_hidden(name[skip:])]:
+        warn(f"passed over {len(others)} files that are not records ({name_some(others)})")
+    return tables
+
+
+def first_tables(path: Path, count: int = 10, size: int = 2**14) -> list[bytes]:
+    """How the first few tables of a folder or an archive begin, or how a plain file does."""
+    if path.is_dir():
+        files = (f for f in sorted(path.rglob("*")) if _is_table(str(f.relative_to(path))))
+        return [head(file, size) for file in islice(filter(Path.is_file, files), count)]
+    _refuse_spreadsheet(path)
+    start = head(path, size)
+    with _reporting_damage(path):
+        if start.startswith(_ZIP):
+            with zipfile.ZipFile(path) as packed:
+                names = islice(filter(_is_table, packed.namelist()), count)
+                return [packed.open(name).read(size) for name in names]
+        if not _is_tar(start, path):
+            return [start]
+        with tarfile.open(path) as archive:
+            members = (m for m in islice(archive, 100 * count) if _is_table(m.name))
+            streams = map(
+                archive.extractfile, islice(filter(tarfile.TarInfo.isfile, members), count)
+            )
+            return [stream.read(size) for stream in streams if stream]
+
+
+def is_parquet(file: Path) -> bool:
+    """Whether a file is named or begins as Parquet."""
+    if not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        return file.suffix.casefold() == ".parquet" or stream.read(4) == b"PAR1"
+
+
+def parquet_files(folder: Path) -> list[Path]:
+    """The Parquet files anywhere in a folder, but for hidden ones."""
+    files = filter(Path.is_file, sorted(folder.rglob("*.parquet")))
+    return [file for file in files if not _is_hidden(str(file.relative_to(folder)))]
+
+
+def _is_hidden(name: str) -> bool:
+    """Editors and file managers leave such files."""
+    return bool(_HIDDEN.search(name))
+
+
+def _is_table(name: str) -> bool:
+    return bool(_TABLE.fullmatch(name.replace("\\", "/").rpartition("/")[2])) and not _is_hidden(
+        name
+    )
+
+
+def _is_tar(start: bytes, path: Path) -> bool:
+    if start[257:262] != b"ustar" and {".tar", ".tgz", ".zip"} & set(path.suffixes[-2:]):
+        raise EOFError("it does not begin as one")
+    return start[257:262] == b"ustar"
+
+
 def _refuse_spreadsheet(path: Path) -> None:
     if path.suffix.casefold() in (".xls", ".xlsx", ".ods"):
         raise UajaxError("is a spreadsheet; save it as CSV", path=path)
@@ -85,7 +154,7 @@ def _reporting_damage(path: Path) -> Iterator[None]:
 
 
 def _unpack(raw: bytes, path: Path) -> dict[str, bytes]:
-    if raw.startswith((b"PK\3\4", b"PK\5\6")):
+    if raw.startswith(_ZIP):
         with zipfile.ZipFile(io.BytesIO(raw)) as packed:
             entries = [entry for entry in packed.infolist() if not entry.is_dir()]
             _check_size(sum(entry.file_size for entry in entries), path)
@@ -95,9 +164,7 @@ def _unpack(raw: bytes, path: Path) -> dict[str, bytes]:
             with decompress(io.BytesIO(raw)) as stream:
                 raw = stream.read(_MAX_BYTES + 1)
             _check_size(len(raw), path)
-    if raw[257:262] != b"ustar":
-        if {".tar", ".tgz", ".zip"} & set(path.suffixes[-2:]):
-            raise EOFError("it does not begin as one")
+    if not _is_tar(raw, path):
         return {str(path): raw}
     with tarfile.open(fileobj=io.BytesIO(raw), mode="r:") as archive:
         members = [member for member in archive if not member.isdir()]

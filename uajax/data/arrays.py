@@ -68,7 +68,7 @@ def from_arrays(
         subjects=None if subjects is None else _sized(subjects, cases, "subjects", source),
         task=task,
         source=source,
-        reading={"format": "arrays", "options": {}},
+        reading={"format": "arrays", "options": {}, "by_position": True},
         notes=tuple(notes),
         **labels,
     )

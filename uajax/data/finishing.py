@@ -20,7 +20,7 @@ def finish(data: Dataset, options: Options) -> Dataset:
         data = without(data, ignored)
     data = _respelt(data, options)
     kept = {**options.kept, "valued": _valued(data, options)}
-    reading = {"format": options.format, "options": dict(sorted(kept.items()))}
+    reading = {**data.reading, "format": options.format, "options": dict(sorted(kept.items()))}
     return replace(data, reading=reading, notes=(*data.notes, *options.notes))
 
 

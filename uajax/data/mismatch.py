@@ -27,7 +27,11 @@ def report_variables(data: Dataset, shares: Mapping[str, float]) -> None:
             path=data.source,
         )
     are_columns = all(re.fullmatch(r"x\d\d+", name) for name in (*shares, *data.variables))
-    if are_columns and data.reading.get("format") != "table" and shares.keys() - {*data.variables}:
+    if (
+        are_columns
+        and data.reading.get("by_position", not data.reading)
+        and shares.keys() - {*data.variables}
+    ):
         raise UajaxError(
             f"has {len(data.variables)} unnamed variables, fewer than in training; give the same "
             "columns in the same order",

@@ -32,6 +32,8 @@ class Options:
         notes: what was understood.
         met: each list option with a folded name of it that the data has.
         codes: the variables that never have a value, and so stand for their presence.
+        event_stream: whether the rows are each subject's whole history in standard codes. Then
+            names are exact, a row needs no value or time, and time runs back from a prediction.
     """
 
     def __init__(self, kind: str, given: Mapping[str, Any], like: Mapping[str, Any] | None) -> None:
@@ -43,6 +45,7 @@ class Options:
         self.notes: list[str] = []
         self.met: set[tuple[str, str]] = set()
         self.codes: set[str] = set()
+        self.event_stream = False
 
     def get(self, name: str) -> Any:
         """The given value, else the saved one, else None. Asking for it keeps it."""

@@ -5,11 +5,13 @@ import zipfile
 import zlib
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from uajax.data.arrays import from_arrays
 from uajax.data.dataset import Dataset, concatenate
+from uajax.data.formats.contract import Format
 from uajax.data.options import Options
 from uajax.errors import UajaxError, name_some, warn
 
@@ -24,8 +26,17 @@ _KEY = re.compile(
 )
 
 
-def read_arrays(path: Path, labels: bool, options: Options) -> Dataset:
+def _claims(source: Any) -> bool:
+    if isinstance(source, Path) and source.is_dir():
+        return any(source.glob("*.npy"))
+    return isinstance(source, Path) and source.suffix.casefold() in (".npz", ".npy")
+
+
+def _read(sources: list[Any], labels: Any, static: Any, options: Options) -> Dataset:
     """Read arrays named x, y and so on, or [TASK_]PART_x, or x_PART."""
+    (path,) = sources
+    if static is not None or not isinstance(labels, bool):
+        raise UajaxError("takes no such static or label table; leave it out", path=path)
     tasks = _by_task(_load(path), path)
     saved = options.saved.get("task")
     task: str = options.given.get("task", saved if saved in tasks else "")
@@ -104,3 +115,6 @@ def _load(path: Path) -> _Arrays:
                 path=file,
             ) from error
     return arrays
+
+
+FORMAT = Format("arrays", _claims, _read, options=("task", "window", "ignore", "per_step"))

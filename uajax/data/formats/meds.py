@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
+from uajax.data.archive import is_parquet, parquet_files
 from uajax.data.dataset import Dataset
-from uajax.data.formats import parquet_files
+from uajax.data.formats.contract import Format
 from uajax.data.options import Options
 from uajax.data.tables.assembly import assemble
 from uajax.data.tables.loading import load, load_shards
@@ -24,8 +26,28 @@ _LABEL_FOLDERS = ("labels", "tasks", "task_labels")
 _SHARD = re.compile(r"train|tuning|held_out|((shard|part|data)[-_]?)?[\d_-]+|labels?")
 
 
-def read_meds(source: Any, labels: Any, static: Any, options: Options) -> Dataset:
+def _claims(source: Any) -> bool:
+    if isinstance(source, Path):
+        if parquet_files(source / "data"):
+            return True
+        file = next(iter(parquet_files(source)), source)
+        if not is_parquet(file):
+            return False
+        try:
+            source = pq.read_schema(file).empty_table()
+        except (OSError, pa.ArrowException):
+            return False  # the reader of tables reports the damage
+    names = set(map(str, getattr(source, "column_names", getattr(source, "columns", ()))))
+    core = {"subject_id", "time", "code"}
+    if not core <= names or not (names <= {*core, "text_value"} or "numeric_value" in names):
+        return False
+    kind = str(getattr(source["time"], "type", getattr(source["time"], "dtype", "")))
+    return kind.casefold().startswith(("timestamp", "datetime"))
+
+
+def _read(sources: list[Any], labels: Any, static: Any, options: Options) -> Dataset:
     """Read a MEDS root, a folder of shards, one shard or a data frame."""
+    (source,), options.event_stream = sources, True
     root = source if isinstance(source, Path) and (source / "data").is_dir() else None
     events = _events(load(root / "data" if root else source, options), options)
     task = options.given.get("task")
@@ -126,3 +148,6 @@ def _parts(file: Path, data: Dataset, options: Options) -> np.ndarray | None:
         warn(f"{file}: {outside} cases are in none of {', '.join(_PARTS)}, and so in no part")
     options.note(f"{file} gives the parts.")
     return parts
+
+
+FORMAT = Format("meds", _claims, _read)

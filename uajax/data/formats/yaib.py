@@ -5,21 +5,34 @@ from pathlib import Path
 from typing import Any
 
 from uajax.data.dataset import Dataset
-from uajax.data.formats import yaib_table
+from uajax.data.formats.contract import Format
 from uajax.data.options import Options
 from uajax.data.tables.assembly import read_tables
 from uajax.errors import warn
 
 
-def read_yaib(folder: Path, labels: Any, static: Any, options: Options) -> Dataset:
+def _table(folder: Path, name: str) -> Path | None:
+    files = (folder / f"{name}{suffix}" for suffix in (".parquet", ".csv", ".csv.gz"))
+    return next((file for file in files if file.exists()), None)
+
+
+def _claims(source: Any) -> bool:
+    return isinstance(source, Path) and source.is_dir() and _table(source, "dyn") is not None
+
+
+def _read(sources: list[Any], labels: Any, static: Any, options: Options) -> Dataset:
     """Read TASK/COHORT, whose task is named by the folder above it."""
+    (folder,) = sources
     task = folder.resolve().parent.name
     if options.given.get("task") == task:
         del options.given["task"], options.kept["task"]
     if labels is True:
-        labels = yaib_table(folder, "outc") or True
-    if static is None and (static := yaib_table(folder, "sta")) is None:
+        labels = _table(folder, "outc") or True
+    if static is None and (static := _table(folder, "sta")) is None:
         warn(f"{folder}: has no sta table, so there are no static values")
-    data = read_tables([yaib_table(folder, "dyn")], labels, static, options)
+    data = read_tables([_table(folder, "dyn")], labels, static, options)
     is_named = data.task not in ("label", "outcome") or not task
     return replace(data, source=str(folder), task=data.task if is_named else task)
+
+
+FORMAT = Format("yaib", _claims, _read)

@@ -1,1 +1,1 @@
-"""Long and wide tables, on Arrow and pandas. Imported only when a table is read."""
+"""Long and wide tables, on Arrow. pandas is slow to import, so only what needs it does."""

@@ -102,7 +102,7 @@ def up_to_predictions(
         )
         fields = labels_by_case(target, cases, options) if target else {}
         options.note("Each subject's prediction time is its last event.")
-        if options.format != "meds":
+        if not options.event_stream:
             warn(
                 f"{data.source}: each case is predicted at its last event; to choose, give "
                 "--labels a table with prediction_time"

@@ -69,7 +69,7 @@ def assemble(
     data = replace(data, subjects=cases.subject_ids(), units=units)
 
     timeline = [(part.keyed, part.times) for part in series]
-    if (target and target.cuts) or options.format == "meds" or options.saved.get("backwards"):
+    if (target and target.cuts) or options.event_stream or options.saved.get("backwards"):
         data, age = up_to_predictions(data, timeline, target, birth, cases, options)
     else:
         holders = [*cases.series, *described, *([target.keyed] if target else [])]

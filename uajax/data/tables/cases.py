@@ -1,10 +1,11 @@
 """The cases of the series, and the rows of other tables that belong to them."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 
 from uajax.data.options import Options
 from uajax.data.tables.columns import USUAL, find, is_key, missing_role
@@ -78,12 +79,19 @@ class Cases:
         rows = np.flatnonzero(case >= 0)
         if owners is None:
             return self._keyed(table.take(rows), case[rows], column)
-        pairs = pd.DataFrame({"row": rows, "owner": case[rows]}).merge(
-            pd.DataFrame({"case": np.arange(len(self)), "owner": owners.codes})
+        pairs = (
+            pa.table({"row": rows, "owner": case[rows]})
+            .join(
+                pa.table({"case": np.arange(len(self)), "owner": owners.codes}),
+                "owner",
+                None,
+                "inner",
+            )
+            .sort_by([("row", "ascending"), ("case", "ascending")])
         )
         table = table.take(pairs["row"].to_numpy())
         options.note(f"{table.name}: a row goes to each case of its {column}.")
-        return Keyed(table, pairs["case"].to_numpy(np.int32), self._keys(table, column))
+        return Keyed(table, pairs["case"].to_numpy().astype(np.int32), self._keys(table, column))
 
     def _link(self, table: Table) -> tuple[str, Coded | None]:
         """The column to join by and, unless it holds the cases' ids, each case's entry in it."""
@@ -147,9 +155,9 @@ class Cases:
 
 
 def _warn_of_alike(names: Sequence[str], what: str, table: Table) -> None:
-    if len(set(map(plain_id, names))) < len(names):
-        plain = pd.Series(list(map(plain_id, names)))
-        alike = sorted(np.array(names)[plain.duplicated(keep=False)], key=plain_id)
+    counts = Counter(map(plain_id, names))
+    if len(counts) < len(names):
+        alike = sorted((name for name in names if counts[plain_id(name)] > 1), key=plain_id)
         warn(
             f"{table.name}: {len(alike)} ids differ only in zeros or letter case "
             f"({name_some(alike, 4)}) and are separate {what}; if they are not, spell them alike"

@@ -3,7 +3,8 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,38 +12,112 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from uajax.data.options import Options
-from uajax.data.tables.table import Table, matches
-from uajax.data.text import decode
+from uajax.data.tables.table import Table, as_numpy, matches
+from uajax.data.text import decode, fold
 from uajax.errors import UajaxError
 
 _SEPARATORS = ";\t|, "  # in order of preference: a decimal comma is no separator
 _HEAD_LINES = 60
 _COMMENT = r"\s*#(\s.*)?"
+# A spreadsheet's errors, such as #VALUE! and #####, begin like a comment.
+_ANY_COMMENT = re.compile(r"(?m)^[ \t]*#(?!(#{2,}|N/A|[A-Z/0]+[!?]) *[,;\t|]).*")
 
 
 def read_delimited(
-    raw: bytes, name: str, is_id: Callable[[str], bool], options: Options
+    raw: bytes,
+    name: str,
+    is_key: Callable[[str], bool],
+    options: Options,
+    needed: Sequence[str] = (),
+    shards: Sequence[tuple[str, int]] = (),
 ) -> tuple[list[str], Table]:
-    """The header's names, and the rows as strings in columns numbered from "0"."""
-    if not raw.isascii() or b"\0" in raw[:2] or raw.endswith(b"\x1a") or b"\r" in raw[:65536]:
-        raw = decode(raw).encode()
-    head = raw[: 2**22].split(b"\n", _HEAD_LINES)[:_HEAD_LINES]
-    start, separator, header = _header(
-        [line.decode(errors="replace") for line in head], is_id, name
-    )
-    if titles := sum(bool(line.strip(_SEPARATORS.encode())) for line in head[:start]):
-        options.note(f"{name}: the header is on line {start + 1}, below {titles} lines of title.")
-    body = pa.py_buffer(raw)[min(len(raw), sum(len(line) + 1 for line in head[: start + 1])) :]
-    table = _parse(body, name, separator, len(header), start + 2, quoted=b'"' in raw)
+    """The header's names, and the rows as strings in columns numbered from "0".
 
+    Args:
+        raw: a file's content.
+        name: its name.
+        is_key: whether a name marks a line as the header.
+        options: of this reading.
+        needed: the only columns that are used, if a format fixes them. They hold no free text,
+            so any line that begins with # is a comment, and a row may end after the last of them.
+        shards: as in `Table`, if `raw` is several files end to end.
+    """
+    text = decode(raw)
+    if needed and ("#" in text or " " in text):
+        text = re.sub(r"(?m)(?:^|(?<=[,;\t| ])) +| +$", "", _ANY_COMMENT.sub("", text))
+    head = text[: 2**22].split("\n", _HEAD_LINES)[:_HEAD_LINES]
+    start, separator, header = _header(head, is_key, name)
+    if titles := sum(bool(line.strip(_SEPARATORS)) for line in head[:start]):
+        options.note(f"{name}: the header is on line {start + 1}, below {titles} lines of title.")
+    is_unchanged = text.isascii() and len(text) == len(raw) and b"\r" not in raw
+    quoted, raw = '"' in text, raw if is_unchanged else text.encode()
+    del text
+    body = pa.py_buffer(raw)[min(len(raw), len("\n".join(head[: start + 1]).encode()) + 1) :]
+    # A lost field could shift a needed one, unless those come first.
+    are_first = needed and {*map(fold, header[: len(needed)])} == {*map(fold, needed)}
+    table = Table(name, {}, np.zeros(0, np.int32), separator, tuple(shards))
+    if needed and not header[-1]:  # a decimal comma must not spill into a column with no name
+        header = header[:-1]
+    table = _parse(
+        body, table, header, len(needed) if are_first else len(header), start + 2, quoted
+    )
+    return header, _without_idle_rows(table, header[0])
+
+
+def read_many(
+    files: Mapping[str, bytes],
+    is_key: Callable[[str], bool],
+    options: Options,
+    needed: Sequence[str] = (),
+) -> Iterator[tuple[list[str], Table]]:
+    """Many small files, as few tables: those of plain text with one header are parsed together."""
+    groups: dict[bytes | str, list[str]] = {}
+    for name, raw in files.items():
+        is_plain = raw.isascii() and b'"' not in raw and b"\0" not in raw and raw[-1:] != b"\x1a"
+        is_plain = is_plain and (b"\r" not in raw or raw.count(b"\r") == raw.count(b"\r\n"))
+        groups.setdefault((is_plain and raw[: raw.find(b"\n") + 1]) or name, []).append(name)
+    for first, names in groups.items():
+        head = decode(files[names[0]][: 2**16]).split("\n")[:_HEAD_LINES]
+        if len(names) == 1 or _header(head, is_key, names[0])[0] > 0:  # or they have a title
+            yield from (read_delimited(files[n], n, is_key, options, needed) for n in names)
+            continue
+        whole = [
+            raw if raw.endswith(b"\n") else raw + b"\n" for raw in map(files.__getitem__, names)
+        ]
+        before = np.cumsum([0, *(raw.count(b"\n") - 1 for raw in whole)]).tolist()
+        raw = b"".join([whole[0], *(memoryview(raw)[len(first) :] for raw in whole[1:])])
+        shards = list(zip(names, before, strict=False))
+        yield read_delimited(raw, names[0], is_key, options, needed, shards)
+
+
+def read_columns(files: Mapping[str, bytes], names: Sequence[str], options: Options) -> list[Table]:
+    """Those columns of many small files that a format names, in any spelling and order."""
+    wanted, tables = [fold(name) for name in names], []
+    for header, table in read_many(files, lambda name: fold(name) in wanted, options, names):
+        found = [fold(name) for name in header]
+        if absent := [name for name in names if found.count(fold(name)) != 1]:
+            raise UajaxError(
+                f"found no header with {', '.join(absent)}; add what is missing once, or check "
+                "that this is the right file",
+                path=table.name,
+            )
+        columns = {name: table.columns[str(found.index(fold(name)))] for name in names}
+        tables.append(replace(table, columns=columns))
+    return tables
+
+
+def _without_idle_rows(table: Table, first_name: str) -> Table:
+    """Without comments, empty rows, and the header again where files were joined."""
     first = table.columns["0"]
-    idle = matches(first, _COMMENT)
-    if header[0]:
-        idle |= pc.equal(first, header[0]).to_numpy()  # the header again, where files were joined
-    empty = matches(first, r"\s*")
+    levels = pc.unique(first)
+    if not (odd := matches(levels, rf"\s*({_COMMENT}|\Q{first_name}\E)?\s*")).any():
+        return table
+    idle = as_numpy(pc.is_in(first, levels.filter(odd)))
+    rows = np.flatnonzero(idle)
+    rows = rows[matches(first.take(rows), r"\s*")]
     for column in table.columns.values():
-        empty = empty & matches(column, r"\s*") if empty.any() else empty
-    return header, table.take(np.flatnonzero(~(idle | empty))) if (idle | empty).any() else table
+        idle[rows] &= matches(column.take(rows), r"\s*")
+    return table.take(np.flatnonzero(~idle))
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -54,7 +129,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _header(
-    lines: list[str], is_id: Callable[[str], bool], name: str
+    lines: list[str], is_key: Callable[[str], bool], name: str
 ) -> tuple[int, str, list[str]]:
     """The first line that is as wide as the data, preferring one that names an id column."""
     best = None
@@ -66,7 +141,7 @@ def _header(
             continue
         width, count = widths.most_common(1)[0]
         full = [i for i, cells in rows.items() if sum(map(bool, cells)) > 1]
-        named = [i for i in full if any(map(is_id, rows[i]))]
+        named = [i for i in full if any(map(is_key, rows[i]))]
         wide = [i for i in named if len(rows[i]) >= width - 1]
         wide = wide or (named if separator != " " else [])
         starts = wide or [i for i in full if len(rows[i]) == width]
@@ -81,36 +156,49 @@ def _header(
         )
     _, start, separator, rows, width = best
     for line, cells in rows.items():
-        if line < start and len(cells) == width and all(cells) and cells[0].isdigit():
+        if (
+            line < start
+            and len(cells) == width
+            and all(cells)
+            and re.fullmatch(r"[\d:]+", cells[0])
+        ):
             raise UajaxError("has data above its header; move it down", path=name, line=line + 1)
     header = rows[start]
-    if len(header) == width + 1 and not header[-1]:
+    while not header[-1] and not any(any(cells[len(header) - 1 :]) for cells in rows.values()):
         header = header[:-1]
-    elif len(header) == width - 1 and not any(c[-1] for c in rows.values() if len(c) == width):
+    if len(header) == width - 1 and not any(c[-1] for c in rows.values() if len(c) == width):
         header = [*header, ""]  # every row ends with a separator
     return start, separator, header
 
 
 def _parse(
-    body: pa.Buffer, name: str, separator: str, width: int, first_line: int, *, quoted: bool
+    body: pa.Buffer, table: Table, header: list[str], least: int, first_line: int, quoted: bool
 ) -> Table:
+    """Fill an empty table. A row needs the `least` fields, and may have empty ones to spare."""
+    width, separator = len(header), table.separator
     names = [str(index) for index in range(width)]
-    if not body.size:
-        raise UajaxError("has a header and no rows; check the export", path=name)
     skipped: list[int] = []
+    mended: dict[int, list[str]] = {}
     ragged = []
 
     def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
-        if row.text.strip(_SEPARATORS) and not re.match(r"\s*#(?!\d)", row.text):
+        skipped.append(row.number - 1)
+        if not row.text.strip(_SEPARATORS) or re.match(r"\s*#(?!\d)", row.text):
+            return "skip"
+        cells = _cells(row.text, separator)
+        if len(cells) < least or any(cells[width:]) or "\n" in row.text:
             ragged.append(row)
             return "error"
-        skipped.append(row.number - 1)
+        mended[row.number - 1] = (cells + [""] * width)[:width]
         return "skip"
+
+    def error(row: int, message: str) -> UajaxError:
+        return replace(table, lines=np.array([first_line + row])).error(0, message)
 
     try:
         # One thread and kept empty lines, so that rows can be numbered.
         parsed = pyarrow.csv.read_csv(
-            pa.BufferReader(body),
+            pa.BufferReader(body if body.size else b"\n"),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**23),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
@@ -120,21 +208,22 @@ def _parse(
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
-    except pa.ArrowInvalid as error:
+    except pa.ArrowInvalid as cause:
         if not ragged:
             raise UajaxError(
-                f"is not a readable table ({str(error)[:80]}); look for an unclosed quote",
-                path=name,
-            ) from error
+                f"is not a readable table ({str(cause)[:80]}); look for an unclosed quote",
+                path=table.name,
+            ) from cause
         row = ragged[0]
-        raise UajaxError(
-            f"{row.text[:60]!r} has {row.actual_columns} fields where the header has {width}; "
-            "mend the line or delete it",
-            path=name,
-            line=first_line + row.number - 1,
-        ) from error
-    lines = np.delete(np.arange(len(parsed) + len(skipped), dtype=np.int32), skipped) + first_line
-    table = Table(name, dict(zip(names, parsed.columns, strict=True)), lines, separator)
+        message = f"{row.text[:60]!r} has {row.actual_columns} fields where the header has {width}"
+        raise error(row.number - 1, f"{message}; mend the line or delete it") from cause
+    rows = np.delete(np.arange(len(parsed) + len(skipped), dtype=np.int32), skipped)
+    if mended:
+        more = pa.table(list(map(list, zip(*mended.values(), strict=True))), names=names)
+        rows = np.r_[rows, np.array(list(mended), np.int32)]
+        parsed, rows = pa.concat_tables([parsed, more]).take(np.argsort(rows)), np.sort(rows)
+    columns = dict(zip(names, parsed.columns, strict=True))
+    table = replace(table, columns=columns, lines=rows + first_line)
     if quoted:
         _count_inner_lines(table)
     return table

@@ -5,12 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from uajax.data.archive import read_file
-from uajax.data.formats import is_parquet, parquet_files
+from uajax.data.archive import is_parquet, parquet_files, read_file
 from uajax.data.options import Options
 from uajax.data.tables.columns import is_key
 from uajax.data.tables.delimited import read_delimited
@@ -29,6 +27,8 @@ def load(source: Any, options: Options, what: str = "the data") -> Table:
             read_file(path), str(path), lambda name: is_key(name, options), options
         )
         return _named(table, header)
+    import pandas as pd
+
     try:
         frame = _from_pandas(source) if isinstance(source, pd.DataFrame) else source
         return _from_arrow(pa.table(frame), what)
@@ -65,7 +65,7 @@ def load_shards(files: list[Path], name: str) -> Table:
     )
 
 
-def _from_pandas(frame: pd.DataFrame) -> pa.Table:
+def _from_pandas(frame: Any) -> pa.Table:
     index = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(index) if index else frame
     columns = []
@@ -91,7 +91,8 @@ def _from_arrow(arrow: pa.Table, name: str) -> Table:
 
 def _named(table: Table, header: list[str]) -> Table:
     if not len(table):
-        raise UajaxError("has no rows; check the export", path=table.name)
+        what = "a header and no rows" if table.separator else "no rows"
+        raise UajaxError(f"has {what}; check the export", path=table.name)
     columns, seen = {}, set()
     for index, (name, column) in enumerate(zip(header, table.columns.values(), strict=True)):
         if not name or name.startswith(("Unnamed: ", "__index_level_")):

@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from uajax.data.options import Options
-from uajax.data.tables.table import Coded, Table, coded, is_text, matches
+from uajax.data.tables.table import Coded, Table, as_numpy, coded, is_text, matches
 from uajax.data.text import LARGEST
 
 _PLAIN = r"-?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
@@ -44,18 +45,36 @@ def is_numeric(column: pa.ChunkedArray) -> bool:
 
 def read_cells(table: Table, name: str, options: Options) -> Cells:
     """Read a column. A bound such as <0.1 is read as 0.1, true as 1 and false as 0."""
-    column = table.columns[name]
-    if is_numeric(column):
-        number = np.array(column.cast(pa.float64(), safe=False).to_numpy(), float)
-        cells = Cells(number, Coded(np.full(len(table), -1, np.int32), []), np.isnan(number))
-    elif is_text(column):
-        cells = _from_text(table, name, options)
-    else:
-        cells = Cells(np.full(len(table), np.nan), table.texts(name), column.is_null().to_numpy())
+    cells = _cells(table, name, options)
     unusable = np.abs(cells.number) > LARGEST
     table.warn(unusable, f"left out {{n}} values of {name} that are infinite or a formula's error")
     cells.number[unusable] = np.nan
     return cells
+
+
+def read_numbers(table: Table, name: str, options: Options) -> np.ndarray:
+    """A column that must hold numbers alone; NaN where it is missing."""
+    number, text, _ = _cells(table, name, options)
+    if (wrong := (text.codes >= 0) | (number > LARGEST) | (number < -LARGEST)).any():
+        row = wrong.argmax()
+        message = "is not a usable number; write one, or nothing if it is unknown"
+        raise table.error(row, f"{table.cell(name, row)} {message}")
+    return number
+
+
+def _cells(table: Table, name: str, options: Options) -> Cells:
+    column, no_text = table.columns[name], Coded(np.full(len(table), -1, np.int32), [])
+    if is_numeric(column):
+        number = as_numpy(column.cast(pa.float64(), safe=False))
+        return Cells(number, no_text, np.isnan(number))
+    if not is_text(column):
+        return Cells(np.full(len(table), np.nan), table.texts(name), column.is_null().to_numpy())
+    if table.separator != ";" and options.given.get("decimal") != ",":
+        empty = as_numpy(pc.binary_length(column), 0) == 0
+        with suppress(pa.ArrowInvalid):  # all are plain numbers, as programs write them
+            filled = pc.if_else(empty, None, column) if empty.any() else column
+            return Cells(as_numpy(filled.cast(pa.float64())), no_text, empty)
+    return _from_text(table, name, options)
 
 
 def _from_text(table: Table, name: str, options: Options) -> Cells:

@@ -52,7 +52,7 @@ def read_series(keyed: Keyed, taken: Collection[str], cases: Cases, options: Opt
     if not (time := find_times(table, options, used)):
         raise missing_role(table, "time", ", or give this table with --static or --labels")
     series = Series(keyed, read_times(table, time, options))
-    if np.isnan(series.times.value).all() and options.format != "meds":
+    if np.isnan(series.times.value).all() and not options.event_stream:
         raise UajaxError(f"{time[-1]} is empty; name the times with --time-column", path=table.name)
     used |= {*time}
     variable, value = find(table, "variable", options, used), find(table, "value", options, used)
@@ -107,9 +107,8 @@ def _read_long(
     series: Series, name: str, value: str | None, others: list[str], cases: Cases, options: Options
 ) -> None:
     table, timed = series.keyed.table, ~np.isnan(series.times.value)
-    is_meds = options.format == "meds"
     variable = table.texts(name, lambda text: text in ("", "NULL"))  # Na is sodium
-    variable = variable if is_meds else variable.one_spelling(table.name)
+    variable = variable if options.event_stream else variable.one_spelling(table.name)
     table.warn(variable.codes < 0, f"left out {{n}} rows with no {name}; fill it in to use them")
     if ignored := options.listed("ignore", variable.levels):
         options.note(f"{table.name}: ignored {name_some(ignored, 10)}.")
@@ -135,7 +134,7 @@ def _read_long(
     is_code &= ~np.isin(variable.levels, options.listed("valued", variable.levels))
     options.codes.update(compress(variable.levels, is_code))
     cells.number[variable.map(is_code, False)] = 1
-    if is_code.all() and has_values and not is_meds:
+    if is_code.all() and has_values and not options.event_stream:
         warn(f"{table.name}: {value} is empty, so each row is read as 1; check the export")
     elif is_code.any():
         options.note(f"{table.name}: {is_code.sum()} codes never have a value, and are read as 1.")
@@ -143,7 +142,7 @@ def _read_long(
     table.warn(unknown, "left out {n} rows whose value is missing")
 
     untimed = _count(variable, ~timed)
-    is_static = (untimed > 0) & (is_meds | (_count(variable, timed) == 0))
+    is_static = (untimed > 0) & (options.event_stream | (_count(variable, timed) == 0))
     table.warn(
         ~timed & variable.map(~is_static, False),
         "left out {n} rows with no time, of variables that have one elsewhere; fill it in",

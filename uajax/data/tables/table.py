@@ -77,17 +77,33 @@ class Table:
 
     def take(self, rows: np.ndarray) -> "Table":
         """The rows at these positions."""
-        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        buffers = [None, pa.py_buffer(np.ascontiguousarray(rows, np.int64))]
+        index = pa.Array.from_buffers(pa.int64(), len(rows), buffers)  # see `as_numpy`
+        columns = {name: column.take(index) for name, column in self.columns.items()}
         return replace(self, columns=columns, lines=self.lines[rows])
 
     def place(self, row: int | np.integer) -> str:
         """A row's file and line."""
         name, line = self.name, int(self.lines[row])
         for shard, before in reversed(self.shards):
-            if line > before:
+            if line > before + bool(self.separator):  # a text file begins with its header
                 name, line = shard, line - before
                 break
         return f"{name}, {'line' if self.separator else 'row'} {line}"
+
+    def files(self, names: Sequence[str]) -> np.ndarray:
+        """Each row's file, as an index into these names."""
+        index = {name: position for position, name in enumerate(names)}
+        shards, before = zip(*self.shards or [(self.name, 0)], strict=True)
+        counts = np.diff(
+            [*np.searchsorted(self.lines, np.add(before, 1 + bool(self.separator))), len(self)]
+        )
+        return np.repeat(np.array([index[name] for name in shards], np.int32), counts)
+
+    def refuse(self, rows: np.ndarray, name: str, remedy: str) -> None:
+        """Fail at the first of these rows, if there is one, quoting its cell in a column."""
+        if rows.any():
+            raise self.error(rows.argmax(), f"{name} is {self.cell(name, rows.argmax())}; {remedy}")
 
     def error(self, row: int | np.integer, message: str) -> UajaxError:
         """An error that names the row."""
@@ -122,7 +138,7 @@ def coded(column: pa.ChunkedArray, missing: Callable[[str], bool] = is_missing) 
         numbers = zip(encoded.dictionary.to_pylist(), levels, strict=True)
         levels = [str(int(number)) if number.is_integer() else text for number, text in numbers]
     names = [None if missing(text := level.strip()) else text for level in levels]
-    return Coded(encoded.indices.fill_null(-1).to_numpy(), levels).renamed(names)
+    return Coded(as_numpy(encoded.indices, -1), levels).renamed(names)
 
 
 def is_text(column: pa.ChunkedArray) -> bool:
@@ -132,5 +148,22 @@ def is_text(column: pa.ChunkedArray) -> bool:
 
 def matches(column: pa.ChunkedArray, pattern: str) -> np.ndarray:
     """Which strings match a regular expression in full."""
-    found = pc.match_substring_regex(column, f"^(?:{pattern})$").fill_null(False)
-    return np.asarray(found.to_numpy(zero_copy_only=False), bool)
+    return as_numpy(pc.match_substring_regex(column, f"^(?:{pattern})$"), False)
+
+
+def as_numpy(column: pa.Array | pa.ChunkedArray, null: Any = np.nan) -> np.ndarray:
+    """Numbers or booleans, with a value for the nulls.
+
+    Arrow's own conversions import pandas, which takes as long as reading a million rows.
+    """
+    if pa.types.is_boolean(column.type):
+        return as_numpy(column.cast(pa.uint8()), null).view(bool)
+    kind = np.dtype(str(column.type))
+    parts = [
+        np.frombuffer(chunk.buffers()[1] or b"", kind, chunk.offset + len(chunk))[chunk.offset :]
+        for chunk in getattr(column, "chunks", [column])
+    ]
+    values = np.concatenate([np.zeros(0, kind), *parts])
+    if column.null_count:
+        values[as_numpy(column.is_null())] = null
+    return values

@@ -3,10 +3,9 @@
 import re
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -132,6 +131,8 @@ def _from_numbers(
 
 
 def _duration(text: str) -> float:
+    import pandas as pd
+
     if clock := _CLOCK.fullmatch(text):
         sign, hours, minutes, seconds = clock.groups("0")
         return (-1 if sign else 1) * (int(hours) + int(minutes) / 60 + float(seconds) / 3600)
@@ -178,7 +179,9 @@ def _trimmed(texts: pa.Array) -> pa.Array:
     return pc.if_else(missing, None, texts)
 
 
-def _microseconds(written: pd.Series, pattern: str) -> np.ndarray:
+def _microseconds(written: Any, pattern: str) -> np.ndarray:
+    import pandas as pd
+
     dates = pd.to_datetime(written, format=pattern, utc=True, errors="coerce")
     stamps = dates.dt.tz_localize(None).to_numpy().astype("datetime64[us]")
     return np.where(np.isnat(stamps), np.nan, stamps.astype(np.int64))

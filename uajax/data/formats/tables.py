@@ -1,0 +1,44 @@
+"""Long and wide tables: delimited text, Parquet or data frames."""
+
+from pathlib import Path
+from typing import Any
+
+from uajax.data.archive import parquet_files
+from uajax.data.dataset import Dataset
+from uajax.data.formats.contract import Format
+from uajax.data.options import Options
+from uajax.data.tables.assembly import read_tables
+from uajax.errors import UajaxError, name_some
+
+
+def _read(sources: list[Any], labels: Any, static: Any, options: Options) -> Dataset:
+    for source in sources:
+        if isinstance(source, Path) and source.is_dir():
+            _check_shards(source)
+    return read_tables(sources, labels, static, options)
+
+
+def _check_shards(folder: Path) -> None:
+    """A folder is one table only if it holds that table's Parquet shards."""
+    shards = parquet_files(folder)
+    if cohorts := [file.parent for file in shards if file.name == "dyn.parquet"]:
+        raise UajaxError(f"holds YAIB cohorts; name one, such as {cohorts[0]}", path=folder)
+    if any("=" in file.parent.name for file in shards if file.parent != folder):
+        raise UajaxError("keeps a column in its folders' names; write one file", path=folder)
+    if shards:
+        return
+    if tables := sorted(folder.rglob("[!.]*.[ct]sv*")):
+        raise UajaxError(
+            f"is a folder of tables; name those with measurements, such as {tables[0]}, and "
+            "give the others with --static and --labels",
+            path=folder,
+        )
+    held = name_some(sorted(entry.name for entry in folder.iterdir()), 5) or "nothing"
+    raise UajaxError(
+        f"holds {held}, and no data that can be read; give CSV or Parquet tables, a MEDS or YAIB "
+        "folder, arrays, or PhysioNet 2012 records",
+        path=folder,
+    )
+
+
+FORMAT = Format("table", lambda source: True, _read, joins=True)
