@@ -21,6 +21,13 @@ def table(folder):
     return save(folder, "t.csv", LONG.assign(label=LONG.stay_id - 1).to_csv(index=False))
 
 
+def case_files(folder):
+    for case, own in pd.read_csv(io.StringIO(WIDE)).groupby("stay_id"):
+        table = own.drop(columns="stay_id").assign(label=case - 1)
+        save(folder, f"stays/{case}.psv", table.to_csv(index=False, sep="|"))
+    return folder / "stays"
+
+
 def yaib(folder):
     files = {"dyn": WIDE, "sta": "stay_id,age\n1,50\n2,60\n", "outc": "stay_id,label\n1,0\n2,1\n"}
     for name, text in files.items():

@@ -107,6 +107,12 @@ def first_tables(path: Path, count: int = 10, size: int = 2**14) -> list[bytes]:
             return [stream.read(size) for stream in streams if stream]
 
 
+def is_archive(file: Path) -> bool:
+    """Whether a file begins as a zip or a tar archive."""
+    start = head(file, 512)
+    return start.startswith(_ZIP) or start[257:262] == b"ustar"
+
+
 def is_parquet(file: Path) -> bool:
     """Whether a file is named or begins as Parquet."""
     if not file.is_file():

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from uajax.data.formats import arrays, meds, physionet, tables, yaib
+from uajax.data.formats import arrays, case_files, meds, physionet, tables, yaib
 from uajax.data.formats.contract import Format
 from uajax.errors import UajaxError
 
 # The first to claim a source reads it.
-FORMATS = [yaib.FORMAT, meds.FORMAT, arrays.FORMAT, physionet.FORMAT, tables.FORMAT]
+FORMATS = [module.FORMAT for module in (yaib, meds, arrays, physionet, case_files, tables)]
 
 
 def recognise(source: Any) -> Format:

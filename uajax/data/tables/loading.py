@@ -1,5 +1,6 @@
 """A file, a folder of Parquet shards or a data frame as a `Table`."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,8 @@ import pyarrow.parquet as pq
 
 from uajax.data.archive import is_parquet, parquet_files, read_file
 from uajax.data.options import Options
-from uajax.data.tables.columns import is_key
-from uajax.data.tables.delimited import read_delimited
+from uajax.data.tables.columns import is_key, usual_times
+from uajax.data.tables.delimited import read_delimited, read_many
 from uajax.data.tables.table import Table, is_text, matches
 from uajax.data.text import fold_variable
 from uajax.errors import UajaxError, warn
@@ -39,6 +40,31 @@ def load(source: Any, options: Options, what: str = "the data") -> Table:
             f"{what} is a {type(source).__name__} that cannot be read as a table; give a path or "
             "a data frame, or use from_arrays"
         ) from error
+
+
+def load_many(files: Mapping[str, bytes], name: str, options: Options) -> Table:
+    """Delimited files as one table, in which a column that a file lacks is empty."""
+    parts, lines, separator = [], [], ""
+    spelling: dict[str, str] = {}
+    shards: list[tuple[str, int]] = []
+    before = 0
+    for header, table in read_many(files, lambda cell: _is_in_header(cell, options), options):
+        if len(table):
+            table, separator = _named(table, header), table.separator
+            names = [spelling.setdefault(fold_variable(n), n) for n in table.columns]
+            parts.append(pa.table(list(table.columns.values()), names=names))
+            shards += [(file, before + n) for file, n in table.shards or [(table.name, 0)]]
+            lines.append(before + table.lines)
+            before = max(shards[-1][1], int(lines[-1][-1]))
+    if not parts:
+        raise UajaxError("has no rows; check the export", path=name)
+    joined = pa.concat_tables(parts, promote_options="default")
+    columns = {column: joined[column].fill_null("") for column in joined.column_names}
+    return Table(name, columns, np.concatenate(lines), separator, tuple(shards))
+
+
+def _is_in_header(cell: str, options: Options) -> bool:
+    return is_key(cell, options) or bool(usual_times([cell]))
 
 
 def load_shards(files: list[Path], name: str) -> Table:

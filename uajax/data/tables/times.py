@@ -49,7 +49,8 @@ def holds_dates(column: pa.ChunkedArray) -> bool:
     """Whether a column's type is a date, or most of its text is."""
     if not is_text(column):
         return bool(pa.types.is_timestamp(column.type) or pa.types.is_date(column.type))
-    return bool(2 * matches(column, rf"\s*{_DATE}").sum() > matches(column, r".*\d.*").sum())
+    texts = pc.unique(column)
+    return bool(2 * matches(texts, rf"\s*{_DATE}").sum() > matches(texts, r".*\d.*").sum())
 
 
 def read_times(table: Table, names: list[str], options: Options, usual: str = "hours") -> Times:

@@ -1,0 +1,93 @@
+"""A folder or an archive with one table for each case, whose id is the file's name."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from uajax.data.archive import first_tables, is_archive, parquet_files, read_files, table_files
+from uajax.data.dataset import Dataset
+from uajax.data.formats.contract import Format
+from uajax.data.options import COLUMNS, Options
+from uajax.data.tables.assembly import assemble
+from uajax.data.tables.columns import USUAL, find, is_key, usual_times
+from uajax.data.tables.loading import load, load_many
+from uajax.data.tables.table import Table, as_numpy
+from uajax.data.tables.targets import label_like
+from uajax.data.text import fold
+from uajax.errors import UajaxError, name_some, warn
+
+_ID = "case_id"
+_LEAST_CASES = 10  # that must show a column to be constant
+
+
+def _claims(source: Any) -> bool:
+    if not isinstance(source, Path) or not (source.is_dir() or is_archive(source)):
+        return False
+    return not parquet_files(source) and len(first_tables(source, 2)) > (not source.is_dir())
+
+
+def _read(sources: list[Any], labels: Any, static: Any, options: Options) -> Dataset:
+    others = [path.resolve() for path in (labels, static) if isinstance(path, Path)]
+    files: dict[str, bytes] = {}
+    for path in sources:
+        found = table_files(read_files(path), path)
+        files |= {
+            n: raw for n, raw in found.items() if not others or Path(n).resolve() not in others
+        }
+    table = _with_ids(load_many(files, " and ".join(map(str, sources)), options), list(files))
+    options.saved["id_column"] = _ID
+    constant = options.kept["constant"] = options.saved.get("constant", _constant(table, options))
+    own = {name: table.columns[name] for name in map(table.find, constant) if name}
+    series = replace(table, columns={n: c for n, c in table.columns.items() if n not in own})
+    if own and static is not None:
+        series, own = table, {}
+    described = replace(table, columns={_ID: table.columns[_ID], **own}) if own else None
+    return assemble(
+        [series],
+        described if static is None else load(static, options, "the static table"),
+        labels if isinstance(labels, bool) else load(labels, options, "the label table"),
+        options,
+    )
+
+
+def _with_ids(table: Table, files: list[str]) -> Table:
+    file = table.files(files)
+    for name in table.columns:
+        if fold(name) in USUAL["id"] and fold(name) != "id" and not _is_constant(table, name, file):
+            raise UajaxError(
+                f"is a folder of tables; name those with measurements, such as {files[0]}, and "
+                "give the others with --static and --labels",
+                path=table.name,
+            )
+    ids: dict[str, str] = {}
+    for path in files:
+        if (first := ids.setdefault(Path(path).stem, path)) != path:
+            raise UajaxError(f"has the name of {first}; give each case's file its own", path=path)
+    if empty := [files[i] for i in np.flatnonzero(np.bincount(file, minlength=len(files)) == 0)]:
+        warn(f"left out {len(empty)} files with no rows ({name_some(empty)})")
+    column = pa.chunked_array([pa.array(list(ids)).take(file)])
+    columns = {name: c for name, c in table.columns.items() if fold(name) != fold(_ID)}
+    return replace(table, columns={_ID: column, **columns})
+
+
+def _constant(table: Table, options: Options) -> list[str]:
+    """The columns of a wide table that have one value throughout each file: static inputs."""
+    file = as_numpy(pc.dictionary_encode(table.columns[_ID]).combine_chunks().indices)
+    if np.sum(np.bincount(file) > 1) < _LEAST_CASES or find(table, "variable", options):
+        return []
+    roles = [table.find(options.get(key) or "") for key in COLUMNS]
+    roles += [*label_like(table, options), *usual_times(table.columns)]
+    free = [name for name in table.columns if name not in roles and not is_key(name, options)]
+    return [n for n in free if _is_constant(table, n, file) and table.texts(n).levels]
+
+
+def _is_constant(table: Table, name: str, file: np.ndarray) -> bool:
+    column = table.columns[name]
+    return not (as_numpy(pc.not_equal(column[1:], column[:-1])) & (np.diff(file) == 0)).any()
+
+
+FORMAT = Format("case files", _claims, _read, joins=True)
