@@ -34,7 +34,8 @@ plugins:
             # What is hidden here is not public, and tests/public_api.txt does not pin it.
             filters:
               - "!^_(?!_call__)"
-              - "!^(of|start|active|advance|select|adapt|rescale|bounds_errors|needs_holdout)$"
+              - "!^(of|start|active|advance|select|bounds_errors|needs_holdout)$"
+              - "!^(adapt|rescale|draw_bytes|fixed_params|weight_posterior)$"
               - "!^(blocks|rows_by_variable|clock|lengths|mask|originals|segments|series|step_of)$"
               - "!^(to_json|from_json)$"
             docstring_options: {warn_unknown_params: true, warn_missing_types: false}

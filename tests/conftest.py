@@ -5,11 +5,16 @@ import jax
 import jaxlib
 import pytest
 from hypothesis import HealthCheck, settings
+from jaxtyping import install_import_hook
 
 import uajax
 from tests.helpers import TINY
 from uajax.data.formats.physionet import write_physionet
 
+install_import_hook(
+    [f"uajax.{name}" for name in ("ops", "models", "inference", "uncertainty")],
+    "tests.helpers.shapes_only",
+)
 if jaxlib.__version__ == "0.10.2":
     # Small programs compile sooner with the older code generator, and in one piece.
     # XLA aborts on a flag that it lacks.
@@ -19,7 +24,6 @@ if jaxlib.__version__ == "0.10.2":
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # The models here are tiny, so compiling is nearly all of the time.
 jax.config.update("jax_disable_most_optimizations", True)
-jax.config.update("jax_default_matmul_precision", "highest")
 
 settings.register_profile(
     "seeded",
@@ -36,6 +40,13 @@ settings.load_profile("seeded")
 def strict_dtypes():
     """For all that does not train: Optax's Adam mixes integers and floats."""
     with jax.numpy_dtype_promotion("strict"):
+        yield
+
+
+@pytest.fixture
+def exact_products():
+    """For comparing an op with a reference. On a GPU both would otherwise round to TF32."""
+    with jax.default_matmul_precision("highest"):
         yield
 
 

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from beartype import beartype
 
 import uajax
 from uajax import Batch, Output, Prediction, Settings
@@ -70,3 +71,10 @@ def assert_trees_equal(first, second):
 
 def assert_trees_close(first, second, atol=1e-5):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=atol, rtol=1e-5), first, second)
+
+
+def shapes_only(function):
+    """Other annotations are mypy's; checking them would hide the package's own messages."""
+    hints = function.__annotations__
+    function.__annotations__ = {name: h for name, h in hints.items() if "jaxtyping" in repr(h)}
+    return beartype(function)

@@ -20,12 +20,14 @@ def results(mesh=None, out=None):
     data = sequences(cases=70, steps=3)
     start, grid = pooling_state(data), {"dropout": [0.0, 0.2, 0.4]}
     options = {"params": start.params, "epochs": 2, "batch_size": 16, "samples": 2, "out": out}
+    rng = key()  # before 0.12, JAX cannot make a Philox key under a mesh
     with jax.set_mesh(uajax.device_mesh(**mesh)) if mesh else nullcontext():
-        swept = uajax.sweep(key(), pooling, data, grid=grid, progress=False, **options)
+        swept = uajax.sweep(rng, pooling, data, grid=grid, progress=False, **options)
         state = jax.device_get(start)
-        state = uajax.train_step(key(), pooling, state, data, num_train=70, samples=3)[0]
-        prediction = uajax.predict(key(), pooling, state, data, samples=7)
-        tree = [[run.state.params for run in swept.runs], state.params, prediction]
+        state = uajax.train_step(rng, pooling, state, data, num_train=70, samples=3)[0]
+        prediction = uajax.predict(rng, pooling, state, data, samples=7)
+        seeded = uajax.Run(pooling, state).predict(data, samples=7, seed=3)
+        tree = [[run.state.params for run in swept.runs], state.params, prediction, seeded]
         return [np.asarray(leaf) for leaf in jax.tree.leaves(tree)]
 
 
@@ -38,12 +40,18 @@ def how_retain_is_split():
     params = jax.eval_shape(lambda: uajax.init(key(), model, data)).params
     params = jax.tree.map(lambda leaf: np.full(leaf.shape, 0.1, "f4"), params)
 
-    def loss(params, data):
-        return uajax.negative_elbo(key(), model, params, data, uajax.Hyper(), samples=14)[0]
+    def loss(rng, params, data):
+        return uajax.negative_elbo(rng, model, params, data, uajax.Hyper(), samples=14)[0]
 
+    rng = key()
     with jax.set_mesh(uajax.device_mesh(samples=2, batch=2)):
-        text = jax.jit(loss).lower(params, data).compile().as_text()
+        text = jax.jit(loss).lower(rng, params, data).compile().as_text()
     return ["f32[7,11,3]" in text, "f32[14,22,3]" in text]
+
+
+def a_users_program():
+    """One with the operation that JAX's Philox needs, and that a mesh is short of."""
+    return jax.jit(lambda x: jax.lax.mulhi(x, x)).lower(np.uint32(3)).as_text()
 
 
 if __name__ == "__main__":
@@ -56,4 +64,6 @@ if __name__ == "__main__":
         jax.distributed.initialize(address, 2, int(cluster[1]), coordinator_bind_address=address)
         np.savez(f"{out}-{cluster[1]}", *results(MESHES["members"], out=f"{out}-sweep"))
     else:
-        np.savez(out, *results(MESHES["samples"]), split=how_retain_is_split())
+        before, found = a_users_program(), results(MESHES["samples"])
+        jax.clear_caches()
+        np.savez(out, *found, split=how_retain_is_split(), programs=[before, a_users_program()])

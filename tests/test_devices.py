@@ -10,8 +10,23 @@ import pytest
 
 import uajax
 from tests import on_devices
-from tests.helpers import assert_trees_close, key, pooling, pooling_state, sequences
+from tests.helpers import (
+    assert_trees_close,
+    assert_trees_equal,
+    key,
+    pooling,
+    pooling_state,
+    sequences,
+)
 from uajax._runtime import devices
+from uajax._runtime.keys import GENERATOR, PORTABLE_PHILOX
+from uajax._runtime.planning import Plan
+from uajax.inference.draws import as_ensemble
+from uajax.inference.explanation import explain_kernel
+from uajax.inference.objective import Objective
+from uajax.inference.prediction import predict_kernel
+from uajax.training.gradient import StepInputs
+from uajax.training.step import step_kernel
 
 
 def run_together(*commands):
@@ -31,7 +46,7 @@ def run_together(*commands):
 
 
 def saved(path):
-    return [leaf for name, leaf in np.load(path).items() if name != "split"]
+    return [leaf for name, leaf in np.load(path).items() if name.startswith("arr_")]
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +58,8 @@ def test_four_devices_agree_with_one_and_share_the_work(on_one_device, tmp_path)
     run_together([tmp_path / "four"])
     assert_trees_close(saved(tmp_path / "four.npz"), on_one_device)
     assert np.load(tmp_path / "four.npz")["split"].tolist() == [True, False]
+    before, after = np.load(tmp_path / "four.npz")["programs"]
+    assert "mulhi" in before and before == after  # other people's programs are lowered as ever
 
 
 def test_two_processes_agree_with_one(on_one_device, tmp_path):
@@ -56,33 +73,54 @@ def test_two_processes_agree_with_one(on_one_device, tmp_path):
 
 
 @pytest.mark.parametrize("kind", [uajax.Retain, uajax.Transformer])
-def test_the_core_lowers_for_gpus_and_tpus(kind):
-    model, batch = kind(embedding_size=4, hidden_size=2), sequences()
+def test_the_core_lowers_for_gpus_and_tpus_as_it_would_run_there(kind, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    model, batch = kind(embedding_size=4, hidden_size=2), sequences(cases=70)
 
     def both(batch):
         state = uajax.init(key(), model, batch)
-        state, _ = uajax.train_step(key(), model, state, batch, num_train=6)
+        state, _ = uajax.train_step(key(), model, state, batch, num_train=70, samples=9)
         return uajax.predict(key(), model, state, batch).mean
 
     exported = jax.export.export(jax.jit(both), platforms=["cuda", "tpu"])(batch)
-    assert exported.platforms == ("cuda", "tpu") and exported.out_avals[0].shape == (6,)
+    assert exported.platforms == ("cuda", "tpu") and exported.out_avals[0].shape == (70,)
+    # The whole batch is differentiated at once, and all 30 draws are made at once.
+    assert "<9x70x" in exported.mlir_module() and "<30x1024x" in exported.mlir_module()
 
 
-@pytest.mark.parametrize("kind", ["uint32", "int32", "int8"])
-def test_the_high_product_is_exact(kind):
-    info = np.iinfo(kind)
-    x, y = np.random.default_rng(0).integers(info.min, info.max, (2, 999), kind, endpoint=True)
-    x[:4], y[:4] = [info.min, info.max] * 2, [info.min] * 2 + [info.max] * 2
-    exact = [int(a) * int(b) >> info.bits for a, b in zip(x, y, strict=True)]
-    assert jax.jit(devices.high_product)(x, y).tolist() == exact
+def test_the_kernels_are_plain_jitted_functions_with_the_same_results():
+    batch, plan = sequences(), Plan(chunks=1, width=3, noise_samples=4)
+    state = pooling_state(batch)
+    inputs = StepInputs(key(), state, batch, 6)
+    step = step_kernel.lower(inputs, objective=Objective(pooling)).compile()
+    assert_trees_close(step(inputs), uajax.train_step(key(), pooling, state, batch, num_train=6))
+    arrays = (key(), as_ensemble(state), 3, 1.0, batch)
+    predict = predict_kernel.lower(*arrays, model=pooling, plan=plan).compile()
+    assert_trees_close(predict(*arrays), uajax.predict(key(), pooling, state, batch, samples=3))
 
 
-def test_a_mesh_of_one_device_keeps_the_lowering_that_compiles_quickly(monkeypatch):
-    replaced, batch = [], sequences()
-    monkeypatch.setattr(devices, "_let_philox_be_split", lambda: replaced.append(True))
-    with jax.set_mesh(uajax.device_mesh()):
-        prediction = uajax.predict(key(), pooling, pooling_state(batch), batch, samples=2)
-    assert not replaced and prediction.std[1] > 0
+@pytest.mark.parametrize("kernel", [predict_kernel, explain_kernel])
+def test_predictions_and_explanations_multiply_in_full_precision(kernel):
+    model, batch = uajax.Retain(embedding_size=4, hidden_size=2), sequences()
+    state = jax.eval_shape(lambda: as_ensemble(uajax.init(key(), model, batch)))
+    arrays = (key(), state, 2, *[1.0] * (kernel is predict_kernel), batch._replace(y=None))
+    with jax.default_matmul_precision("bfloat16"):
+        text = kernel.lower(*arrays, model=model, plan=Plan(1, 2, 1)).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert products and all("[HIGHEST, HIGHEST]" in line for line in products)
+
+
+def test_the_portable_philox_gives_the_bits_of_jaxs_own():
+    def draws(impl):
+        first, second = jax.random.split(jax.random.key(2**31 - 5, impl=impl))
+        folded = jax.vmap(jax.random.fold_in, (None, 0))(first, np.array([0, 2**32 - 1], "u4"))
+        bits = [jax.random.bits(second, (3, 5), f"uint{width}") for width in (8, 16, 32, 64)]
+        return jax.random.key_data(folded), bits
+
+    with jax.enable_x64():
+        assert_trees_equal(
+            *(jax.jit(draws, static_argnums=0)(i) for i in (PORTABLE_PHILOX, GENERATOR))
+        )
 
 
 def test_a_mesh_that_cannot_work_is_refused():

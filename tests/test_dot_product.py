@@ -12,9 +12,9 @@ from jax.extend.random import threefry_2x32
 from scipy import stats
 
 from uajax import UajaxError, dot_product_attention
-from uajax.ops.pair_noise import threefry
+from uajax._runtime.pair_noise import threefry
 
-pytestmark = pytest.mark.usefixtures("strict_dtypes")
+pytestmark = pytest.mark.usefixtures("strict_dtypes", "exact_products")
 KEY = jax.random.key(0)
 B, T, S, N, K, H = 2, 5, 6, 4, 2, 3
 LONG = 150  # one whole block and a part of another

@@ -15,6 +15,7 @@ from uajax import UajaxError, UajaxWarning
 from uajax.layers import linen as ua_linen
 from uajax.layers import nnx as ua_nnx
 
+pytestmark = pytest.mark.usefixtures("exact_products")
 KEY, OTHER = jax.random.key(0), jax.random.key(1)
 X, COTANGENT = normal((2, 5, 8), (2, 5, 8))
 REAL = np.array([[1, 1, 1, 1, 1], [0, 1, 1, 1, 0]], bool)
@@ -80,7 +81,7 @@ def test_without_noise_outputs_and_gradients_are_flaxs(api, options):
         close(actual, (output * alive, gradients))
 
 
-@pytest.mark.usefixtures("strict_dtypes")
+@pytest.mark.usefixtures("strict_dtypes", "exact_products")
 @pytest.mark.parametrize("api", ["linen", "nnx"])
 def test_noise_follows_the_key_trains_sigma_and_ignores_padding(api):
     layer, params = as_function(api, True)

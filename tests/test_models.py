@@ -5,6 +5,7 @@ from functools import cache, partial
 import jax
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.special import expit, softmax
 
 import uajax
@@ -137,6 +138,60 @@ def test_scores_are_drawn_with_the_reported_mu_and_sigma():
     gap = np.log(out.weights[:, 0] / out.weights[:, 1])  # z₀ − z₁
     assert gap.mean() == pytest.approx(out.mu[0, 0] - out.mu[0, 1], abs=0.04)
     assert gap.std() == pytest.approx(np.hypot(*out.sigma[0, :2]), rel=0.03)
+
+
+def noise_draws(model, params, case, read, **options):
+    def one(noise):
+        keys = Keys(key(1), noise)
+        return read(model.apply({"params": params}, keys, case, Hyper(dropout=0.0), **options))
+
+    return jax.device_get(jax.jit(jax.vmap(one))(jax.random.split(key(), 20_000)))
+
+
+def assert_independent_standard_normals(columns):
+    np.testing.assert_allclose(np.corrcoef(columns.T), np.eye(columns.shape[1]), atol=0.03)
+    assert stats.kstest(columns, "norm").statistic.max() < 0.015
+
+
+def test_betas_scores_are_independent_normals_with_their_own_mu_and_sigma():
+    """With W = I and w = I, and x = 1, the contributions are α_t β_t."""
+    model = Retain("independent", embedding_size=2, hidden_size=3, classes=2, **PAPER)
+    case = uajax.Batch(np.ones((3, 2), "f4"))
+    shapes = jax.eval_shape(model.init, key(), Keys(key(), key()), case, Hyper())["params"]
+    mu, sigma, eye = np.array([0.5, -0.3, 0.4]), np.array([0.9, 0.2, 0.6]), np.eye(2)
+    params = jax.tree.map(lambda leaf: np.zeros(leaf.shape), shapes)
+    params |= {
+        "embed": eye[:, None],
+        "readout": eye,
+        "mu_bias": mu,
+        "sigma": np.log(np.expm1(sigma)),
+    }
+    out = noise_draws(model, jax.tree.map(np.float32, params), case, lambda out: out)
+    beta = out.contributions.sum(axis=2) / out.weights[..., None]
+    epsilon = ((np.arctanh(beta) - mu[1:]) / sigma[1:]).reshape(len(beta), -1)
+    of_alpha = np.log(out.weights[:, 0] / out.weights[:, 1]) / (sigma[0] * 2**0.5)
+    assert_independent_standard_normals(np.c_[epsilon, of_alpha])
+
+
+def test_a_self_attention_score_has_the_sigma_of_the_step_that_it_points_at():
+    """Of two steps, each query's mix of the values gives its weights away."""
+    model, case = MODELS["transformer"], jax.tree.map(lambda leaf: leaf[1], BATCH)
+    case = case._replace(x=case.x[:2] * np.array([[4], [1]], "f4"), mask=None)
+    params = state_of("transformer").params
+    options = {"capture_intermediates": lambda module, method: True}
+
+    def read(result):
+        out, seen = result[0], result[1]["intermediates"]
+        q, k, v = (seen[f"DenseGeneral_{n}"]["__call__"][0] for n in range(3))
+        return out.sigma, q, k, v, seen["_self_attend"][0].reshape(v.shape)
+
+    sigma, q, k, v, mixed = noise_draws(model, params, case, read, **options)
+    sigma, q, k, v = (fixed[0].astype(float) for fixed in (sigma, q, k, v))
+    first = np.sum((mixed - v[1]) * (v[0] - v[1]), axis=-1) / np.sum((v[0] - v[1]) ** 2, axis=-1)
+    gap = np.sum(q * (k[0] - k[1]), axis=-1) / q.shape[-1] ** 0.5  # μ_t0 − μ_t1, for each head
+    assert abs(sigma[0] / sigma[1] - 1) > 0.3
+    standard = (np.log(first / (1 - first)) - gap) / np.hypot(*sigma)
+    assert_independent_standard_normals(standard.reshape(len(standard), -1))
 
 
 def test_a_forward_encoder_does_not_look_ahead():

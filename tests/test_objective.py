@@ -13,7 +13,7 @@ import uajax
 from tests.helpers import key, pooling, pooling_state, sequences
 from uajax import Batch, Hyper, Output, negative_elbo, ops
 
-pytestmark = pytest.mark.usefixtures("strict_dtypes")
+pytestmark = pytest.mark.usefixtures("strict_dtypes", "exact_products")
 VALUES = np.array([1.5, -2.0], "f4")
 THETA = np.array([0.3, -0.4, 0.8, 1.2, 0.9])  # μ₁, μ₂, σ₁, σ₂, w
 ONE_CASE = Batch(VALUES.reshape(1, 2, 1), np.ones(1, "f4"))

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jaxtyping import TypeCheckError
 from scipy.special import expit, softmax
 
 from tests.helpers import key
 from uajax import UajaxError, attend, ops
-from uajax.ops.attention import softplus
-from uajax.ops.noise import normal
+from uajax._runtime.arithmetic import normal, softplus
+from uajax.ops.attention import pool
 
 pytestmark = pytest.mark.usefixtures("strict_dtypes")
 RNG = np.random.default_rng(0)
@@ -118,6 +119,11 @@ def test_bad_arguments_are_named():
         attend(key(), MU[:, :4], 1.0, VALUES)
     with pytest.raises(ValueError, match="squash is 'relu'"):
         attend(key(), MU, 1.0, VALUES, squash="relu")
+
+
+def test_the_shapes_in_the_types_are_checked_here():
+    with pytest.raises(TypeCheckError, match="values"):
+        pool(jnp.ones((4, 1)), jnp.ones((1, 3)))  # which would broadcast in silence
 
 
 def test_jaxs_own_softmax_respects_the_mask():

@@ -14,8 +14,8 @@ from tests.helpers import TINY, prediction_of
 from uajax import UajaxError, UajaxWarning
 from uajax.data import TimedLabels, from_arrays
 from uajax.decisions import UNKNOWN
-from uajax.runs.outcomes import infer_outcome
-from uajax.runs.outcomes.base import Cells
+from uajax.runs.outcomes.base import Answers
+from uajax.runs.outcomes.choosing import infer_outcome
 from uajax.runs.outcomes.regression import Regression
 from uajax.runs.predictions import write_predictions
 from uajax.runs.preparing import default_preset
@@ -194,5 +194,5 @@ def test_the_labels_choose_the_preset():
     ],
 )
 def test_intervals_end_where_the_labels_evidently_do(labels, bounds):
-    cells = Cells(prediction_of(np.zeros(30))._replace(scale=np.ones(30)), np.ones(30), None)
-    assert tuple(Regression().fit_sets(cells, 0.2, False, labels)[2:]) == bounds
+    answers = Answers(prediction_of(np.zeros(30))._replace(scale=np.ones(30)), np.ones(30), None)
+    assert tuple(Regression().fit_sets(answers, 0.2, False, labels)[2:]) == bounds

@@ -10,10 +10,11 @@ import pytest
 import uajax
 from tests.helpers import assert_trees_close, key, pooling, pooling_state, sequences
 from uajax import Batch, Hyper, Output, UajaxError
+from uajax._runtime.batching import inputs_only
+from uajax._runtime.chunks import gradient_chunk
 from uajax._runtime.threads import usable_threads
-from uajax.inference.draws import as_members, inputs_only, make_plan
+from uajax.inference.draws import as_ensemble, plan_draws
 from uajax.likelihoods import Categorical, Gaussian
-from uajax.training.gradient import parts
 
 DATA = sequences(cases=23, steps=3)
 PARAMS = {"w": np.ones(3, "f4")}
@@ -37,7 +38,7 @@ def test_a_step_in_parts_equals_the_whole_batchs(inside_jit):
     batch = DATA._replace(weights=np.linspace(0, 2, 23, dtype="f4"))
     state, options = pooling_state(batch), {"num_train": 99, "samples": 30, "bound": "multi-sample"}
     if jax.default_backend() == "cpu":
-        assert parts(batch, 30).shape == (1, 5, 5)
+        assert gradient_chunk(23, 30) == 5
     sgd = optax.sgd(1.0)
     state = state._replace(opt_state=sgd.init(state.params))
 
@@ -93,8 +94,8 @@ def test_a_large_model_is_given_fewer_draws_at_a_time():
         return uajax.dot_product_attention(x, x, x, sigma=0.5, rng=keys.noise).sum()
 
     batch = inputs_only(Batch(np.zeros((64, 512, 8, 2), "f4")))
-    members = as_members(uajax.TrainState(PARAMS, None, 0, Hyper()))
-    plan, _, chunk = make_plan(attention, members, batch, 30, 4, None, fixed=False)
+    members = as_ensemble(uajax.TrainState(PARAMS, None, 0, Hyper()))
+    plan, _, chunk = plan_draws(attention, members, batch, 30, 4, None, fixed=False)
     assert plan.width * plan.noise_samples * chunk * 8 * 512**2 * 4 <= 2**31
 
 

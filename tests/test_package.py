@@ -30,3 +30,11 @@ def test_help_does_not_wait_for_jax():
 def test_imports_go_one_way():
     result = python("from importlinter.cli import lint_imports as f; exit(f(no_cache=True))")
     assert result.returncode == 0, result.stdout
+
+
+def test_every_public_name_imports():
+    result = python(
+        "import uajax, uajax.estimators, uajax.layers.linen, uajax.layers.nnx\n"
+        "from uajax import *\nprint(callable(fit), 'estimators' in dir())"
+    )
+    assert result.stdout == "True False\n", result.stderr

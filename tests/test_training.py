@@ -15,10 +15,12 @@ from tests.helpers import (
     sequences,
 )
 from uajax import Hyper, UajaxError
-from uajax._runtime.batching import stack
+from uajax._runtime import tuning
+from uajax._runtime.batching import stack, take
+from uajax.inference.objective import Objective
 from uajax.training.epoch import Recipe
-from uajax.training.loop import train_members
-from uajax.training.members import Members, Schedule
+from uajax.training.loop import Schedule, run_epochs
+from uajax.training.members import Members
 from uajax.training.splits import Split
 
 TRAIN, VALIDATION = sequences(cases=150, steps=2), sequences(cases=50, steps=2, seed=1)
@@ -48,21 +50,37 @@ def test_the_best_epoch_is_returned_and_patience_stops():
     assert state.params["bias"] != seen[-1].average["bias"][0]
 
 
-def test_a_member_stops_alone_and_its_divergence_harms_no_other():
+def test_a_member_stops_alone_and_its_divergence_harms_no_other(monkeypatch):
     rates = [0.05, 1e20, 0.0]
     states = stack(
         [START._replace(hyper=START.hyper._replace(learning_rate=np.float32(r))) for r in rates]
     )
     split = Split(np.arange(100), np.arange(100))  # so that the first member keeps improving
 
-    def train(chunk):
-        fixed = (Recipe(pooling), Schedule(5, 2, 32), TRAIN, [split] * 3, [key()] * 3)
-        return train_members(Members(*fixed, states, np.arange(3)), show=False, chunk=chunk)
+    def train(together):
+        for device in ("CPU", "ACCELERATOR"):
+            monkeypatch.setattr(tuning, device, getattr(tuning, device)._replace(members=together))
+        fixed = (Recipe(Objective(pooling)), Schedule(5, 2, 32), TRAIN, [split] * 3, [key()] * 3)
+        return Members(*fixed, states, np.arange(3)).train(show=False)
 
     mapped, apart = train(3), train(1)
     assert mapped.history.diverged.tolist() == [False, True, False]
     assert np.sum(~np.isnan(mapped.history.validation_loss), axis=0).tolist() == [5, 1, 3]
     assert_trees_close(mapped.best.params, apart.best.params, atol=1e-4)
+
+
+def test_the_loop_stops_and_keeps_the_best_of_any_kind_of_epoch():
+    def halving(now, running):
+        state = take(now.state, running)
+        state = state._replace(params=state.params / 2)
+        loss = np.abs(state.params - 1)
+        return state, state.params, uajax.History(loss, loss, 0 * loss, 0 * loss, None)
+
+    states = uajax.TrainState(np.array([4, 16], "f4"), None, np.zeros(2, int), None)
+    start, schedule = uajax.Progress.start(states), Schedule(epochs=20, patience=2, batch_size=1)
+    done = run_epochs(halving, start, schedule, np.arange(2), show=False)
+    assert done.best.params.tolist() == [1, 1] and done.state.params.tolist() == [0.25, 0.25]
+    assert done.history.best_epoch.tolist() == [1, 3] and done.epoch == 6
 
 
 def test_two_epochs_and_two_resumed_ones_equal_four():

@@ -6,8 +6,10 @@ from typing import Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from uajax.errors import UajaxError
 from uajax.uncertainty import entropy
 
 __all__ = ["Bernoulli", "Categorical", "Gaussian", "Likelihood"]
@@ -104,3 +106,24 @@ class Gaussian:
         mean = jnp.average(y, weights=weights)
         variance = jnp.average((y - mean) ** 2, weights=weights)
         return jnp.stack([mean, 0.5 * jnp.log(variance + 1e-12)])
+
+
+def is_real(likelihood: Likelihood | None) -> bool:
+    """Whether its mean is a real number with a variance, rather than probabilities."""
+    return hasattr(likelihood, "variance")
+
+
+def check_labels(likelihood: Likelihood, y: np.ndarray, classes: int | None) -> None:
+    """Refuse known labels `y` that a model with so many logits, if it says, cannot be fitted to."""
+    if isinstance(likelihood, Bernoulli) and not (y.size and 0 <= y.min() < y.max() <= 1):
+        raise UajaxError(f"the labels are {np.unique(y)[:4]}; a binary outcome needs 0s and 1s")
+    if isinstance(likelihood, Categorical):
+        beyond = y >= classes if classes else False
+        if np.any((y < 0) | (y % 1 != 0) | beyond):
+            end = f" to {classes - 1}" if classes else ""
+            raise UajaxError(f"the labels must be whole numbers from 0{end}; recode them")
+
+
+def as_quantities(likelihood: Likelihood, y: Array, classes: int | None) -> Array:
+    """Labels as numbers that inputs can be correlated with: a class becomes its indicators."""
+    return jax.nn.one_hot(y.astype(int), classes or 1) if isinstance(likelihood, Categorical) else y

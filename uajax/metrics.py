@@ -34,7 +34,7 @@ __all__ = [
 
 Kind = Literal["positive", "top"]
 Binning = Literal["width", "mass"]
-Metric = Callable[..., Array]
+MetricFunction = Callable[..., Array]
 
 
 class ReliabilityBins(NamedTuple):
@@ -244,7 +244,7 @@ def auprc(scores: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = N
 @partial(jax.jit, static_argnames=("metric", "resamples"))
 def bootstrap(
     key: Array,
-    metric: Metric,
+    metric: MetricFunction,
     probs: ArrayLike,
     labels: ArrayLike,
     *,

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
 from jax.scipy.special import entr
 from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float
 
 from uajax.errors import UajaxError
 from uajax.ops.attention import as_float
@@ -26,7 +26,9 @@ def entropy(probs: ArrayLike) -> Array:
     return jnp.sum(entr(as_float(probs)), axis=-1)
 
 
-def stable_mean(x: Array, used: Array | None = None) -> Array:
+def stable_mean(
+    x: Float[Array, " S *rest"], used: Bool[Array, " S"] | None = None
+) -> Float[Array, "*rest"]:
     """The mean over the first axis, or its `used` entries; exact where they equal the first."""
     where = None if used is None else used.reshape(-1, *[1] * (x.ndim - 1))
     return x[0] + jnp.mean(x - x[:1], axis=0, where=where)
@@ -54,7 +56,17 @@ def decompose(probs: ArrayLike) -> Decomposition:
     if probs.ndim == 4:
         probs = stable_mean(jnp.swapaxes(probs, 0, 1))
     total = entropy(jnp.clip(stable_mean(probs), 0, 1))
-    gap = jnp.maximum(jnp.mean(total[None] - entropy(probs), axis=0), 0)
+    varies = jnp.any(probs != probs[:1], axis=(0, 2))
+    return split_entropy(total, stable_mean(entropy(probs)), varies)
+
+
+def split_entropy(
+    total: Float[Array, "*cases"],
+    mean_entropy: Float[Array, "*cases"],
+    varies: Bool[Array, "*cases"],
+) -> Decomposition:
+    """`decompose`, from the entropy of the mean, the mean of the entropies, and whether the
+    samples differ at all."""
     # A compiler may round the two entropies differently; equal samples must still give 0.
-    epistemic = jnp.where(jnp.all(probs == probs[:1], axis=(0, 2)), 0, gap)
+    epistemic = jnp.maximum(jnp.where(varies, total - mean_entropy, 0), 0)
     return Decomposition(total, total - epistemic, epistemic)

@@ -1,14 +1,11 @@
-"""Selecting, padding and chunking the cases of a `Batch`."""
+"""Counting, selecting and joining the cases of a `Batch`, or the rows of any pytree."""
 
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from uajax._runtime.compiling import is_traced
-from uajax._runtime.threads import map_in_threads
 from uajax.errors import UajaxError
 from uajax.types import Batch
 
@@ -60,28 +57,8 @@ def check_times(batch: Batch) -> None:
         raise UajaxError("Batch.times must lie between 0 and 1; divide them by the window's length")
 
 
-def map_chunks(
-    function: Callable[..., Any],
-    shared: Any,
-    batch: Batch,
-    chunk: int,
-    *,
-    then: Callable[[Any], Any] | None = None,
-) -> Any:
-    """`function(shared, cases)` on `chunk` cases at a time; its results have cases first.
-
-    The last chunk is padded, so the function compiles once. Concrete data stays where it is and
-    moves to the device a chunk at a time. `then` reduces each chunk's result on the host.
-    """
-    if chunk < 1:
-        raise UajaxError(f"the batch size is {chunk}; it must be at least 1")
-    cases = size(batch)
-    chunks = -(-cases // chunk)
-    rows = np.minimum(np.arange(chunks * chunk), cases - 1).reshape(chunks, chunk)
-    if then is None and is_traced((shared, batch)):
-        batch = jax.tree.map(jnp.asarray, batch)
-        results = jax.lax.map(lambda index: function(shared, take(batch, index)), rows)
-        return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:cases], results)
-    batch = jax.tree.map(np.asarray, batch)
-    parts = map_in_threads(lambda index: function(shared, take(batch, index)), list(rows), then)
-    return take(concatenate(parts), slice(cases))
+def inputs_only(batch: Batch) -> Batch:
+    """The fields that a prediction may depend on."""
+    batch = with_ids(batch)
+    check_times(batch)
+    return Batch(batch.x, mask=batch.mask, static=batch.static, times=batch.times, ids=batch.ids)

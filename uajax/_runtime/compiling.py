@@ -1,68 +1,54 @@
-"""`jax.jit` with the compiler options that suit small recurrent models on a CPU."""
+"""Calling a jitted kernel with the compiler options that suit the device."""
 
 from collections.abc import Callable
-from functools import cache, wraps
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import PyTree
 
-from uajax._runtime.devices import allow_philox, gather
-from uajax.errors import UajaxError
+from uajax._runtime.devices import gather
+from uajax._runtime.tuning import tuning
 
-# Eigen multiplies small matrices faster than YNNPACK does, and XLA stops at 256 bits by itself.
-_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
-
-
-def on_cpu() -> bool:
-    """Whether computations run on a CPU by default."""
-    return jax.default_backend() == "cpu"
+_T = TypeVar("_T")
+_Options = tuple[tuple[str, Any], ...]
 
 
-def is_traced(tree: Any) -> bool:
+def is_traced(tree: PyTree) -> bool:
     """Whether a leaf is being traced by `vmap` or `grad`, or the caller by `jit`."""
     leaves = [*jax.tree.leaves(tree), jnp.negative(0)]
     return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
 
 
-def check_hashable(model: Any) -> None:
-    """A model keys its compiled programs."""
-    try:
-        hash(model)
-    except TypeError as error:
-        raise UajaxError(f"the model must be hashable; make its lists tuples ({error})") from None
+def tuned(kernel: Callable[..., _T], **static: object) -> Callable[..., _T]:
+    """`kernel` with its static arguments given, as a function of its arrays.
+
+    JAX takes compiler options only for the outermost program, so inside another it gets none.
+    """
+
+    def call(*arrays: PyTree) -> _T:
+        if is_traced(arrays):
+            return kernel(*arrays, **static)
+        return _outermost(kernel, tuple(static.items()), tuning().compiler_options)(*arrays)
+
+    return call
+
+
+@lru_cache(256)
+def _outermost(kernel: Callable[..., _T], static: _Options, options: _Options) -> Callable[..., _T]:
+    def program(*arrays: PyTree) -> _T:
+        return gather(kernel(*arrays, **dict(static)))
+
+    program.__name__ = kernel.__name__  # which profiles show
+    return jax.jit(program, compiler_options={k: v for k, v in options if _is_known(k, v)})
 
 
 @cache
-def _is_known(name: str, value: Any) -> bool:
+def _is_known(name: str, value: str | int) -> bool:
     """XLA's options come and go between releases."""
     try:
         jax.jit(lambda: 0).lower().compile({name: value})
     except jax.errors.JaxRuntimeError:
         return False
     return True
-
-
-def tuned_jit(*static_argnames: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """A decorator like `jax.jit`. JAX takes compiler options only for the outermost program."""
-
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(function)
-        def whole(*args: Any, **kwargs: Any) -> Any:
-            return gather(function(*args, **kwargs))
-
-        @cache
-        def outermost(cpu: bool) -> Callable[..., Any]:
-            options = {k: v for k, v in _CPU_OPTIONS.items() if cpu and _is_known(k, v)}
-            return jax.jit(whole, static_argnames=static_argnames, compiler_options=options)
-
-        inner = jax.jit(function, static_argnames=static_argnames)
-
-        @wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            allow_philox()
-            return (inner if is_traced((args, kwargs)) else outermost(on_cpu()))(*args, **kwargs)
-
-        return call
-
-    return decorate

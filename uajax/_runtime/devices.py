@@ -1,13 +1,9 @@
 """Spreading cases, samples and members over the devices of the mesh that `jax.set_mesh` set."""
 
 import math
-from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
-import numpy as np
-from jax import Array
-from jax.interpreters import mlir
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from uajax.errors import UajaxError
@@ -30,34 +26,7 @@ def device_mesh(*, batch: int = 1, samples: int = 1, members: int = 1) -> Mesh:
             f"a mesh of {members} × {samples} × {batch} does not fit the {available} devices that "
             "JAX sees; ask for fewer, or on a CPU set JAX_NUM_CPU_DEVICES"
         )
-    if math.prod(shape) > 1:
-        _let_philox_be_split()
     return jax.make_mesh(shape, _AXES, (AxisType.Auto,) * 3)
-
-
-def allow_philox() -> None:
-    """Make Philox keys work under the mesh that is set, which may be the user's own."""
-    if jax.sharding.get_abstract_mesh().size > 1:
-        _let_philox_be_split()
-
-
-@cache
-def _let_philox_be_split() -> None:
-    """Philox needs `lax.mulhi`, which the partitioner of jaxlib 0.10 cannot compile. This lowers
-    it to plain arithmetic with the same results, for the rest of the process. That compiles
-    more slowly, so a mesh of one device, which splits nothing, is spared it."""
-    (call,) = jax.make_jaxpr(jax.lax.mulhi)(np.uint32(1), np.uint32(1)).eqns
-    mlir.register_lowering(call.primitive, mlir.lower_fun(high_product, multiple_results=False))
-
-
-def high_product(x: Array, y: Array) -> Array:
-    """The upper half of x · y, for integers of one type, from the products of their halves."""
-    x, y = jax.numpy.broadcast_arrays(x, y)
-    half = 4 * x.dtype.itemsize
-    low = (1 << half) - 1
-    x0, x1, y0, y1 = x & low, x >> half, y & low, y >> half
-    middle = x1 * y0 + ((x0 * y0 >> half) & low)
-    return x1 * y1 + (middle >> half) + (x0 * y1 + (middle & low) >> half)
 
 
 def has_mesh() -> bool:
@@ -94,7 +63,7 @@ def gather(tree: _T) -> _T:
 
 def put(tree: _T) -> _T:
     """Copy data to the device, or to each of the mesh's."""
-    place: Any = NamedSharding(jax.sharding.get_mesh(), PartitionSpec()) if has_mesh() else None
+    place = NamedSharding(jax.sharding.get_mesh(), PartitionSpec()) if has_mesh() else None
     return jax.device_put(tree, place)
 
 

@@ -7,23 +7,22 @@ from typing import Any, TypeVar
 
 import jax
 
-from uajax._runtime.compiling import on_cpu
 from uajax._runtime.devices import has_mesh
+from uajax._runtime.tuning import tuning
 
 _Item = TypeVar("_Item")
-_MAX_THREADS = 8
 
 
 def usable_threads() -> int:
     """One for each core of a CPU. A context such as `jax.enable_x64` holds in its own thread
     only, so under one there is no other."""
-    if not on_cpu() or has_mesh():
+    if has_mesh():
         return 1
     with ThreadPoolExecutor(1) as pool:
         if pool.submit(lambda: jax.config.values).result() != jax.config.values:
             return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MAX_THREADS)
+    return min(cores or 1, tuning().threads)
 
 
 def map_in_threads(
@@ -33,7 +32,6 @@ def map_in_threads(
 ) -> list[Any]:
     """`function` on each item, with results on the host, where `then` may reduce them.
 
-    XLA spreads a small model's operations poorly over a CPU's cores; whole calls spread well.
     The first call runs alone, so that the program is compiled once.
     """
 

@@ -17,13 +17,13 @@ from uajax.data import Dataset, read
 from uajax.data.formats.physionet import is_outcomes
 from uajax.data.leaks import find_leaks
 from uajax.errors import UajaxError, warn
-from uajax.runs.folder import MANIFEST, check_destination
+from uajax.runs.folder import MANIFEST, RUN
 from uajax.runs.predictions import write_predictions
 from uajax.runs.preparing import default_preset
 from uajax.runs.run import Run
 from uajax.runs.settings import Settings
-from uajax.runs.sweeps.groups import open_folder
 from uajax.runs.training import saved_training
+from uajax.training.groups import SWEEP
 
 
 def run_command(args: Namespace) -> None:
@@ -47,7 +47,7 @@ def demo(args: Namespace) -> None:
 
 def train(args: Namespace) -> None:
     changes = _changes(args)
-    check_destination(args.out, overwrite=args.overwrite, resuming=args.resume)
+    RUN.check(args.out, may_hold=args.overwrite or args.resume)
     reading, saved = (args.resume and saved_training(args.out)) or (None, None)
     if saved is None or args.preset:
         Settings.preset(**changes)  # a bad value is refused before any data is read
@@ -71,7 +71,7 @@ def sweep(args: Namespace) -> None:
     if len(grid) < len(args.grid):
         raise UajaxError("the grid has a name twice; give all its values after one")
     Settings.preset(**changes)
-    open_folder(args.out, resume=False, overwrite=args.overwrite or args.resume)
+    SWEEP.check(args.out, may_hold=args.overwrite or args.resume)
     data, validation = _training_data(args, None)
     settings = _settings(args, data, changes)
     options = {name: getattr(args, name) for name in ("folds", "out", "resume", "overwrite")}

@@ -11,7 +11,7 @@ from uajax.data import read, simulate
 from uajax.data.formats.physionet import write_physionet
 from uajax.errors import UajaxError
 from uajax.metrics import auroc
-from uajax.report.page import NOISE_DRAWS, write_case_picture, write_report
+from uajax.report.page import write_case_picture, write_report
 from uajax.runs.evaluation import assess
 from uajax.runs.predictions import write_predictions
 from uajax.runs.run import Run
@@ -41,7 +41,7 @@ def run_demo(folder: Path, *, overwrite: bool) -> tuple[Run, dict[str, Any]]:
     write_predictions(folder / "predictions.csv", run, test, prediction)
     riskiest = test.ids[row := np.argmax(prediction.mean)]
     # Explaining all cases as the report does is quicker than compiling a program for one.
-    explained = run.explain(test, noise_samples=NOISE_DRAWS)
+    explained = run.explain(test, noise_samples=run.outcome.report_draws)
     write_case_picture(
         folder / "explanation.png", run, explained, take(prediction, [row]), riskiest
     )

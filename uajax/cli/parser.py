@@ -7,7 +7,8 @@ from typing import Any
 import uajax
 from uajax.cli.reading import add_reading_flags
 from uajax.cli.values import devices, grid_axis, parser_of
-from uajax.runs.settings import OUTCOMES, PRESETS, SCORES, Settings
+from uajax.runs.outcomes import OUTCOMES
+from uajax.runs.settings import PRESETS, SCORES, Settings
 
 _KINDS = "ua, ua+, independent, bernoulli, multinomial, deterministic or mc-dropout"
 _DATA = "a table, arrays, or a PhysioNet 2012, YAIB or MEDS folder; see docs/data.md"
@@ -16,7 +17,7 @@ _DATA = "a table, arrays, or a PhysioNet 2012, YAIB or MEDS folder; see docs/dat
 SETTINGS: dict[str, dict[str, tuple[str, str]]] = {
     "model": {
         "model": ("NAME", "retain or transformer"),
-        "outcome": ("KIND", ", ".join(OUTCOMES)),
+        "outcome": ("KIND", ", ".join(["auto", *OUTCOMES])),
         "attention": ("KIND", _KINDS),
         "embedding_size": ("N", "size of a step's embedding"),
         "hidden_size": ("N", "size of each LSTM, or the transformer's width"),

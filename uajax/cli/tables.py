@@ -4,13 +4,14 @@ import math
 from typing import Any
 
 from uajax.errors import printable
+from uajax.inference.contract import resolve
 from uajax.runs.run import Run
 from uajax.runs.sweeps.results import Sweep, cell_text
 
 
 def evaluation_text(run: Run, result: dict[str, Any]) -> str:
     """What `evaluate` returned."""
-    steps = f", {result['n']} labelled steps" if run.model.per_step else ""
+    steps = f", {result['n']} labelled steps" if resolve(run.model).per_step else ""
     positives = f", {result['positives']} positive" if "positives" in result else ""
     lines = [f"{result['task']}: {result['cases']} cases{steps}{positives}", ""]
     lines.append(f"{'':22}value    95% interval")
@@ -21,7 +22,7 @@ def evaluation_text(run: Run, result: dict[str, Any]) -> str:
         lines.append(f"A perfectly calibrated model would show ECE {result['ece_if_perfect']:.3f}.")
     for label, own in result.get("by_label", {}).items():
         lines.append(f"{label}: AUROC {_show(own['auroc'], '.3f')}, ECE {_show(own['ece'], '.3f')}")
-    decisions, pattern = result["decisions"], _error_pattern(run)
+    decisions, pattern = result["decisions"], run.outcome.words.error_format
     lines += ["", f"{'Declining by ' + decisions['score']:24} asked  answered  error among those"]
     by_class = {f"label {label}": part for label, part in decisions["by_class"].items()}
     for name, part in {"all": decisions, **by_class}.items():
@@ -41,15 +42,18 @@ def evaluation_text(run: Run, result: dict[str, Any]) -> str:
 def run_text(run: Run) -> str:
     """How training went, and what the decision rule did on the cases that it was fitted to."""
     assert run.history is not None
-    best, rule, pattern = run.history.best_epoch[0], run.provenance["rule"], _error_pattern(run)
+    best, rule, pattern = (
+        run.history.best_epoch[0],
+        run.provenance["rule"],
+        run.outcome.words.error_format,
+    )
     by_class = "; ".join(
         f"label {label}: {_show(part['coverage'], '.0%')}, {_show(part['error'], pattern)}"
         for label, part in rule["by_class"].items()
     )
-    kind, names = run.outcome.kind, ", ".join(run.names)
-    names = f"1 is {run.names[1]}" if names and kind == "binary" else names
+    outcome, steps = run.outcome, " at each step" * resolve(run.model).per_step
     lines = [
-        f"{run.task}: {kind}{' at each step' * run.model.per_step}{names and f' ({names})'}",
+        f"{run.task}: {outcome.kind}{steps}{outcome.legend and f' ({outcome.legend})'}",
         f"Kept epoch {best + 1}, with validation NLL {run.history.criterion[best, 0]:.4f}",
         f"On {rule['n']} {rule['cases']} labels the rule answers {rule['coverage']:.0%} with error "
         f"{_show(rule['error'], pattern)}{by_class and f' ({by_class})'}",
@@ -67,10 +71,6 @@ def sweep_text(sweep: Sweep) -> str:
         lines.append([*(str(cell_text(v)) for v in values), *figures, ",".join(map(str, members))])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-
-
-def _error_pattern(run: Run) -> str:
-    return ".4g" if run.outcome.kind == "regression" else ".1%"
 
 
 def _show(value: float | None, pattern: str) -> str:

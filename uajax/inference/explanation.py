@@ -1,7 +1,7 @@
 """`explain`: the terms of the logit, summarised over Monte-Carlo samples."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,18 +9,13 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from uajax._runtime.batching import map_chunks, size
-from uajax._runtime.compiling import tuned_jit
+from uajax._runtime.batching import inputs_only, size
+from uajax._runtime.chunks import map_chunks, prediction_chunk
+from uajax._runtime.compiling import tuned
+from uajax._runtime.planning import Plan
 from uajax.errors import UajaxError
-from uajax.inference.draws import (
-    Plan,
-    as_members,
-    cases_third,
-    default_chunk,
-    inputs_only,
-    make_plan,
-    scan_draws,
-)
+from uajax.inference.contract import resolve
+from uajax.inference.draws import as_ensemble, cases_third, count_members, plan_draws, scan_draws
 from uajax.ops.attention import step_mask
 from uajax.types import Batch, Model, Output, TrainState
 
@@ -118,12 +113,12 @@ def explain(
     """
     if not 0 < level < 1:
         raise UajaxError(f"the level is {level}; give a share between 0 and 1, such as 0.9")
-    members, batch = as_members(state), inputs_only(batch)
-    batch_size = batch_size or min(default_chunk(size(batch)), 64)
-    plan, each, chunk = make_plan(
-        model, members, batch, samples, noise_samples, batch_size, fixed=True
+    ensemble, batch = as_ensemble(state), inputs_only(batch)
+    batch_size = batch_size or min(prediction_chunk(size(batch)), 64)
+    plan, each, chunk = plan_draws(
+        model, ensemble, batch, samples, noise_samples, batch_size, fixed=True
     )
-    term = partial(_term, members=len(members[1].dropout), level=level, keep=return_samples)
+    term = partial(_term, members=count_members(ensemble), level=level, keep=return_samples)
 
     def summarise(drawn: Output) -> Explanation:
         sigma = np.zeros_like(drawn.mu) if drawn.sigma is None else drawn.sigma
@@ -139,11 +134,11 @@ def explain(
             sigma=sigma.mean(axis=(1, 2)),
         )
 
-    draws = partial(_draws, model=model, plan=plan)
     if direction is not None:  # it travels with its case in place of the label
         direction = np.asarray(direction, np.float32)
         batch = batch._replace(y=np.broadcast_to(direction, (size(batch), direction.shape[-1])))
-    result = map_chunks(draws, (key, members, each), batch, chunk, then=summarise)
+    kernel = tuned(explain_kernel, model=model, plan=plan)
+    result = map_chunks(kernel, (key, ensemble, each), batch, chunk, then=summarise)
     if not return_samples:
         return result
     terms = {name: t for name, t in result._asdict().items() if isinstance(t, Term)}
@@ -152,16 +147,21 @@ def explain(
     )
 
 
-@tuned_jit("model", "plan")
-def _draws(shared: Any, batch: Batch, *, model: Model, plan: Plan) -> Output:
+@partial(jax.jit, static_argnames=("model", "plan"))
+@jax.default_matmul_precision("highest")  # in TF32 or bfloat16 the terms would miss the logit
+def explain_kernel(
+    key: Array, ensemble: TrainState, each: int | Array, batch: Batch, *, model: Model, plan: Plan
+) -> Output:
+    """Every sample's terms, [N, S, R, ...], along the directions in `batch.y` if there are any."""
+    resolved = resolve(model)
+
     def keep(carry: None, outputs: Output, *_: Array) -> tuple[None, Output]:
         if outputs.contributions is None:
             raise UajaxError("this model gives no contributions, so it cannot be explained")
-        over_cases = jax.vmap(partial(_chosen, getattr(model, "per_step", False)), (2, 0), 2)
+        over_cases = jax.vmap(partial(_chosen, resolved.per_step), (2, 0), 2)
         return carry, over_cases(outputs._replace(log_prob=None), batch)
 
-    key, members, each = shared
-    return scan_draws(keep, lambda _: None, key, model, members, batch, plan, each)[1]
+    return scan_draws(keep, lambda _: None, key, resolved, ensemble, batch, plan, each)[1]
 
 
 def _chosen(per_step: bool, outputs: Output, case: Batch) -> Output:
@@ -190,7 +190,7 @@ def _term(drawn: np.ndarray, *, members: int, level: float, keep: bool) -> Term:
     share = (agree * (mean != 0) / (last + 1)).astype(mean.dtype)
     nested = drawn.reshape(cases, members, draws // members, noise_draws, *shape)
     low, high = ordered[..., tail].copy(), ordered[..., last - tail].copy()
-    return Term(mean, low, high, share, *_split_variance(nested), drawn if keep else None)
+    return Term(mean, low, high, share, *_split_variance(nested), samples=drawn if keep else None)
 
 
 def _split_variance(nested: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,17 +1,17 @@
 """The training objective: the paper's ELBO, and the multi-sample bound beside it."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Array, Float, PyTree
 
 from uajax._runtime.batching import size, with_ids
 from uajax.errors import UajaxError
+from uajax.inference.contract import Resolved
 from uajax.inference.sampling import draw_batch, mean_over_steps
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.ops import score_function_surrogate
-from uajax.ops.penalty import squared_norm
 from uajax.types import Batch, Hyper, Model
 
 Bound = Literal["elbo", "multi-sample"]
@@ -28,10 +28,20 @@ class LossInfo(NamedTuple):
     sigma_std: Array
 
 
+class Objective(NamedTuple):
+    """A model, and the options of `negative_elbo` that are fixed when a program is compiled."""
+
+    model: Model
+    likelihood: Likelihood = Bernoulli()
+    samples: int = 1
+    noise_samples: int | None = None
+    bound: Bound = "elbo"
+
+
 def negative_elbo(
     key: Array,
     model: Model,
-    params: Any,
+    params: PyTree,
     batch: Batch,
     hyper: Hyper,
     *,
@@ -71,12 +81,13 @@ def negative_elbo(
     """
     if bound not in ("elbo", "multi-sample"):
         raise UajaxError(f"bound is {bound!r}; use 'elbo' or 'multi-sample'")
-    batch, weights = usable_cases(model, with_ids(batch))
-    noise_samples = noise_samples or getattr(model, "noise_samples", 1)
-    outputs = draw_batch(key, model, params, batch, hyper, jnp.arange(samples), noise_samples)
+    resolved = Resolved(model)  # not cached, since here a model may close over traced values
+    batch, weights = usable_cases(resolved, with_ids(batch))
+    noise_samples = noise_samples or resolved.noise_samples
+    outputs = draw_batch(key, resolved, params, batch, hyper, jnp.arange(samples), noise_samples)
     outputs = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), outputs)
 
-    def average(per_case: Array, total: Any = None) -> Array:
+    def average(per_case: Array, total: float | Array | None = None) -> Array:
         total = jnp.sum(weights) if total is None else total
         return jnp.sum(weights * per_case) / jnp.maximum(total, 1e-30)
 
@@ -86,12 +97,12 @@ def negative_elbo(
         value += _discrete_surrogate(log_lik, outputs.log_prob, bound)
     nll = -average(value, total_weight)
     cases = jnp.asarray(size(batch) if num_train is None else num_train, nll.dtype)
-    penalty = hyper.penalty * getattr(model, "squared_norm", squared_norm)(params) / cases
+    penalty = hyper.penalty * resolved.squared_norm(params) / cases
 
     kl = mean = std = jnp.zeros_like(nll)
     if (sigma := outputs.sigma) is not None:
 
-        def pooled(values: Array, total: Any = None) -> Array:
+        def pooled(values: Array, total: float | Array | None = None) -> Array:
             return average(jnp.mean(mean_over_steps(values, batch.mask), axis=0), total)
 
         mean = pooled(sigma)
@@ -99,19 +110,19 @@ def negative_elbo(
         if batch.damaged is not None:
             # Only σ is read, so the compiler drops the rest of this pass.
             twins = batch._replace(x=batch.damaged)
-            sigma = draw_batch(key, model, params, twins, hyper, jnp.array([samples]), 1).sigma
+            sigma = draw_batch(key, resolved, params, twins, hyper, jnp.array([samples]), 1).sigma
             kl = pooled(sigma_divergence(sigma[0], batch.sigma_prior[None]), total_weight)
     loss = nll + penalty + hyper.sigma_weight * kl
     return loss, LossInfo(loss, nll, penalty, kl, mean, std)
 
 
-def usable_cases(model: Model, batch: Batch) -> tuple[Batch, Array]:
+def usable_cases(model: Resolved, batch: Batch) -> tuple[Batch, Float[Array, " N"]]:
     """The batch with its unknown labels and masked priors made harmless, and each case's weight."""
     if batch.y is None:
         raise UajaxError("the batch has no labels; give Batch(x, y)")
     if (batch.damaged is None) != (batch.sigma_prior is None):
         raise UajaxError("a Batch needs both `damaged` and `sigma_prior`, or neither")
-    batch, per_step = jax.tree.map(jnp.asarray, batch), getattr(model, "per_step", False)
+    batch, per_step = jax.tree.map(jnp.asarray, batch), model.per_step
     if per_step and batch.y.shape[:2] != batch.x.shape[:2]:
         raise UajaxError(f"the labels have shape {batch.y.shape}; give one for each step, [N, T]")
     for name, shape in (("weights", (size(batch),)), ("label_mask", batch.y.shape)):
@@ -131,8 +142,10 @@ def usable_cases(model: Model, batch: Batch) -> tuple[Batch, Array]:
     return batch, weights
 
 
-def log_likelihoods(likelihood: Likelihood, logits: Array, batch: Batch) -> Array:
-    """log p(y_n | z̃_k) [K, N, labels] from logits [K, N, ...]; 0 where a label is unknown."""
+def log_likelihoods(
+    likelihood: Likelihood, logits: Float[Array, "K N ..."], batch: Batch
+) -> Float[Array, "K N labels"]:
+    """log p(y_n | z̃_k); 0 where a label is unknown."""
     terms = jax.vmap(jax.vmap(likelihood.log_prob), (0, None))(logits, batch.y)
     if terms.shape[1:] != batch.y.shape:
         raise UajaxError(
@@ -144,7 +157,7 @@ def log_likelihoods(likelihood: Likelihood, logits: Array, batch: Batch) -> Arra
     return terms.reshape(*terms.shape[:2], -1)
 
 
-def combine(log_lik: Array, bound: Bound) -> Array:
+def combine(log_lik: Float[Array, " K *rest"], bound: Bound) -> Float[Array, "*rest"]:
     """Reduce log p(y | z̃_k) over the first axis: the mean of logs, or the log of the mean."""
     if bound == "elbo":
         return jnp.mean(log_lik, axis=0)
@@ -157,7 +170,9 @@ def sigma_divergence(sigma: Array, prior: Array) -> Array:
     return (ratio**2 - 1) / 2 - jnp.log(ratio)
 
 
-def _discrete_surrogate(log_lik: Array, log_prob: Array, bound: Bound) -> Array:
+def _discrete_surrogate(
+    log_lik: Float[Array, "K N"], log_prob: Float[Array, "K N"], bound: Bound
+) -> Float[Array, " N"]:
     """Draw k's baseline is the bound with its term replaced by the others' mean (VIMCO; Mnih
     and Rezende 2016). A single draw has no baseline: unbiased still, but noisy."""
     draws = len(log_lik)

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from uajax._runtime.arithmetic import softplus
 from uajax.errors import UajaxError
-from uajax.ops.attention import softplus
 from uajax.ops.blockwise import Pairs, attend_pairs
 from uajax.ops.dot_product import over_pairs, reach
 

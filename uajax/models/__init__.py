@@ -1,8 +1,7 @@
-"""Flax Linen modules over the ops."""
+"""Flax Linen modules over the ops. This file imports none, since `uajax --help` reads it."""
 
-from uajax.models.additive import Additive
-from uajax.models.retain import Retain
-from uajax.models.transformer import Transformer
-
-# By the names that settings and saved runs use.
-MODELS: dict[str, type[Additive]] = {"retain": Retain, "transformer": Transformer}
+# By the names that settings and saved runs use, in the form of `pkgutil.resolve_name`.
+MODELS = {
+    "retain": "uajax.models.retain:Retain",
+    "transformer": "uajax.models.transformer:Transformer",
+}

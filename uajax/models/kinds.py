@@ -3,16 +3,13 @@
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Array, Bool, Float
 
 from uajax.errors import UajaxError
 from uajax.ops import bernoulli_weights, multinomial_weights, squash_scores
-from uajax.ops.noise import normal
 
 
-class Kind(NamedTuple):
+class AttentionKind(NamedTuple):
     """How one kind of attention draws.
 
     Attributes:
@@ -27,31 +24,27 @@ class Kind(NamedTuple):
     output_noise: bool = False
     mc_dropout: bool = True
 
-    def epsilon(self, key: Array, rank: Array, size: int) -> Array:
-        """One step's ε of z = μ + σ ⊙ ε, which depends on the step's rank among the real ones."""
-        if self.sigma is None:
-            return jnp.zeros(size, jnp.float32)
-        return normal(jax.random.fold_in(key, rank), (size,))
-
-    def alpha(self, key: Array, scores: Array, mask: Array) -> tuple[Array, Array | None]:
-        """α [T] from its scores, and the log-probability of a discrete draw."""
+    def alpha(
+        self, key: Array, scores: Float[Array, " T"], mask: Bool[Array, " T"]
+    ) -> tuple[Float[Array, " T"], Float[Array, ""] | None]:
+        """α from its scores, and the log-probability of a discrete draw."""
         if self.discrete is None:
             return squash_scores(scores, mask=mask), None
         return self.discrete(key, scores, mask=mask)
 
 
 KINDS = {
-    "deterministic": Kind(mc_dropout=False),
-    "mc-dropout": Kind(),
-    "bernoulli": Kind(discrete=bernoulli_weights),
-    "multinomial": Kind(discrete=multinomial_weights),
-    "independent": Kind(sigma="constant"),
-    "ua": Kind(sigma="input"),
-    "ua+": Kind(sigma="input", output_noise=True),
+    "deterministic": AttentionKind(mc_dropout=False),
+    "mc-dropout": AttentionKind(),
+    "bernoulli": AttentionKind(discrete=bernoulli_weights),
+    "multinomial": AttentionKind(discrete=multinomial_weights),
+    "independent": AttentionKind(sigma="constant"),
+    "ua": AttentionKind(sigma="input"),
+    "ua+": AttentionKind(sigma="input", output_noise=True),
 }
 
 
-def get_kind(name: str) -> Kind:
+def get_kind(name: str) -> AttentionKind:
     """The kind of this name."""
     if name not in KINDS:
         raise UajaxError(f"attention is {name!r}; choose one of {', '.join(KINDS)}")

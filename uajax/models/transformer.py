@@ -1,19 +1,17 @@
 """A transformer for time series whose self-attention is uncertainty-aware too."""
 
-from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Array, Bool, Float
 
 from uajax.errors import UajaxError
 from uajax.models import inputs
-from uajax.models.additive import Additive, Steps
+from uajax.models.additive import Additive, Encoder
 from uajax.ops import gaussian_scores, squash_scores
-from uajax.ops.attention import step_mask
-from uajax.types import Hyper, Keys
+from uajax.ops.attention import pool
 
 _FIRST_LAYER_KEY = 2**31  # beyond any step's rank, which is folded into the same key
 
@@ -42,29 +40,38 @@ class Transformer(Additive):
             )
         super().__post_init__()
 
-    def _dropout_sites(self, rate: Array) -> list[tuple[int, Array]]:
+    def _dropout_sites(self, rate: float | Array) -> list[tuple[int, float | Array]]:
         """Each block's two branches, and the states for α and β."""
         return [(self.hidden_size, rate)] * (2 * self.layers + 2)
 
-    def _encoder(self, keys: Keys, hyper: Hyper, keep: list[Array]) -> Callable[[Steps], Any]:
-        def encode(steps: Steps) -> Any:
-            v = jax.vmap(steps.embed)(steps.items)
-            mask, width = step_mask(steps.mask, steps.time.shape), self.hidden_size
-            h = nn.Dense(width)(v) + nn.Dense(width, use_bias=False)(inputs.hats(steps.time))
-            for layer in range(self.layers):
-                key = jax.random.fold_in(keys.noise, jnp.uint32(_FIRST_LAYER_KEY + layer))
-                mixed = self._mix(key, nn.LayerNorm()(h), mask, steps.sigma * hyper.noise_scale)
-                h += keep[2 * layer][None] * nn.Dense(width)(mixed)
-                inner = nn.gelu(nn.Dense(2 * width)(nn.LayerNorm()(h)))
-                h += keep[2 * layer + 1][None] * nn.Dense(width)(inner)
-            # Small states, like an LSTM's, keep the start close to an additive model.
-            h = nn.LayerNorm(scale_init=nn.initializers.constant(0.2))(h)
-            return jax.vmap(steps.attend)(steps.items, v, [h * own[None] for own in keep[-2:]])
+    def _encoder(self, keep: list[Array]) -> Encoder:
+        return partial(self._encode, keep)
 
-        return encode
+    def _encode(
+        self,
+        keep: list[Array],
+        key: Array,
+        v: Float[Array, "T D"],
+        mask: Bool[Array, " T"],
+        time: Float[Array, " T"],
+        sigma: Float[Array, " T"],
+    ) -> list[Float[Array, "T H"]]:
+        width = self.hidden_size
+        h = nn.Dense(width)(v) + nn.Dense(width, use_bias=False)(inputs.hats(time))
+        for layer in range(self.layers):
+            own = jax.random.fold_in(key, jnp.uint32(_FIRST_LAYER_KEY + layer))
+            mixed = self._self_attend(own, nn.LayerNorm()(h), mask, sigma)
+            h += keep[2 * layer][None] * nn.Dense(width)(mixed)
+            inner = nn.gelu(nn.Dense(2 * width)(nn.LayerNorm()(h)))
+            h += keep[2 * layer + 1][None] * nn.Dense(width)(inner)
+        # Small states, like an LSTM's, keep the start close to an additive model.
+        h = nn.LayerNorm(scale_init=nn.initializers.constant(0.2))(h)
+        return [h * own[None] for own in keep[-2:]]
 
-    def _mix(self, key: Array, h: Array, mask: Array, sigma: Array) -> Array:
-        """Self-attention. Its noise goes by ranks among real steps, so padding changes nothing."""
+    def _self_attend(
+        self, key: Array, h: Float[Array, "T H"], mask: Bool[Array, " T"], sigma: Float[Array, " T"]
+    ) -> Float[Array, "T H"]:
+        """The noise goes by ranks among real steps, so padding changes nothing."""
         shape = (self.heads, self.hidden_size // self.heads)
         q, k, v = (nn.DenseGeneral(shape, use_bias=False)(h) for _ in range(3))
         ranks = jnp.cumsum(mask, dtype=jnp.uint32)
@@ -75,6 +82,6 @@ class Transformer(Additive):
             own = jax.random.fold_in(key, rank)
             z = gaussian_scores(own, mu, sigma[:, None], mask=seen, per_channel=True)
             weights = squash_scores(z, mask=seen, per_channel=True)
-            return jnp.sum(weights[..., None] * v, axis=0).ravel()
+            return jax.vmap(pool, 1)(weights[..., None], v).ravel()
 
         return jax.vmap(one_query)(q, ranks)

@@ -1,13 +1,15 @@
 """Gaussian attention: draw scores, squash them, and weigh the values."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Shaped
 
+from uajax._runtime.arithmetic import normal
 from uajax.errors import UajaxError
 from uajax.ops.noise import draw_per_step
 
@@ -20,37 +22,29 @@ def as_float(x: ArrayLike) -> Array:
     return x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(float)
 
 
-@jax.custom_jvp
-def softplus(x: Array) -> Array:
-    """log(1 + eˣ). The series of atanh stands in for `log1p`, which is slow on a CPU."""
-    tail = jnp.exp(-jnp.abs(x))
-    s = tail / (2 + tail)
-    q = s * s
-    series = (1 + q / 3) + q * q * ((1 / 5 + q / 7) + q * q * (1 / 9 + q / 11))
-    return jnp.maximum(x, 0) + 2 * s * series
-
-
-softplus.defjvps(lambda tangent, _, x: tangent * (0.5 * jnp.tanh(0.5 * x) + 0.5))
-
-
 def broadcast(x: ArrayLike, shape: tuple[int, ...]) -> Array:
     """NumPy's broadcasting, also where `jax_numpy_rank_promotion` forbids the implicit kind."""
     return jnp.broadcast_to(jnp.asarray(x), shape)
 
 
-def step_mask(mask: ArrayLike | None, shape: tuple[int, ...]) -> Array:
+def step_mask(mask: ArrayLike | None, shape: tuple[int, ...]) -> Bool[Array, "*batch T"]:
     """A boolean mask of the given [..., T] shape; None means that every step is real."""
     return broadcast(True if mask is None else jnp.asarray(mask).astype(bool), shape)
 
 
+def reparameterise(mu: Array, epsilon: Array, *sigma: Array) -> Array:
+    """z = μ + σ ⊙ ε, where σ is the product of the factors given."""
+    return mu + reduce(jnp.multiply, sigma, epsilon)
+
+
 def gaussian_scores(
     key: Array,
-    mu: ArrayLike,
+    mu: Shaped[ArrayLike, "*scores"],
     sigma: ArrayLike,
     *,
     mask: ArrayLike | None = None,
     per_channel: bool = False,
-) -> Array:
+) -> Float[Array, "*scores"]:
     """z = μ + σ ⊙ ε with ε ~ N(0, I), differentiable in μ and σ. Padding gives 0.
 
     `mu` is [..., T], or [..., T, D] if `per_channel`; `sigma` broadcasts to it; `mask` is [..., T].
@@ -61,19 +55,19 @@ def gaussian_scores(
     """
     mu = as_float(mu)
     real = step_mask(mask, mu.shape[:-1] if per_channel else mu.shape)
-    epsilon = draw_per_step(jax.random.normal, key, real, mu.shape[real.ndim :]).astype(mu.dtype)
+    epsilon = draw_per_step(normal, key, real, mu.shape[real.ndim :]).astype(mu.dtype)
     real = real[..., None] if per_channel else real
     sigma = broadcast(sigma, mu.shape).astype(mu.dtype)
-    return jnp.where(real, mu, 0) + jnp.where(real, sigma, 0) * epsilon
+    return reparameterise(jnp.where(real, mu, 0), epsilon, jnp.where(real, sigma, 0))
 
 
 def squash_scores(
-    scores: ArrayLike,
+    scores: Shaped[ArrayLike, "*scores"],
     *,
     mask: ArrayLike | None = None,
     squash: Squash = "softmax",
     per_channel: bool = False,
-) -> Array:
+) -> Float[Array, "*scores"]:
     """a = π(z): softmax over the steps, or sigmoid, tanh or any function of each score.
 
     Padding gets weight 0, and so does every step of a fully masked row.
@@ -101,6 +95,13 @@ def squash_scores(
     return jnp.where(real, weights, 0)
 
 
+def pool(
+    weights: Float[Array, "*batch T #D"], values: Float[Array, "*batch T D"]
+) -> Float[Array, "*batch D"]:
+    """c = Σ_j a_j ⊙ v_j. One weight for each step serves all its channels."""
+    return jnp.sum(weights.astype(values.dtype) * values, axis=-2)
+
+
 def attend(
     key: Array,
     mu: ArrayLike,
@@ -109,7 +110,7 @@ def attend(
     *,
     mask: ArrayLike | None = None,
     squash: Squash = "softmax",
-) -> tuple[Array, Array]:
+) -> tuple[Float[Array, "*batch D"], Float[Array, "..."]]:
     """One sample of uncertainty-aware attention: c = Σ_j a_j ⊙ v_j, a = π(z), z ~ N(μ, diag σ²).
 
     Heo et al. 2018, arXiv 1805.09653.
@@ -144,5 +145,5 @@ def attend(
         raise UajaxError("give sigma as [..., T, 1] for each step, or [..., 1, D] for each channel")
     scores = gaussian_scores(key, mu, sigma, mask=real, per_channel=per_channel)
     weights = squash_scores(scores, mask=real, squash=squash, per_channel=per_channel)
-    spread = (weights if per_channel else weights[..., None]).astype(values.dtype)
-    return jnp.sum(spread * jnp.where(real[..., None], values, 0), axis=-2), weights
+    by_channel = weights if per_channel else weights[..., None]
+    return pool(by_channel, jnp.where(real[..., None], values, 0)), weights

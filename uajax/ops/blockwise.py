@@ -2,13 +2,18 @@
 
 from collections.abc import Callable
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax.lax import PrecisionLike
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, PyTree
 
-from uajax.ops.pair_noise import head_seeds, pair_normal
+from uajax._runtime.chunks import chunked, filled
+from uajax._runtime.pair_noise import head_seeds, pair_normal
+from uajax.ops.attention import reparameterise
 
 BLOCK = 128
 LONG = 1024 * 1024  # query-key pairs in a head, above which blocks are the default
@@ -48,14 +53,14 @@ class Attended(NamedTuple):
 
 def attend_pairs(
     rng: Array,
-    query: Array,
-    key: Array,
-    value: Array,
+    query: Float[Array, "B T N H"],
+    key: Float[Array, "B S K H"],
+    value: Float[Array, "B S K H"],
     pairs: Pairs,
     *,
-    scale: Any,
+    scale: ArrayLike,
     blockwise: bool | None = None,
-    precision: Any = None,
+    precision: PrecisionLike = None,
 ) -> Attended:
     """softmax(μ + σ ⊙ ε) V with μ = scale · QKᵀ + bias. Both paths draw the same ε."""
     (batch, length, heads, _), sources = query.shape, key.shape[1]
@@ -84,7 +89,13 @@ def _ranks(masks: tuple[Array, ...], size: int, axis: int) -> Array:
 
 
 def _attend_rows(
-    query: Array, key: Array, value: Array, epsilon: Array, pairs: Pairs, scale: Any, precision: Any
+    query: Array,
+    key: Array,
+    value: Array,
+    epsilon: Array,
+    pairs: Pairs,
+    scale: ArrayLike,
+    precision: PrecisionLike,
 ) -> tuple[Array, ...]:
     """The fields of `Attended`, with heads before positions."""
     (batch, heads, length, _), (_, groups, sources, _) = query.shape, key.shape
@@ -116,8 +127,7 @@ def _attend_rows(
     # Selecting even without a mask keeps σ's gradient out of a slow YNNPACK kernel on a CPU.
     used = epsilon != 0 if real is None else real
     factors = (jnp.where(used, factor.astype(dtype), 0) for factor in pairs.sigma)
-    noise = reduce(jnp.multiply, factors, epsilon.astype(dtype))
-    scores = hide(mu + noise, -jnp.inf)
+    scores = hide(reparameterise(mu, epsilon.astype(dtype), *factors), -jnp.inf)
     top = jnp.max(jax.lax.stop_gradient(scores), -1, keepdims=True, initial=jnp.finfo(dtype).min)
     odds = jnp.exp(scores - top)
     total = jnp.sum(odds, axis=-1, keepdims=True)
@@ -127,20 +137,16 @@ def _attend_rows(
     return output.astype(value.dtype), top + jnp.log(total), hide(mu), odds / total
 
 
-def _map_blocks(function: Callable[..., Any], args: tuple[Any, ...], length: int) -> Any:
+def _map_blocks(function: Callable[..., PyTree], args: PyTree, length: int) -> tuple[Array, ...]:
     """`function` on `BLOCK` rows (axis 2) at a time. The backward pass computes each block anew."""
-    count = -(-length // BLOCK)
+    # Copies of a real row see no key that it does not, so they let no padding in.
+    rows = filled(chunked(np.arange(length), BLOCK))
     leaves, structure = jax.tree.flatten(args)
 
-    def cut(x: Array) -> Array:
-        # Copies of the last row see no key that it does not, so they let no padding in.
-        x = jnp.pad(x, ((0, 0), (0, 0), (0, count * BLOCK - length), (0, 0)), mode="edge")
-        return jnp.moveaxis(x.reshape(*x.shape[:2], count, BLOCK, x.shape[3]), 2, 0)
-
-    def one(blocks: list[Array | None]) -> Any:
+    def one(blocks: list[Array | None]) -> PyTree:
         own = [whole if x is None else x for x, whole in zip(blocks, leaves, strict=True)]
         return function(*jax.tree.unflatten(structure, own))
 
-    blocks = [cut(x) if x.shape[2] > 1 else None for x in leaves]
+    blocks = [jnp.moveaxis(x[:, :, rows], 2, 0) if x.shape[2] > 1 else None for x in leaves]
     results = jax.lax.map(jax.checkpoint(one, prevent_cse=False), blocks)
     return tuple(jax.lax.collapse(jnp.moveaxis(x, 0, 2), 2, 4)[:, :, :length] for x in results)

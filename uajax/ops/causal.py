@@ -2,13 +2,18 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Array, Bool, Float
 
 
-def causal_pool(scores: Array, values: Array, mask: Array, decay: Array) -> Array:
+def causal_pool(
+    scores: Float[Array, " T"],
+    values: Float[Array, "T C"],
+    mask: Bool[Array, " T"],
+    decay: Float[Array, ""],
+) -> Float[Array, "T C"]:
     """c_t = Σ_{s ≤ t} softmax_s(z_s − decay · (t − s)) v_s, in time linear in the length.
 
-    `scores` and `mask` are [T] and `values` [T, C]. Only real steps count, in t − s too.
+    Only real steps count, in t − s too.
     """
 
     def step(

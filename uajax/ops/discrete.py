@@ -2,16 +2,16 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Shaped
 
 from uajax.ops.attention import as_float, step_mask
 from uajax.ops.noise import draw_per_step
 
 
 def bernoulli_weights(
-    key: Array, scores: ArrayLike, *, mask: ArrayLike | None = None
-) -> tuple[Array, Array]:
+    key: Array, scores: Shaped[ArrayLike, "*batch T"], *, mask: ArrayLike | None = None
+) -> tuple[Float[Array, "*batch T"], Float[Array, "*batch"]]:
     """a_j ~ Bernoulli(sigmoid(score_j)). Returns a [..., T], each 0 or 1, and log p(a) [...].
 
     Examples:
@@ -28,8 +28,8 @@ def bernoulli_weights(
 
 
 def multinomial_weights(
-    key: Array, scores: ArrayLike, *, mask: ArrayLike | None = None
-) -> tuple[Array, Array]:
+    key: Array, scores: Shaped[ArrayLike, "*batch T"], *, mask: ArrayLike | None = None
+) -> tuple[Float[Array, "*batch T"], Float[Array, "*batch"]]:
     """One step ~ Categorical(softmax(scores)). Returns it one-hot [..., T], and log p [...].
 
     Examples:

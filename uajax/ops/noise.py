@@ -1,44 +1,19 @@
 """Random draws that do not depend on padding, and dropout with a traced rate."""
 
 from collections.abc import Callable
-from statistics import NormalDist
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
 from jax.typing import ArrayLike
-
-
-def _quantile_ratio(centred: Any) -> Any:
-    """Φ⁻¹((1 + u) / 2) / u, as a function of √(−log(1 − u²)) / 2 − 1."""
-    u = np.sqrt(-np.expm1(-4 * (centred + 1) ** 2))
-    return np.array([NormalDist().inv_cdf(0.5 + v / 2) / v for v in u])
-
-
-_QUANTILE = np.polynomial.chebyshev.cheb2poly(
-    np.polynomial.chebyshev.chebinterpolate(_quantile_ratio, 15)
-).tolist()
-
-
-def normal(key: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Array:
-    """The numbers of `jax.random.normal` to 1e-4, from one polynomial that a CPU vectorises."""
-    u = jax.random.uniform(key, shape, jnp.float32, np.nextafter(np.float32(-1), 0), 1)
-    centred = jnp.sqrt(jnp.abs(jnp.log((1 - u) * (1 + u)))) / 2 - 1
-    terms: list[Any] = _QUANTILE
-    while len(terms) > 1:  # Estrin's scheme, whose products do not wait for one another
-        terms = [a + b * centred for a, b in zip(terms[::2], terms[1::2], strict=True)]
-        centred = centred * centred
-    return (terms[0] * u).astype(dtype)
+from jaxtyping import Array, Bool, Float
 
 
 def draw_per_step(
     sampler: Callable[..., Array],
     key: Array,
-    mask: Array,
+    mask: Bool[Array, "*rows T"],
     channels: tuple[int, ...] = (),
-) -> Array:
+) -> Float[Array, "..."]:
     """Draw [..., T, *channels] float32 values with `sampler(key, shape, dtype)`.
 
     A step's key is folded from its row and its rank among the real steps of `mask` [..., T],

@@ -1,15 +1,19 @@
 """A prior scale for each input, from how well it alone tracks the label."""
 
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Array, Bool, Float, Shaped
 
 
-def relevance(x: Array, y: Array, mask: Array, weights: Array) -> Array:
+def relevance(
+    x: Float[Array, "N T K"],
+    y: Shaped[Array, "N ..."],
+    mask: Bool[Array, "N T"],
+    weights: Float[Array, "N ..."],
+) -> Float[Array, " K"]:
     """(r² + 1/N)^¼ for each of K inputs, scaled to a mean square of 1.
 
     r² is the input's squared correlation with the label, averaged over steps; 1/N is what chance
-    gives. `x` is [N, T, K], `mask` [N, T], and `y` [N] or [N, C]. `weights` is [N], or [N, C] with
-    0 where a label is unknown.
+    gives. `y` and `weights` may have a column for each label, with weight 0 where it is unknown.
     """
     y, weights = (part.reshape(len(y), -1).astype(x.dtype) for part in (y, weights))
     usual = jnp.sum(weights * y, axis=0) / jnp.maximum(jnp.sum(weights, axis=0), 1e-30)

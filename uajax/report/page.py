@@ -17,14 +17,13 @@ from uajax.report.style import png
 from uajax.report.subgroups import SMALLEST, subgroups
 from uajax.runs.evaluation import assess, labelled_rows
 from uajax.runs.explained import Explained, find_case
-from uajax.runs.outcomes.base import Account, Cells
+from uajax.runs.outcomes.base import Account, Answers
 from uajax.runs.rows import Rows
 from uajax.runs.run import Run
 from uajax.types import Prediction
 
 _MOST_EXPLAINED = 5_000
 _MOST_EXPLAINED_CELLS = 1_200_000
-NOISE_DRAWS = 2  # in the report's explanations, which take most of its time
 
 
 def write_report(
@@ -55,15 +54,17 @@ def write_report(
         subgroups(run, data, whole, seed=seed),
     )
     shown, rows_shown = take((prediction, rows), _to_explain(run, prediction, rows, seed))
-    options: dict[str, Any] = {"samples": samples, "seed": seed}
-    if outcome.kind != "regression":  # whose terms should add up to the very prediction shown
-        options["noise_samples"] = NOISE_DRAWS
+    options: dict[str, Any] = {
+        "samples": samples,
+        "seed": seed,
+        "noise_samples": outcome.report_draws,
+    }
     explained = run.explain(
         data.take(rows_shown.case), label=label, time=rows_shown.time, **options
     )
     name = outcome.metrics[outcome.headline[0]].name
     figures = {
-        **_quality_figures(run, outcome.cells(prediction, rows.labels), result["decisions"]),
+        **_quality_figures(run, outcome.answers(prediction, rows.labels), result["decisions"]),
         "subgroups": groups and image(curves.plot_subgroups, groups, name=name, rows=len(groups)),
         "importance": image(maps.plot_importance, explained),
         "loss": run.history and image(curves.plot_training, run.history),
@@ -81,24 +82,21 @@ def write_report(
 def _to_explain(run: Run, prediction: Prediction, rows: Rows, seed: int) -> np.ndarray:
     """One row of each case, for as many random cases as is quick."""
     assert run.preprocessor is not None
-    _, first, counts = np.unique(rows.case, return_index=True, return_counts=True)
-    chosen = first + counts // 2
-    if run.outcome.kind == "binary":
-        chosen = np.lexsort((-prediction.mean, rows.case))[first]
+    chosen = run.outcome.shown_rows(prediction, rows.case)
     cells = run.preprocessor.steps * len(run.preprocessor.scales)
     room = min(_MOST_EXPLAINED, max(_MOST_EXPLAINED_CELLS // cells, 1))
     return np.sort(np.random.default_rng(seed).permutation(chosen)[:room])
 
 
-def _quality_figures(run: Run, cells: Cells, achieved: dict[str, Any]) -> dict[str, str]:
-    prediction, y, kind = cells.prediction, cells.labels, run.outcome.kind
+def _quality_figures(run: Run, answers: Answers, achieved: dict[str, Any]) -> dict[str, str]:
+    prediction, y = answers.prediction, answers.labels
     scores = {"confidence", run.rule.score, "epistemic", "spread"}
     scores |= {"sigma"} if np.ptp(prediction.sigma) > 1e-5 else set()
     lines = {score: risk_coverage(prediction, y, score=score) for score in sorted(scores)}
-    point, real = (achieved["coverage"], achieved["error"]), kind == "regression"
-    figures = {"risk": image(curves.plot_risk_coverage, lines, point=point, real=real)}
-    if real:
-        ends = run.outcome.scored(prediction, run.conformal)[:, 2:]
+    point = achieved["coverage"], achieved["error"]
+    ends = run.outcome.intervals(prediction, run.conformal)
+    figures = {"risk": image(curves.plot_risk_coverage, lines, point=point, real=ends is not None)}
+    if ends is not None:
         return {**figures, "reliability": image(curves.plot_intervals, prediction.mean, ends, y)}
     figures["declining"] = image(curves.plot_declining, lines)
     return {**figures, "reliability": image(curves.plot_reliability, prediction.mean, y)}
@@ -117,16 +115,16 @@ def write_explanation(
 ) -> None:
     """Write what `uajax explain` does: one case, or without an id the importance over all."""
     path = Path(path)
-    kind = path.suffix.lower()
-    if kind not in (".csv", ".html", ".png"):
+    suffix = path.suffix.lower()
+    if suffix not in (".csv", ".html", ".png"):
         raise UajaxError("the name must end in .csv, .html or .png", path=path)
     if case_id is not None:
         data = data.take([find_case(data.ids, case_id, data.source)])
     explained = run.explain(data, label=label, time=time, samples=samples, seed=seed)
-    if kind == ".csv":
+    if suffix == ".csv":
         rows = explained.importance() if case_id is None else explained.table(case_id)
         write_csv(path, list(rows[0]), [list(row.values()) for row in rows])
-    elif case_id is None and kind == ".png":
+    elif case_id is None and suffix == ".png":
         write_atomically(path, png(figure_of(maps.plot_importance, explained)))
     elif case_id is None:
         figures = {"importance": image(maps.plot_importance, explained)}
@@ -135,7 +133,7 @@ def write_explanation(
         prediction = run.predict(data, samples=samples, seed=seed)
         if explained.at is not None:
             prediction = take(prediction, [np.abs(run.rows(data).time - explained.at[0]).argmin()])
-        if kind == ".png":
+        if suffix == ".png":
             write_case_picture(path, run, explained, prediction, case_id, label)
         else:
             browser = browser_data(explained, _account(run, prediction, label), np.arange(1))

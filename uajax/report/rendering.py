@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 
 import uajax
 from uajax._runtime.files import to_json, write_atomically
+from uajax.inference.contract import resolve
 from uajax.report.style import png
 from uajax.runs.run import Run
 
@@ -36,13 +37,16 @@ def image(plot: Callable[..., None], *args: Any, **options: Any) -> str:
 def write_page(path: Path, run: Run, browser: dict[str, Any] | None, **content: Any) -> None:
     """Write the page; the sections whose content is not given are left out."""
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters.update(number=_formatter("{:.3f}"), percent=_formatter("{:.1%}"))
+    formats = {"number": ".3f", "percent": ".1%", "amount": run.outcome.words.amount_format}
+    environment.filters.update({name: _formatter(own) for name, own in formats.items()})
     template, script, css = (
         (_ASSETS / name).read_text(encoding="utf-8")
         for name in ("page.html", "browser.js", "page.css")
     )
     page = environment.from_string(template).render(
         run=run,
+        words=run.outcome.words,
+        per_step=resolve(run.model).per_step,
         version=uajax.__version__,
         browser=browser and json.loads(to_json(browser)),
         css=css,
@@ -54,4 +58,4 @@ def write_page(path: Path, run: Run, browser: dict[str, Any] | None, **content: 
 
 
 def _formatter(pattern: str) -> Callable[[float], str]:
-    return lambda value: "–" if math.isnan(value) else pattern.format(value)
+    return lambda value: "–" if math.isnan(value) else format(value, pattern)

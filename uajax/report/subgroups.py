@@ -29,24 +29,22 @@ def subgroups(
     outcome, (prediction, rows) = run.outcome, labelled_rows(prediction, run.rows(data))
     subjects = np.unique(data.subject_ids[rows.case], return_inverse=True)[1]
     arrays = (outcome.scored(prediction, run.conformal), rows.labels.astype(np.float32), subjects)
-    options = {"kind": type(outcome), "names": outcome.headline, "resamples": _RESAMPLES}
-    cells, groups = outcome.cells(prediction, rows.labels), []
+    answers, groups = outcome.answers(prediction, rows.labels), []
     for name, cases in _groups(data):
         member = cases[rows.case]
         if (count := len(np.unique(rows.case[member]))) < SMALLEST:
             continue
-        values, resampled = (
-            np.array(a, float) for a in score(seed_key(seed), *arrays, member, **options)
+        values, resampled = score(
+            seed_key(seed), outcome, outcome.headline, *arrays, member, resamples=_RESAMPLES
         )
-        own = take(cells, member[cells.rows])
-        has_mean = outcome.kind != "multiclass"
+        own = take(answers, member[answers.rows])
         groups.append(
             {
                 "name": name,
                 **outcome.summarise(run.rule(own.prediction), own),
                 "n": count,
-                "observed": float(own.labels.mean()) if has_mean else None,
-                "predicted": float(own.prediction.mean.mean()) if has_mean else None,
+                "observed": float(own.labels.mean()) if outcome.has_mean else None,
+                "predicted": float(own.prediction.mean.mean()) if outcome.has_mean else None,
                 "score": float(values[0]),
                 "interval": intervals(outcome.headline, values, resampled)[0].tolist(),
                 "calibration": float(values[1]),

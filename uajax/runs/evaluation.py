@@ -11,12 +11,11 @@ from jax import Array
 
 from uajax import metrics
 from uajax._runtime.batching import take
-from uajax._runtime.compiling import tuned_jit
+from uajax._runtime.compiling import tuned
 from uajax.data.dataset import Dataset
 from uajax.decisions import risk_coverage
 from uajax.errors import warn
-from uajax.runs.outcomes import Outcome, binary
-from uajax.runs.outcomes.multilabel import Multilabel, for_each_label
+from uajax.runs.outcomes.base import Outcome
 from uajax.runs.rows import Rows
 from uajax.runs.run import Run, seed_key
 from uajax.types import Prediction
@@ -24,31 +23,45 @@ from uajax.types import Prediction
 _MANY_ROWS = 20_000
 
 
-@tuned_jit("kind", "names", "resamples")
 def score(
+    key: Array,
+    outcome: Outcome,
+    names: tuple[str, ...],
+    scored: np.ndarray,
+    labels: np.ndarray,
+    groups: np.ndarray,
+    member: np.ndarray | None = None,
+    *,
+    resamples: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The named metrics and their bootstrap resamples, among the `member` rows if given. Those
+    are weights, so that groups of any size share one compilation."""
+    functions = tuple(outcome.metrics[name].function for name in names)
+    kernel = tuned(_score, functions=functions, resamples=resamples)
+    values, resampled = kernel(key, scored, labels, groups, member)
+    return np.array(values, float), np.array(resampled, float)
+
+
+def _score(
     key: Array,
     scored: Array,
     labels: Array,
     groups: Array,
-    member: Array | None = None,
+    member: Array | None,
     *,
-    kind: type[Outcome],
-    names: Sequence[str],
+    functions: Sequence[metrics.MetricFunction],
     resamples: int,
 ) -> tuple[Array, Array]:
-    """The named metrics and their bootstrap resamples, among the `member` rows if given. Those
-    are weights, so that groups of any size share one compilation."""
-
-    def all_metrics(scored: Array, labels: Array, weights: Any = None) -> Array:
+    def together(scored: Array, labels: Array, weights: Array | None = None) -> Array:
         if member is not None:
             weights = member.astype(scored.dtype) * (1 if weights is None else weights)
-        return jnp.stack([kind.metrics[n].function(scored, labels, weights=weights) for n in names])
+        return jnp.stack([function(scored, labels, weights=weights) for function in functions])
 
-    values = all_metrics(scored, labels)
+    values = together(scored, labels)
     if not resamples:
         return values, values[None]
-    options: dict[str, Any] = {"groups": groups, "resamples": resamples}
-    return values, metrics.bootstrap(key, all_metrics, scored, labels, **options)
+    drawn = metrics.bootstrap(key, together, scored, labels, groups=groups, resamples=resamples)
+    return values, drawn
 
 
 def intervals(names: Sequence[str], values: np.ndarray, resampled: np.ndarray) -> np.ndarray:
@@ -86,16 +99,11 @@ def assess(
     outcome, y, key = run.outcome, rows.labels.astype(np.float32), seed_key(seed)
     names, scored = tuple(outcome.metrics), outcome.scored(prediction, run.conformal)
     groups = np.unique(data.subject_ids[rows.case], return_inverse=True)[1]
-    options = {
-        "kind": type(outcome),
-        "names": names,
-        "resamples": 1024 if len(y) <= _MANY_ROWS else 256,
-    }
-    values, resampled = (np.array(a, float) for a in score(key, scored, y, groups, **options))
-    if outcome.kind == "binary" and y.min() == y.max():
-        warn(f"{data.source}: all {len(y)} labels are {y[0]:g}; AUROC and AUPRC need both classes")
-        values[:2] = resampled[:, :2] = math.nan
-    cells = outcome.cells(prediction, rows.labels)
+    resamples = 1024 if len(y) <= _MANY_ROWS else 256
+    values, resampled = score(key, outcome, names, scored, y, groups, resamples=resamples)
+    undefined = np.isin(names, outcome.undefined_metrics(y, data))
+    values[undefined] = resampled[:, undefined] = math.nan
+    answers = outcome.answers(prediction, rows.labels)
     result = {
         "task": run.task,
         "outcome": outcome.kind,
@@ -110,29 +118,14 @@ def assess(
         },
         "decisions": {
             "score": run.rule.score,
-            "aurc": risk_coverage(cells.prediction, cells.labels, score=run.rule.score).area,
-            **outcome.summarise(run.rule(cells.prediction), cells),
+            "aurc": risk_coverage(answers.prediction, answers.labels, score=run.rule.score).area,
+            **outcome.summarise(run.rule(answers.prediction), answers),
         },
+        **outcome.more_figures(key, scored, y),
     }
-    if outcome.kind == "binary":
-        result |= {"positives": int(y.sum()), "ece_if_perfect": float(_perfect(key, scored))}
-    if outcome.kind == "multilabel":
-        each = np.array(_by_label(scored, y), float).T.tolist()
-        result["by_label"] = {
-            label: dict(zip(names, own, strict=True))
-            for label, own in zip(outcome.names, each, strict=True)
-        }
-    if run.conformal is not None and (sets := outcome.set_figures(cells, run.conformal)):
+    if run.conformal is not None and (sets := outcome.set_figures(answers, run.conformal)):
         result["conformal"] = sets
     return result
-
-
-_perfect = tuned_jit()(metrics.perfect_calibration_error)
-
-
-@tuned_jit()
-def _by_label(probs: Array, labels: Array) -> Array:
-    return jnp.stack([for_each_label(binary.METRICS[n], probs, labels) for n in Multilabel.metrics])
 
 
 def _training_overlap(run: Run, data: Dataset) -> int:

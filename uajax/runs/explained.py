@@ -110,7 +110,9 @@ class Explained:
     def _row(
         self, name: str, term: Term, index: tuple[int, ...], cell: dict[str, Any]
     ) -> dict[str, Any]:
-        row = {field: float(getattr(term, field)[index]) for field in Term._fields[:-1]}
+        row = {
+            field: float(getattr(term, field)[index]) for field in _COLUMNS if field in Term._fields
+        }
         sure = int(row["low"] > 0 or row["high"] < 0)
         known = {"feature": name, "unit": self.units.get(name), "sure": sure, **row, **cell}
         return {column: known.get(column) for column in _COLUMNS}

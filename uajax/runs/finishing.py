@@ -1,7 +1,6 @@
 """From trained members to a run: calibration, decision rule, conformal sets and provenance."""
 
 import json
-import math
 import platform
 from dataclasses import replace
 from importlib.metadata import version
@@ -9,24 +8,25 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 import uajax
-from uajax._runtime.batching import concatenate, take
+from uajax._runtime.batching import concatenate, inputs_only, take
 from uajax._runtime.files import to_json
+from uajax._runtime.keys import GENERATOR
 from uajax.calibration import fit_temperature
 from uajax.decisions import Rule, rule_for_coverage, rule_for_risk
 from uajax.errors import warn
-from uajax.inference.draws import inputs_only
-from uajax.runs.outcomes.base import Cells
+from uajax.inference.contract import resolve
+from uajax.runs.outcomes.base import Answers
 from uajax.runs.preparing import Job
 from uajax.runs.rows import rows_first
-from uajax.runs.run import GENERATOR, Run
+from uajax.runs.run import Run
 from uajax.runs.settings import Settings
 from uajax.training.progress import Progress
 from uajax.types import Prediction
 
 DEFAULT_COVERAGE = 0.8
-DEFAULT_MISS_RATE = 0.1  # of a real outcome's intervals
 _MOST_CALIBRATED = 20_000
 
 
@@ -35,9 +35,11 @@ def finish(job: Job, progress: Progress) -> Run:
     s, outcome = job.settings, job.outcome
     state = progress.best._replace(opt_state=None)
     about: dict[str, Any] = {"likelihood": outcome.likelihood, "names": outcome.names}
-    run = Run(job.recipe.model, state, job.preprocessor, s, history=progress.history, **about)
+    run = Run(
+        job.recipe.objective.model, state, job.preprocessor, s, history=progress.history, **about
+    )
     if job.units:
-        run = _rescaled(run, [job.units[1], 1], [job.units[0], math.log(job.units[1])])
+        run = _rescaled(run, job.units.slope, job.units.shift)
     if s.rescale:
         # Input dropout and the penalty shrink the logits. Stretching w and b undoes that, and
         # keeps the contributions exact.
@@ -50,29 +52,28 @@ def finish(job: Job, progress: Progress) -> Run:
         )
     # These two scores measure how the members differ, so no member can give them alone.
     together = s.score in ("epistemic", "spread")
-    cells = reference = outcome.cells(*validate(run, job, together=together))
-    rule = rule_for_coverage(cells.prediction, s.coverage or DEFAULT_COVERAGE, score=s.score)
+    answers = reference = outcome.answers(*validate(run, job, together=together))
+    rule = rule_for_coverage(answers.prediction, s.coverage or DEFAULT_COVERAGE, score=s.score)
     cases = "training" if together and not _share_validation(job) else "validation"
     conformal, trained = None, job.data.labelled()[1]
     if job.holdout is not None:
-        cells, cases = _held_out(run, job), "held-out"
+        answers, cases = _held_out(run, job), "held-out"
         if s.bounds_errors:
-            rule = _certified_rule(cells, reference.prediction, s)
+            rule = _certified_rule(answers, reference.prediction, s)
     if s.conformal is not None:
-        conformal = outcome.fit_sets(cells, s.conformal, s.conformal_by_class, trained)
-    elif outcome.kind == "regression":
-        unseen = outcome.cells(*validate(run, job)) if together else reference
-        conformal = outcome.fit_sets(unseen, DEFAULT_MISS_RATE, False, trained)
-    levels = conformal[:2] if conformal is not None and outcome.kind == "regression" else conformal
-    if levels is not None and np.isinf(levels).any():
+        conformal = outcome.fit_sets(answers, s.conformal, s.conformal_by_class, trained)
+    elif outcome.miss_rate is not None:
+        unseen = outcome.answers(*validate(run, job)) if together else reference
+        conformal = outcome.fit_sets(unseen, outcome.miss_rate, False, trained)
+    if conformal is not None and outcome.excludes_nothing(conformal):
         warn("too few cases for this conformal level, so the sets or intervals exclude nothing")
-    figures = {"cases": cases, **outcome.summarise(rule(cells.prediction), cells)}
+    figures = {"cases": cases, **outcome.summarise(rule(answers.prediction), answers)}
     provenance = {**_provenance(job), "rule": json.loads(to_json(figures))}
     return replace(run, rule=rule, conformal=conformal, provenance=provenance)
 
 
-def _rescaled(run: Run, slope: Any, shift: Any) -> Run:
-    params = run.model.rescale(run.state.params, slope, shift)
+def _rescaled(run: Run, slope: ArrayLike, shift: ArrayLike) -> Run:
+    params = resolve(run.model).rescale(run.state.params, slope, shift)
     return replace(run, state=run.state._replace(params=params))
 
 
@@ -110,17 +111,17 @@ def validate(
     return concatenate(results)
 
 
-def _held_out(run: Run, job: Job) -> Cells:
+def _held_out(run: Run, job: Job) -> Answers:
     """A subject's cases, steps and labels are not independent, so one stands for each."""
     assert job.holdout is not None
     rows = run.rows(job.holdout)
-    cells = job.outcome.cells(run.predict(job.holdout), rows.labels)
-    subjects = job.holdout.subject_ids[rows.case[cells.rows]]
+    answers = job.outcome.answers(run.predict(job.holdout), rows.labels)
+    subjects = job.holdout.subject_ids[rows.case[answers.rows]]
     order = np.random.default_rng(job.settings.seed).permutation(len(subjects))
-    return take(cells, order[np.unique(subjects[order], return_index=True)[1]])
+    return take(answers, order[np.unique(subjects[order], return_index=True)[1]])
 
 
-def _certified_rule(held: Cells, reference: Prediction, settings: Settings) -> Rule:
+def _certified_rule(held: Answers, reference: Prediction, settings: Settings) -> Rule:
     options = {n: getattr(settings, n) for n in ("max_risk", "max_missed", "delta", "score")}
     rule = rule_for_risk(held.prediction, held.labels, reference=reference, **options)
     if rule.thresholds[0] == -np.inf:

@@ -1,6 +1,7 @@
 """A run before its training: its outcome, its splits, its inputs and its fresh members."""
 
 import dataclasses
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import jax
@@ -10,14 +11,16 @@ from uajax.data.damage import with_damage
 from uajax.data.dataset import Dataset, concatenate
 from uajax.data.preprocessing import Preprocessor
 from uajax.errors import UajaxError, name_some, warn
-from uajax.inference.objective import Bound
+from uajax.inference.objective import Bound, Objective
 from uajax.models import MODELS
 from uajax.models.kinds import get_kind
-from uajax.runs.outcomes import Outcome, infer_outcome, outcome_kind
+from uajax.runs.outcomes.base import Outcome, Units
+from uajax.runs.outcomes.choosing import infer_outcome, outcome_type
 from uajax.runs.run import seed_key
 from uajax.runs.settings import Settings
 from uajax.training.epoch import Recipe
-from uajax.training.members import Members, Schedule, fresh_state
+from uajax.training.loop import Schedule
+from uajax.training.members import Members, fresh_state
 from uajax.training.splits import Split, folds, hold_out
 from uajax.types import Batch, Hyper
 
@@ -41,7 +44,7 @@ class Job(NamedTuple):
     splits: list[Split]
     subjects: np.ndarray
     labels: np.ndarray
-    units: tuple[float, float] | None
+    units: Units | None
 
     @property
     def recipe(self) -> Recipe:
@@ -49,13 +52,13 @@ class Job(NamedTuple):
         s, per_step = self.settings, self.preprocessor.clock is not None
         values: dict[str, Any] = dataclasses.asdict(s) | {"classes": self.outcome.outputs}
         values |= {"per_step": per_step, "reverse": s.reverse and not per_step}
-        kind = MODELS[s.model]
+        kind = resolve_name(MODELS[s.model])
         model = kind(
             **{f.name: values[f.name] for f in dataclasses.fields(kind) if f.name in values}
         )
         bound: Bound = "elbo" if s.bound == "elbo" else "multi-sample"
-        options: dict[str, Any] = {"samples": s.train_samples, "averaging": s.averaging}
-        return Recipe(model, likelihood=self.outcome.likelihood, bound=bound, **options)
+        objective = Objective(model, self.outcome.likelihood, s.train_samples, bound=bound)
+        return Recipe(objective, averaging=s.averaging)
 
     def members(self) -> Members:
         """The fresh ensemble, as one team."""
@@ -81,8 +84,7 @@ def default_preset(data: Dataset, outcome: str = "auto") -> str:
     """The preset that suits this data's labels."""
     if data.timed is not None:
         return "per-step"
-    is_real = data.labels is not None and outcome_kind(data, data.labels, outcome) == "regression"
-    return "regression" if is_real else "default"
+    return "default" if data.labels is None else outcome_type(data, data.labels, outcome).preset
 
 
 def training_parts(data: Dataset, validation: Dataset | None) -> tuple[Dataset, Dataset | None]:
@@ -155,7 +157,7 @@ def prepare(data: Dataset, settings: Settings, validation: Dataset | None = None
     batch = preprocessor(data)
     labels = batch.y
     if units := outcome.units(training.labelled()[1]):
-        batch = batch._replace(y=(labels - np.float32(units[0])) / np.float32(units[1]))
+        batch = batch._replace(y=(labels - np.float32(units.centre)) / np.float32(units.spread))
     if settings.sigma_weight and get_kind(settings.attention).sigma:
         batch = with_damage(damage_rng, batch, data, preprocessor)
     case = preprocessor.segments(preprocessor.lengths(data))[0]

@@ -1,5 +1,6 @@
 """A dataset's predictions have a row for each case or, with timed labels, for each step."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -36,7 +37,9 @@ class Rows(NamedTuple):
 
 def rows_first(prediction: Prediction, real: np.ndarray | None) -> Prediction:
     """With rows first in every field, samples included; `real` [N, T] picks the steps."""
-    logits, weights = jax.tree.map(lambda leaf: np.moveaxis(leaf, 2, 0), prediction[5:7])
+    logits, weights = jax.tree.map(
+        lambda leaf: np.moveaxis(leaf, 2, 0), (prediction.logits, prediction.weights)
+    )
     if real is None:
         return prediction._replace(logits=logits, weights=weights)
     draws = np.broadcast_to(prediction.draws[:, None], real.shape)
@@ -47,7 +50,7 @@ def rows_first(prediction: Prediction, real: np.ndarray | None) -> Prediction:
 
 def last_segments(
     data: Dataset, preprocessor: Preprocessor, lengths: np.ndarray
-) -> tuple[Batch, Any]:
+) -> tuple[Batch, Callable[[np.ndarray], np.ndarray]]:
     """Each case's last segment, moved so that it ends with the case's last step; and a function
     that does the same to any array [rows, T, ...] on that grid."""
     batch = preprocessor(data, lengths)
@@ -59,4 +62,4 @@ def last_segments(
 
     static = None if batch.static is None else batch.static[last]
     x, mask, times = move(batch.x), move(batch.mask), move(batch.times)
-    return Batch(x, None, mask, static, times, batch.ids[last]), move
+    return Batch(x, mask=mask, static=static, times=times, ids=batch.ids[last]), move

@@ -9,32 +9,31 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from uajax._runtime.batching import concatenate
-from uajax._runtime.devices import allow_philox
+from uajax._runtime.chunks import prediction_chunk
+from uajax._runtime.keys import new_key
 from uajax.data.dataset import Dataset
 from uajax.data.preprocessing import Preprocessor
 from uajax.decisions import Rule
 from uajax.errors import UajaxError
-from uajax.inference.draws import cases_third, default_chunk
+from uajax.inference.contract import resolve
+from uajax.inference.draws import cases_third
 from uajax.inference.explanation import explain
 from uajax.inference.prediction import predict
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.runs.explained import Explained
-from uajax.runs.outcomes import Outcome, outcome_of
+from uajax.runs.outcomes.base import Outcome
+from uajax.runs.outcomes.choosing import outcome_of
 from uajax.runs.rows import Rows, last_segments, rows_first
 from uajax.runs.settings import Settings
 from uajax.training.progress import History
 from uajax.types import Batch, Prediction, TrainState
-
-# Twice as fast as threefry on a CPU, several times quicker to compile, and the same under `vmap`.
-GENERATOR = "philox4x32"
 
 
 def seed_key(seed: int) -> Array:
     """The key that a run's seed stands for."""
     if not 0 <= seed < 2**31:
         raise UajaxError(f"the seed is {seed}; give a whole number from 0 to 2^31 - 1")
-    allow_philox()
-    return jax.random.key(seed, impl=GENERATOR)
+    return new_key(seed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,17 +80,15 @@ class Run:
     @property
     def outcome(self) -> Outcome:
         """Its `kind` is binary, multiclass, multilabel or regression; the rest of it is private."""
-        return outcome_of(self._likelihood, getattr(self.model, "classes", None), self.names)
-
-    @property
-    def _likelihood(self) -> Likelihood:
-        if self.likelihood is None and getattr(self.model, "classes", None):
+        classes = resolve(self.model).classes
+        if self.likelihood is None and classes:
             raise UajaxError(
                 "this model has several logits; give the likelihood it was fitted with"
             )
-        return self.likelihood or Bernoulli()
+        asked = self.settings.outcome if self.settings else "auto"
+        return outcome_of(self.likelihood or Bernoulli(), classes, tuple(self.names), asked)
 
-    def _prepared_for(self, data: Any) -> Preprocessor:
+    def _prepared_for(self, data: object) -> Preprocessor:
         if self.preprocessor is None or not isinstance(data, Dataset):
             raise UajaxError(
                 "this takes a Dataset and a run that was trained on one; for arrays give "
@@ -129,7 +126,7 @@ class Run:
             return predict(*arguments, data, **options)
         parts = []
         for batch in self._prepared_for(data).batches(data):
-            options.setdefault("batch_size", default_chunk(len(batch.x)))
+            options.setdefault("batch_size", prediction_chunk(len(batch.x)))
             parts.append(rows_first(predict(*arguments, batch, **options), batch.mask))
         whole = concatenate(parts)
         logits, weights = jax.tree.map(cases_third, (whole.logits, whole.weights))
@@ -184,7 +181,7 @@ class Run:
             real = batch.mask[..., None]
             values, measured = np.where(real, move(values), np.nan), real & move(measured)
         about = {"level": level, "targets": np.broadcast_to(target, len(data))}
-        about["scale_name"] = self.outcome.scale_name
+        about["scale_name"] = self.outcome.words.scale
         return Explained.of(
             terms, data, preprocessor, lengths, values=values, measured=measured, **about
         )

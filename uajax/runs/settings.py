@@ -5,9 +5,10 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from uajax.errors import UajaxError
+from uajax.models import MODELS
+from uajax.runs.outcomes import OUTCOMES
 
 SCORES = ("confidence", "entropy", "epistemic", "spread", "sigma")
-OUTCOMES = ("auto", "binary", "multiclass", "multilabel", "regression")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,8 +117,8 @@ _RANGES = {
         lambda v: isinstance(v, int) and v >= 1,
         "a whole number above 0",
     ),
-    "model": (lambda v: v in ("retain", "transformer"), "retain or transformer"),
-    "outcome": (lambda v: v in OUTCOMES, f"one of {', '.join(OUTCOMES)}"),
+    "model": (lambda v: v in [*MODELS], " or ".join(MODELS)),
+    "outcome": (lambda v: v in ["auto", *OUTCOMES], f"one of auto, {', '.join(OUTCOMES)}"),
     "seed": (lambda v: isinstance(v, int) and 0 <= v < 2**31, "a whole number from 0 to 2^31 - 1"),
     "learning_rate window step_hours": (lambda v: 0 < v < math.inf, "above 0"),
     "penalty penalty_per_case encoder_penalty noise_scale sigma_weight": (

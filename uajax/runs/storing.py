@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 from pathlib import Path
-from types import NoneType
+from pkgutil import resolve_name
 from typing import Any
 
 import jax
@@ -16,40 +16,38 @@ from uajax._runtime.files import write_atomically
 from uajax.data.preprocessing import Preprocessor
 from uajax.decisions import Rule
 from uajax.errors import UajaxError, warn
-from uajax.inference.draws import as_members
-from uajax.likelihoods import Bernoulli, Categorical, Gaussian
+from uajax.inference.draws import as_ensemble
 from uajax.models import MODELS
-from uajax.runs.folder import CHECKPOINT, MANIFEST, UNFINISHED, WEIGHTS, check_destination, tidy
+from uajax.runs.folder import CHECKPOINT, MANIFEST, RUN, UNFINISHED, WEIGHTS, tidy
+from uajax.runs.outcomes.choosing import likelihood_types
 from uajax.runs.run import Run
 from uajax.runs.settings import Settings
 from uajax.training.progress import History
 from uajax.types import Hyper, TrainState
 
 _REMEDY = "restore the run from a copy, or train it again"
-# Their options change only gradients, so a saved run needs none.
-_LIKELIHOODS: dict[str | None, Any] = {
-    None: NoneType,
-    "bernoulli": Bernoulli,
-    "categorical": Categorical,
-    "gaussian": Gaussian,
-}
+
+
+def _model_name(run: Run) -> str | None:
+    return next((n for n, place in MODELS.items() if type(run.model) is resolve_name(place)), None)
 
 
 def can_save(run: Run) -> bool:
     """Whether a run can be rebuilt from JSON, which runs no code."""
-    return type(run.model) in MODELS.values() and type(run.likelihood) in _LIKELIHOODS.values()
+    known = run.likelihood is None or type(run.likelihood) in likelihood_types().values()
+    return known and _model_name(run) is not None
 
 
 def save(path: str | Path, run: Run, *, overwrite: bool = False) -> None:
     """Write a run to a folder. After a kill the folder holds the old run or the new one, whole."""
     folder = Path(path)
-    check_destination(folder, overwrite=overwrite)
+    RUN.check(folder, may_hold=overwrite)
     if not can_save(run):
         raise UajaxError("only our models and likelihoods can be saved; store your own parameters")
-    params, hyper = jax.device_get(as_members(run.state))
+    state = jax.device_get(as_ensemble(run.state))
     arrays = {
-        "params": params,
-        "hyper": hyper._asdict(),
+        "params": state.params,
+        "hyper": state.hyper._asdict(),
         "step": np.atleast_1d(run.state.step),
         "history": run.history._asdict() if run.history else {},
     }
@@ -62,10 +60,11 @@ def save(path: str | Path, run: Run, *, overwrite: bool = False) -> None:
         "format_version": archives.FORMAT_VERSION,
         "weights": {"file": name, "sha256": digest},
         "model": {
-            "type": next(name for name, kind in MODELS.items() if type(run.model) is kind),
+            "type": _model_name(run),
             **{key: getattr(run.model, key) for key in options},
         },
-        "likelihood": next(k for k, kind in _LIKELIHOODS.items() if type(run.likelihood) is kind),
+        # Its options change only gradients, so a saved run needs none.
+        "likelihood": run.likelihood and type(run.likelihood).__name__.lower(),
         "names": run.names,
         "settings": run.settings and dataclasses.asdict(run.settings),
         "temperature": float(run.temperature),
@@ -116,8 +115,9 @@ def _checksum(manifest: dict[str, Any]) -> str:
 def _build(manifest: dict[str, Any], arrays: dict[str, Any]) -> Run:
     options = {key: value for key, value in manifest["model"].items() if key != "type"}
     negative, positive = map(float, manifest["rule"]["thresholds"])
+    likelihood: Any = manifest.get("likelihood")
     return Run(
-        model=MODELS[manifest["model"]["type"]](**options),
+        model=resolve_name(MODELS[manifest["model"]["type"]])(**options),
         state=TrainState(arrays["params"], None, arrays["step"], Hyper(**arrays["hyper"])),
         preprocessor=manifest["preprocessor"] and Preprocessor.from_json(manifest["preprocessor"]),
         settings=manifest["settings"] and Settings(**manifest["settings"]),
@@ -126,6 +126,6 @@ def _build(manifest: dict[str, Any], arrays: dict[str, Any]) -> Run:
         conformal=manifest["conformal"] and np.array(manifest["conformal"], float),
         history=History(**arrays["history"]) if "history" in arrays else None,
         provenance=manifest["provenance"],
-        likelihood=_LIKELIHOODS[manifest.get("likelihood")](),
+        likelihood=likelihood and likelihood_types()[likelihood](),
         names=tuple(manifest.get("names", ())),
     )

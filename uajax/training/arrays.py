@@ -6,8 +6,8 @@ from jax import Array
 
 from uajax._runtime.batching import check_times, concatenate, size, with_ids
 from uajax.errors import UajaxError
-from uajax.likelihoods import Bernoulli, Categorical, Likelihood
-from uajax.models.additive import Additive
+from uajax.inference.contract import resolve
+from uajax.likelihoods import Likelihood, check_labels
 from uajax.training.splits import Split, folds, hold_out
 from uajax.types import Batch, Model
 
@@ -74,19 +74,13 @@ def _with_defaults(batch: Batch, *both: Batch) -> Batch:
 
 def _check(model: Model, data: Batch, likelihood: Likelihood) -> None:
     known = np.ones(np.shape(data.y), bool) if data.label_mask is None else data.label_mask
-    known = np.array(known, bool)
-    if getattr(model, "per_step", False) and np.shape(data.mask) == known.shape[:2]:
+    known, resolved = np.array(known, bool), resolve(model)
+    if resolved.per_step and np.shape(data.mask) == known.shape[:2]:
         known[~data.mask.astype(bool)] = False
     y = data.y[known]
     if not np.isfinite(y).all():
         raise UajaxError("a label is NaN; mark the known labels with Batch.label_mask")
-    if isinstance(likelihood, Bernoulli) and not (y.size and 0 <= y.min() < y.max() <= 1):
-        raise UajaxError(f"the labels are {np.unique(y)[:4]}; a binary outcome needs 0s and 1s")
-    if isinstance(likelihood, Categorical):
-        last = (model.classes or 1) - 1 if isinstance(model, Additive) else None
-        if np.any((y < 0) | (y % 1 != 0)) or (last is not None and np.any(y > last)):
-            end = "" if last is None else f" to {last}"
-            raise UajaxError(f"the labels must be whole numbers from 0{end}; recode them")
+    check_labels(likelihood, y, resolved.classes)
     if data.weights is not None and not (np.all(data.weights >= 0) and np.any(data.weights)):
         raise UajaxError("example weights must be at least 0, and not all 0")
     if isinstance(data.x, np.ndarray):

@@ -1,20 +1,20 @@
 """`fit`: train one model on arrays, with validation and early stopping."""
 
-from typing import Any
-
 import jax
 import numpy as np
 import optax
 from jax import Array
+from jaxtyping import PyTree
 
 from uajax._runtime.batching import take
+from uajax._runtime.keys import for_mesh
 from uajax.errors import DivergedError, UajaxError
-from uajax.inference.objective import Bound
+from uajax.inference.objective import Bound, Objective
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.training.arrays import choose_splits, gather_cases
 from uajax.training.epoch import Recipe
-from uajax.training.loop import Callback, train_members
-from uajax.training.members import Members, Schedule, fresh_state
+from uajax.training.loop import Callback, Schedule
+from uajax.training.members import Members, fresh_state
 from uajax.training.optimizers import Optimizer
 from uajax.training.progress import History, Progress
 from uajax.types import Batch, Hyper, Model, TrainState
@@ -27,7 +27,7 @@ def fit(
     validation: Batch | float = 0.2,
     *,
     hyper: Hyper | None = None,
-    params: Any = None,
+    params: PyTree = None,
     start: TrainState | Progress | None = None,
     epochs: int = 100,
     patience: int = 10,
@@ -75,10 +75,12 @@ def fit(
             raise UajaxError(
                 "a resumed training keeps its `hyper`; start from a state to change it"
             )
-    init_key, split_key, train_key = jax.random.split(key, 3)
+    init_key, split_key, train_key = jax.random.split(for_mesh(key), 3)
     data, given = gather_cases(model, train, validation, likelihood)
     (split,) = choose_splits(split_key, data, given)
-    recipe = Recipe(model, optimizer, likelihood, samples, noise_samples, bound, averaging)
+    recipe = Recipe(
+        Objective(model, likelihood, samples, noise_samples, bound), optimizer, averaging
+    )
     resumed = start if isinstance(start, Progress) else None
     if isinstance(start, Progress):
         start = take(start.state, 0)
@@ -88,7 +90,7 @@ def fit(
         start = start._replace(hyper=Hyper(*map(np.float32, hyper)))
     schedule = Schedule(epochs, patience, batch_size)
     members = Members.team(recipe, schedule, data, [(split, train_key, start)])
-    done = train_members(members, resumed, callback=callback, show=progress)
+    done = members.train(resumed, callback=callback, show=progress)
     raise_if_diverged(done)
     return take(done.best, 0), take(done.history, np.s_[:, 0])
 

@@ -1,25 +1,21 @@
 """The models that one compiled program trains: an ensemble, a sweep's group, or a single one."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
 
 from uajax._runtime.batching import concatenate, size, stack, with_ids
-from uajax.training.epoch import Recipe
+from uajax.errors import UajaxError
+from uajax.training.epoch import Recipe, gradient_epoch
+from uajax.training.loop import Callback, Schedule, run_epochs
+from uajax.training.progress import Progress
 from uajax.training.splits import Split
 from uajax.training.step import init
 from uajax.types import Batch, Hyper, TrainState
-
-
-class Schedule(NamedTuple):
-    """When to stop, and how many cases make a step."""
-
-    epochs: int
-    patience: int
-    batch_size: int
 
 
 class Members(NamedTuple):
@@ -50,21 +46,50 @@ class Members(NamedTuple):
         return cls(recipe, schedule, data, splits, keys, stack(list(states)), np.zeros(len(keys)))
 
     @property
-    def signature(self) -> tuple[Any, ...]:
+    def signature(self) -> tuple[object, ...]:
         """What members must have in common to be joined."""
         leaves, structure = jax.tree.flatten((self.data, self.states))
         shapes = tuple((leaf.shape[1:], leaf.dtype.kind) for leaf in leaves)
         return self.recipe, self.schedule, structure, shapes
 
+    def train(
+        self, start: Progress | None = None, *, callback: Callback | None = None, show: bool = True
+    ) -> Progress:
+        """Train, from `start` if given, until every member has stopped or the epochs run out."""
+        recipe, schedule = self.recipe, self.schedule
+        if min(*schedule, recipe.objective.samples) < 1 or not 0 <= recipe.averaging < 1:
+            raise UajaxError(
+                "epochs, patience, batch size and samples must be ≥ 1, and averaging < 1"
+            )
+        _check_rates(self.states.hyper)
+        epoch = gradient_epoch(recipe, self.data, self.splits, self.keys, schedule.batch_size)
+        start = start or Progress.start(self.states)
+        return run_epochs(epoch, start, schedule, self.teams, callback=callback, show=show)
+
+
+def _check_rates(hyper: Hyper) -> None:
+    for name, values in hyper._asdict().items():
+        limit = 1 if "dropout" in name else np.inf
+        for value in values[~((values >= 0) & (values < limit))]:
+            raise UajaxError(f"{name} is {value:g}; it must be at least 0 and below {limit}")
+
 
 def fresh_state(
-    key: Array, recipe: Recipe, data: Batch, split: Split, hyper: Hyper, params: Any = None
+    key: Array, recipe: Recipe, data: Batch, split: Split, hyper: Hyper, params: PyTree = None
 ) -> TrainState:
     """`init` on a split's training cases. They are chosen by weight, so it compiles once."""
     weights = np.bincount(split.train, minlength=size(data)).astype(np.float32)
     own = data._replace(weights=weights if data.weights is None else weights * data.weights)
-    options = {"optimizer": recipe.optimizer, "likelihood": recipe.likelihood}
-    return init(key, recipe.model, own, hyper=hyper, params=params, **options)  # type: ignore[arg-type]
+    model, likelihood = recipe.objective.model, recipe.objective.likelihood
+    return init(
+        key,
+        model,
+        own,
+        hyper=hyper,
+        params=params,
+        optimizer=recipe.optimizer,
+        likelihood=likelihood,
+    )
 
 
 def join(parts: Sequence[Members]) -> Members:

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import jax
 import optax
+from jaxtyping import PyTree
 
 from uajax.errors import UajaxError
 from uajax.types import Hyper
@@ -29,7 +30,9 @@ def transformation(optimizer: Any, hyper: Hyper) -> optax.GradientTransformation
         ) from None
     own = optax.with_extra_args_support(own)
 
-    def update(gradient: Any, state: Any, params: Any, **extra: Any) -> tuple[Any, Any]:
+    def update(
+        gradient: PyTree, state: PyTree, params: PyTree, **extra: Any
+    ) -> tuple[PyTree, PyTree]:
         state = jax.tree.map(_wrap_key, jax.eval_shape(own.init, params), state)
         updates, state = own.update(gradient, state, params, **extra)
         return updates, _unwrap_keys(state)
@@ -37,13 +40,13 @@ def transformation(optimizer: Any, hyper: Hyper) -> optax.GradientTransformation
     return optax.GradientTransformationExtraArgs(lambda p: _unwrap_keys(own.init(p)), update)
 
 
-def _is_key(leaf: Any) -> bool:
+def _is_key(leaf: PyTree) -> bool:
     return jax.dtypes.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
 
 
-def _unwrap_keys(state: Any) -> Any:
+def _unwrap_keys(state: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, state)
 
 
-def _wrap_key(like: Any, leaf: Any) -> Any:
+def _wrap_key(like: PyTree, leaf: PyTree) -> PyTree:
     return jax.random.wrap_key_data(leaf, dtype=like.dtype) if _is_key(like) else leaf

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
+from uajax._runtime.arithmetic import at_least_float32
 from uajax._runtime.batching import take
-from uajax.inference.sampling import at_least_float32
 from uajax.types import TrainState
 
 
@@ -50,7 +51,7 @@ class Progress(NamedTuple):
     """
 
     state: TrainState
-    average: Any
+    average: PyTree
     best: TrainState
     history: History
 
@@ -71,7 +72,7 @@ class Progress(NamedTuple):
         """Some members' progress, up to the last epoch that any of them ran."""
         ran = ~np.isnan(self.history.validation_loss[:, members]).all(axis=1)
         history = History(*(figure[ran][:, members] for figure in self.history))
-        return Progress(*take(self[:3], members), history)
+        return Progress(*take((self.state, self.average, self.best), members), history)
 
     def active(self, patience: int) -> np.ndarray:
         """Which members go on: those that improved in the last `patience` epochs."""
@@ -82,7 +83,7 @@ class Progress(NamedTuple):
         return running & (self.epoch - 1 - history.best_epoch < patience)
 
     def advance(
-        self, active: np.ndarray, state: TrainState, average: Any, figures: History
+        self, active: np.ndarray, state: TrainState, average: PyTree, figures: History
     ) -> "Progress":
         """Add an epoch, for the active members only."""
         rows = (np.where(active, figure, np.float32(np.nan)) for figure in figures)
@@ -97,14 +98,14 @@ class Progress(NamedTuple):
         )
 
 
-def with_params(state: TrainState, average: Any) -> TrainState:
+def with_params(state: TrainState, average: PyTree) -> TrainState:
     """The state with averaged parameters, in the precision of its own."""
     return state._replace(
         params=jax.tree.map(lambda a, p: a.astype(p.dtype), average, state.params)
     )
 
 
-def _where(chosen: np.ndarray, new: Any, old: Any) -> Any:
+def _where(chosen: np.ndarray, new: PyTree, old: PyTree) -> PyTree:
     return jax.tree.map(
         lambda a, b: np.where(chosen.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old
     )

@@ -1,24 +1,28 @@
 """A fresh training state, and one step of training."""
 
 from functools import partial
-from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array
+from jaxtyping import Array, PyTree
 
-from uajax._runtime.batching import take, with_ids
-from uajax._runtime.compiling import check_hashable, is_traced, tuned_jit
-from uajax._runtime.threads import map_in_threads, usable_threads
-from uajax.errors import UajaxError
-from uajax.inference.objective import Bound, LossInfo, usable_cases
+from uajax._runtime.batching import size, take, with_ids
+from uajax._runtime.chunks import gradient_chunk, sum_chunks
+from uajax._runtime.compiling import tuned
+from uajax._runtime.keys import for_mesh
+from uajax.inference.contract import resolve
+from uajax.inference.objective import Bound, LossInfo, Objective, usable_cases
 from uajax.likelihoods import Bernoulli, Likelihood
-from uajax.models.additive import Additive
-from uajax.training.gradient import Inputs, Loss, gradient_of_parts, merge, parts, whole_gradient
+from uajax.training.gradient import (
+    StepInputs,
+    chunk_gradient,
+    merge_figures,
+    step_loss,
+    whole_gradient,
+)
 from uajax.training.optimizers import Optimizer, transformation
-from uajax.types import Batch, Hyper, Keys, Model, TrainState
+from uajax.types import Batch, Hyper, Model, TrainState
 
 
 def init(
@@ -27,7 +31,7 @@ def init(
     batch: Batch,
     *,
     hyper: Hyper = Hyper(),
-    params: Any = None,
+    params: PyTree = None,
     optimizer: Optimizer = optax.adam,
     likelihood: Likelihood = Bernoulli(),
 ) -> TrainState:
@@ -43,36 +47,36 @@ def init(
         optimizer: the same as is given to `train_step` or `fit`.
         likelihood: likewise.
     """
-    if params is None and not isinstance(model, nn.Module):
-        raise UajaxError("an apply function cannot make its parameters; give `params`")
-    check_hashable(model)
+    resolve(model)  # names an unhashable model before JAX stumbles on it
+    key = for_mesh(key)
     if callable(params) and jax.tree_util.all_leaves([params]):
         params = params(key)
     hyper = Hyper(*(jnp.asarray(value, jnp.float32) for value in hyper))
     batch = with_ids(batch)._replace(subjects=None, damaged=None, sigma_prior=None)
-    return _init(key, model, batch, hyper, params, optimizer, likelihood)
+    kernel = tuned(init_kernel, model=model, optimizer=optimizer, likelihood=likelihood)
+    return kernel(key, batch, hyper, params)
 
 
-@tuned_jit("model", "optimizer", "likelihood")
-def _init(
+@partial(jax.jit, static_argnames=("model", "optimizer", "likelihood"))
+def init_kernel(
     key: Array,
-    model: Any,
     batch: Batch,
     hyper: Hyper,
-    params: Any,
+    params: PyTree,
+    *,
+    model: Model,
     optimizer: Optimizer,
     likelihood: Likelihood,
 ) -> TrainState:
+    """`init`, once its arguments are arrays."""
+    resolved = resolve(model)
     if params is None:
-        params_key, dropout_key, noise_key = jax.random.split(key, 3)
-        keys = Keys(dropout_key, noise_key)
-        rngs = {"params": params_key, **keys._asdict()}
-        params = model.init(rngs, keys, take(batch, 0), hyper)["params"]
-        if isinstance(model, Additive) and batch.y is not None:
-            batch, weights = usable_cases(model, batch)
+        params = resolved.init(key, take(batch, 0), hyper)
+        if batch.y is not None:
+            batch, weights = usable_cases(resolved, batch)
             known = True if batch.label_mask is None else batch.label_mask
             each = jnp.broadcast_to(weights.reshape(-1, *[1] * (batch.y.ndim - 1)), batch.y.shape)
-            params = model.adapt(
+            params = resolved.adapt(
                 params, batch._replace(weights=jnp.where(known, each, 0)), likelihood
             )
     # Weakly typed leaves would turn strong in the first step, and compile it a second time.
@@ -100,31 +104,37 @@ def train_step(
     The step's number is folded into `key`, so one key can serve a whole run. It works inside
     `jit`, `vmap` and `scan` too; outside them, a CPU's cores share a step with many samples.
     """
-    check_hashable(model)
-    loss = Loss(model, samples, noise_samples, bound, likelihood)
-    inputs = Inputs(key, state, batch, num_train, total_weight)
-    shares = None
-    if len(parts(batch, samples)[0]) > 1 and not is_traced(inputs):
-        rows = parts(batch, samples, usable_threads())
-        shares = map_in_threads(partial(gradient_of_parts, loss, inputs), list(rows))
-    return _step(loss, optimizer, inputs, shares)
+    resolve(model)
+    objective = Objective(model, likelihood, samples, noise_samples, bound)
+    inputs, summed = StepInputs(for_mesh(key), state, batch, num_train, total_weight), None
+    if most := gradient_chunk(size(batch), samples):
+        summed = sum_chunks(chunk_gradient, inputs, size(batch), most, objective=objective)
+    return tuned(step_kernel, objective=objective, optimizer=optimizer)(inputs, summed)
 
 
-@tuned_jit("loss", "optimizer")
-def _step(
-    loss: Loss, optimizer: Optimizer, inputs: Inputs, shares: list[Any] | None
+@partial(jax.jit, static_argnames=("objective", "optimizer"))
+def step_kernel(
+    inputs: StepInputs,
+    summed: tuple[PyTree, tuple[LossInfo, Array]] | None = None,
+    *,
+    objective: Objective,
+    optimizer: Optimizer = optax.adam,
 ) -> tuple[TrainState, LossInfo]:
-    state, objective = inputs.state, partial(loss.value, inputs)
-    gradient, info = merge(shares) if shares else whole_gradient(loss, inputs)
+    """`train_step` on the whole batch at once, unless its gradient comes `summed` over chunks."""
+    state = inputs.state
+    if summed is None:
+        gradient, info = whole_gradient(inputs, objective)
+    else:
+        gradient, info = summed[0], merge_figures(*summed[1])
     updates, opt_state = transformation(optimizer, state.hyper).update(
         gradient,
         state.opt_state,
         state.params,
         value=info.loss,
         grad=gradient,
-        value_fn=lambda params: objective(params)[0],
+        value_fn=lambda params: step_loss(params, inputs, objective)[0],
     )
     params = optax.apply_updates(state.params, updates)
-    if isinstance(loss.model, Additive) and loss.model.relevance:  # weight decay would shrink it
-        params = {**params, "relevance": state.params["relevance"]}
+    for name in resolve(objective.model).fixed_params:  # weight decay needs no gradient to move one
+        params = {**params, name: state.params[name]}
     return TrainState(params, opt_state, state.step + 1, state.hyper), info

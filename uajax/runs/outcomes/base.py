@@ -1,10 +1,12 @@
 """What every kind of outcome provides. The defaults are those of classification."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
 
 from uajax import decisions, metrics
 from uajax._runtime.batching import take
@@ -20,10 +22,10 @@ class Metric(NamedTuple):
 
     name: str
     meaning: str
-    function: metrics.Metric
+    function: metrics.MetricFunction
 
 
-class Cells(NamedTuple):
+class Answers(NamedTuple):
     """Single answers to single questions: the prediction, the label, and the row they are of."""
 
     prediction: Prediction
@@ -41,6 +43,35 @@ class Account(NamedTuple):
     wrong: np.ndarray
 
 
+class Units(NamedTuple):
+    """Labels are trained on as (y − centre) / spread; slope · logits + shift undoes that."""
+
+    centre: float
+    spread: float
+    slope: ArrayLike
+    shift: ArrayLike
+
+
+class Words(NamedTuple):
+    """How the report and the command line speak of an outcome.
+
+    Attributes:
+        scale: what the contributions add up to.
+        error: heads the error among the answered cases.
+        error_format: formats that error in a terminal.
+        amount_format: formats it in the report, and a group's mean label too.
+        classes: what the report calls a class, where that is not its name.
+        shown_step: which step of a case the report explains.
+    """
+
+    scale: str = "logit"
+    error: str = "Wrong among answered"
+    error_format: str = ".1%"
+    amount_format: str = ".1%"
+    classes: Mapping[str, str] = {}
+    shown_step: str = "its middle step"
+
+
 @dataclass(frozen=True)
 class Outcome:
     """`names` are those of the classes or the labels. Predictions and labels have a row for each
@@ -53,7 +84,26 @@ class Outcome:
     metrics: ClassVar[Mapping[str, Metric]]
     headline: ClassVar[tuple[str, str]] = ("auroc", "ece")  # accuracy, and calibration
     refuses: ClassVar[tuple[str, ...]] = ()  # settings that do not apply
-    scale_name: ClassVar[str] = "logit"
+    preset: ClassVar[str] = "default"
+    several_labels: ClassVar[bool] = False  # whether labels have a second axis
+    has_mean: ClassVar[bool] = True  # whether a mean of labels says anything
+    miss_rate: ClassVar[float | None] = None  # of the conformal sets that a run gets unasked
+    report_draws: ClassVar[int] = 2  # of noise in a report's explanations, which take most time
+    words: ClassVar[Words] = Words()
+
+    @classmethod
+    def of_labels(cls, labels: np.ndarray, data: Dataset) -> Self:
+        """The outcome with the names that these labels have."""
+        return cls()
+
+    @classmethod
+    def of_model(
+        cls, likelihood: Likelihood, outputs: int | None, names: tuple[str, ...]
+    ) -> Self | None:
+        """The outcome of a model with this likelihood and so many logits, if it is of this kind."""
+        if not isinstance(likelihood, type(cls.likelihood)):
+            return None
+        return cls(names or tuple(map(str, range(outputs or 0))))
 
     @property
     def outputs(self) -> int | None:
@@ -67,7 +117,7 @@ class Outcome:
             data = replace(data, timed=timed)
         elif data.labels is not None:
             data = replace(data, labels=self._recode(data.labels, data))
-        if self.kind == "multilabel":
+        if self.several_labels:
             return replace(data, label_names=self.names)
         return replace(data, classes=self.names)
 
@@ -94,45 +144,79 @@ class Outcome:
         """Refuse labels that cannot be trained on."""
         raise NotImplementedError
 
-    def units(self, labels: np.ndarray) -> tuple[float, float] | None:
-        """The centre and spread by which labels are standardised in training, if they are."""
+    def units(self, labels: np.ndarray) -> Units | None:
+        """How these training labels are standardised, if they are."""
         return None
 
-    def fit_line(self, logits: np.ndarray, labels: np.ndarray) -> tuple[Any, Any]:
+    def fit_line(self, logits: np.ndarray, labels: np.ndarray) -> tuple[ArrayLike, ArrayLike]:
         """The slope and shift that calibrate sampled logits [K, N, ...]."""
         raise NotImplementedError
 
-    def cells(self, prediction: Prediction, labels: np.ndarray) -> Cells:
+    def answers(self, prediction: Prediction, labels: np.ndarray) -> Answers:
         """The answers whose label is known."""
         rows = np.flatnonzero(~np.isnan(labels))
-        return Cells(take(prediction, rows), labels[rows], rows)
+        return Answers(take(prediction, rows), labels[rows], rows)
 
-    def fit_sets(self, cells: Cells, alpha: float, by_class: bool, trained: Any) -> np.ndarray:
+    def fit_sets(
+        self, answers: Answers, alpha: float, by_class: bool, trained: np.ndarray
+    ) -> np.ndarray:
         """The thresholds of conformal sets or intervals; `trained` are the training labels."""
-        return fit_conformal(cells.prediction.mean, cells.labels, alpha, by_class=by_class)
+        return fit_conformal(answers.prediction.mean, answers.labels, alpha, by_class=by_class)
 
-    def set_figures(self, cells: Cells, thresholds: np.ndarray) -> dict[str, Any] | None:
+    def excludes_nothing(self, thresholds: np.ndarray) -> bool:
+        """Whether there were too few cases for the level that `fit_sets` was given."""
+        return bool(np.isinf(thresholds).any())
+
+    def intervals(self, prediction: Prediction, thresholds: np.ndarray | None) -> np.ndarray | None:
+        """[N, 2]: the lowest and highest value that each row is predicted to have, if any."""
+        return None
+
+    def set_figures(self, answers: Answers, thresholds: np.ndarray) -> dict[str, Any] | None:
         """How often the sets hold the label, and their size."""
-        sets, y = conformal_sets(cells.prediction.mean, thresholds), cells.labels.astype(int)
+        sets, y = conformal_sets(answers.prediction.mean, thresholds), answers.labels.astype(int)
         covered = sets[np.arange(len(y)), y]
         return {
             "coverage": float(covered.mean()),
             "mean_size": float(sets.sum(axis=1).mean()),
-            "by_class": {self.answers[c]: float(covered[y == c].mean()) for c in np.unique(y)},
+            "by_class": {
+                self.decision_names[c]: float(covered[y == c].mean()) for c in np.unique(y)
+            },
         }
 
     def scored(self, prediction: Prediction, thresholds: np.ndarray | None) -> np.ndarray:
         """What the metrics are functions of."""
         return prediction.mean
 
+    def undefined_metrics(self, labels: np.ndarray, data: Dataset) -> tuple[str, ...]:
+        """The metrics that these labels cannot give, of which it warns."""
+        return ()
+
+    def more_figures(self, key: Array, scored: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+        """What `evaluate` reports beside the metrics."""
+        return {}
+
     @property
-    def answers(self) -> tuple[str, ...]:
+    def legend(self) -> str:
+        """The names, for a line that describes a run."""
+        return ", ".join(self.names)
+
+    def calibration_caption(self, miss_rate: float | None) -> str:
+        """How to read the report's figure of calibration; `miss_rate` is the conformal one."""
+        raise NotImplementedError
+
+    def shown_rows(self, prediction: Prediction, case: np.ndarray) -> np.ndarray:
+        """The row of each case that the report explains; `case` is each row's."""
+        _, first, counts = np.unique(case, return_index=True, return_counts=True)
+        return first + counts // 2
+
+    @property
+    def decision_names(self) -> tuple[str, ...]:
         """How each decision is written."""
         return ("0", "1")
 
-    def summarise(self, made: np.ndarray, cells: Cells) -> dict[str, Any]:
+    def summarise(self, made: np.ndarray, answers: Answers) -> dict[str, Any]:
         """What a rule's decisions achieve."""
-        return decisions.summarise(made, cells.labels, names=self.answers)
+        return decisions.summarise(made, answers.labels, names=self.decision_names)
 
     def columns(
         self, prediction: Prediction, made: np.ndarray, thresholds: np.ndarray | None
@@ -142,19 +226,21 @@ class Outcome:
             **self._probabilities(prediction),
             "aleatoric": prediction.aleatoric,
             "epistemic": prediction.epistemic,
-            "decision": np.array([*self.answers, "unknown"])[made],
+            "decision": np.array([*self.decision_names, "unknown"])[made],
         }
         if thresholds is not None:
             probs = np.reshape(prediction.mean, (made.size, *prediction.mean.shape[made.ndim :]))
             sets = conformal_sets(probs, thresholds)
-            texts = ["{" + " ".join(np.array(self.answers)[row]) + "}" for row in sets]
+            texts = ["{" + " ".join(np.array(self.decision_names)[row]) + "}" for row in sets]
             columns["set"] = np.reshape(texts, made.shape)
         return columns
 
     def _probabilities(self, prediction: Prediction) -> dict[str, np.ndarray]:
         return {"probability": prediction.mean, "std": prediction.std}
 
-    def direction(self, label: str | None, predict: Any) -> tuple[np.ndarray | None, Any]:
+    def direction(
+        self, label: str | None, predict: Callable[[], np.ndarray]
+    ) -> tuple[np.ndarray | None, ArrayLike]:
         """How the logits combine into the one to explain, and the name of what that raises.
 
         `predict()` gives the cases' mean prediction, should the choice depend on it.
@@ -162,7 +248,12 @@ class Outcome:
         raise NotImplementedError
 
     def account(
-        self, prediction: Prediction, made: np.ndarray, labels: Any, thresholds: Any, label: Any
+        self,
+        prediction: Prediction,
+        made: np.ndarray,
+        labels: np.ndarray,
+        thresholds: np.ndarray | None,
+        label: str | None,
     ) -> Account:
         """The cases as the report tells them. `labels` are NaN where unknown."""
         raise NotImplementedError

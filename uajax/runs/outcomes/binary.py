@@ -1,18 +1,30 @@
 """One label, 0 or 1."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
 
 from uajax import metrics
+from uajax._runtime.compiling import tuned
 from uajax.calibration import fit_line
 from uajax.data.dataset import Dataset
 from uajax.decisions import UNKNOWN
-from uajax.errors import UajaxError
-from uajax.likelihoods import Bernoulli
-from uajax.runs.outcomes.base import Account, Metric, Outcome, percent, verdict
+from uajax.errors import UajaxError, warn
+from uajax.likelihoods import Bernoulli, Likelihood
+from uajax.runs.outcomes.base import (
+    Account,
+    Metric,
+    Outcome,
+    Words,
+    label_texts,
+    percent,
+    verdict,
+)
 from uajax.types import Prediction
 
 _ece = metrics.expected_calibration_error
@@ -63,6 +75,12 @@ METRICS = {
         metrics.maximum_calibration_error,
     ),
 }
+CLASS_WORDS = {"0": "Without the outcome", "1": "With the outcome"}
+CAPTION = (
+    "Of the cases given a risk of 30%, about 30% should have the outcome{}. Points on the dotted "
+    "line mean that the stated risks can be taken at face value; above it the model understates "
+    "the risk, and below it overstates it. The small numbers count the cases in each bin."
+)
 
 
 @dataclass(frozen=True)
@@ -72,6 +90,19 @@ class Binary(Outcome):
     kind = "binary"
     likelihood = Bernoulli()
     metrics = METRICS
+    words = Words(classes=CLASS_WORDS, shown_step="its step of highest risk")
+
+    @classmethod
+    def of_labels(cls, labels: np.ndarray, data: Dataset) -> Self:
+        values = np.unique(labels[~np.isnan(labels)])
+        is_plain = not data.classes and np.isin(values, (0, 1)).all()
+        return cls(() if is_plain or len(values) != 2 else label_texts(values, data))
+
+    @classmethod
+    def of_model(
+        cls, likelihood: Likelihood, outputs: int | None, names: tuple[str, ...]
+    ) -> Self | None:
+        return None if outputs else super().of_model(likelihood, outputs, names)
 
     @property
     def outputs(self) -> None:
@@ -86,17 +117,45 @@ class Binary(Outcome):
                 path=data.source,
             )
 
-    def fit_line(self, logits: np.ndarray, labels: np.ndarray) -> tuple[Any, Any]:
+    def fit_line(self, logits: np.ndarray, labels: np.ndarray) -> tuple[ArrayLike, ArrayLike]:
         known = ~np.isnan(labels)
         return fit_line(logits[:, known], labels[known]) if known.any() else (1.0, 0.0)
 
-    def direction(self, label: str | None, predict: Any) -> tuple[None, str]:
+    def undefined_metrics(self, labels: np.ndarray, data: Dataset) -> tuple[str, ...]:
+        if labels.min() != labels.max():
+            return ()
+        warn(
+            f"{data.source}: all {len(labels)} labels are {labels[0]:g}; AUROC and AUPRC need both "
+            "classes"
+        )
+        return "auroc", "auprc"
+
+    def more_figures(self, key: Array, scored: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+        perfect = tuned(metrics.perfect_calibration_error)(key, scored)
+        return {"positives": int(labels.sum()), "ece_if_perfect": float(perfect)}
+
+    @property
+    def legend(self) -> str:
+        return f"1 is {self.names[1]}" if self.names else ""
+
+    def calibration_caption(self, miss_rate: float | None) -> str:
+        return CAPTION.format("")
+
+    def shown_rows(self, prediction: Prediction, case: np.ndarray) -> np.ndarray:
+        return np.lexsort((-prediction.mean, case))[np.unique(case, return_index=True)[1]]
+
+    def direction(self, label: str | None, predict: Callable[[], np.ndarray]) -> tuple[None, str]:
         if label is not None:
             self.position(label)
         return None, f"the risk of {self.names[1]}" if self.names else "the risk"
 
     def account(
-        self, prediction: Prediction, made: np.ndarray, labels: Any, thresholds: Any, label: Any
+        self,
+        prediction: Prediction,
+        made: np.ndarray,
+        labels: np.ndarray,
+        thresholds: np.ndarray | None,
+        label: str | None,
     ) -> Account:
         words = self.names or ("no", "yes")
         sentences = [

@@ -1,13 +1,15 @@
 """One of several classes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from uajax import metrics
 from uajax.calibration import fit_temperature
@@ -16,14 +18,21 @@ from uajax.decisions import UNKNOWN, uncertainty_score
 from uajax.errors import UajaxError
 from uajax.likelihoods import Categorical
 from uajax.runs.outcomes import binary
-from uajax.runs.outcomes.base import Account, Metric, Outcome, percent, verdict
+from uajax.runs.outcomes.base import (
+    Account,
+    Metric,
+    Outcome,
+    label_texts,
+    percent,
+    verdict,
+)
 from uajax.runs.outcomes.multilabel import averaged
 from uajax.types import Prediction
 
 MAX_CLASSES = 100
 
 
-def _accuracy(probs: Array, labels: Array, *, weights: Any = None) -> Array:
+def _accuracy(probs: Array, labels: Array, *, weights: Array | None = None) -> Array:
     right = jnp.argmax(probs, axis=1) == labels.astype(jnp.int32)
     return jnp.average(right.astype(probs.dtype), weights=weights)
 
@@ -31,7 +40,7 @@ def _accuracy(probs: Array, labels: Array, *, weights: Any = None) -> Array:
 def _against_the_rest(key: str) -> Metric:
     mean = averaged(binary.METRICS[key], "classes, each against the rest")
 
-    def function(probs: Array, labels: Array, *, weights: Any = None) -> Array:
+    def function(probs: Array, labels: Array, *, weights: Array | None = None) -> Array:
         return mean.function(
             probs, jax.nn.one_hot(labels.astype(int), probs.shape[1]), weights=weights
         )
@@ -45,6 +54,7 @@ class Multiclass(Outcome):
 
     kind = "multiclass"
     likelihood = Categorical()
+    has_mean = False
     refuses = ("max_missed",)
     metrics = {  # noqa: RUF012
         "accuracy": Metric("Accuracy", "How often the likeliest class is right.", _accuracy),
@@ -59,8 +69,12 @@ class Multiclass(Outcome):
         ),
     }
 
+    @classmethod
+    def of_labels(cls, labels: np.ndarray, data: Dataset) -> Self:
+        return cls(label_texts(np.unique(labels[~np.isnan(labels)]), data))
+
     @property
-    def answers(self) -> tuple[str, ...]:
+    def decision_names(self) -> tuple[str, ...]:
         return self.names
 
     def check(self, labels: np.ndarray, data: Dataset) -> None:
@@ -78,7 +92,7 @@ class Multiclass(Outcome):
                 path=data.source,
             )
 
-    def fit_line(self, logits: np.ndarray, labels: np.ndarray) -> tuple[Any, Any]:
+    def fit_line(self, logits: np.ndarray, labels: np.ndarray) -> tuple[ArrayLike, ArrayLike]:
         known = ~np.isnan(labels)
         temperature = fit_temperature(logits[:, known], labels[known], sampled=True)
         return float(np.clip(1 / temperature, 0.5, 3)), 0.0  # the limits steady it on few cases
@@ -87,13 +101,27 @@ class Multiclass(Outcome):
         each = {f"probability_{name}": prediction.mean[:, c] for c, name in enumerate(self.names)}
         return {**each, "std": uncertainty_score(prediction, "spread")}
 
-    def direction(self, label: str | None, predict: Any) -> tuple[np.ndarray, Any]:
+    def calibration_caption(self, miss_rate: float | None) -> str:
+        return (
+            "Where the likeliest class is given 70%, it should be right about 70% of the time. "
+            "Below the dotted line the model is too sure of itself. The small numbers count the "
+            "cases in each bin."
+        )
+
+    def direction(
+        self, label: str | None, predict: Callable[[], np.ndarray]
+    ) -> tuple[np.ndarray, ArrayLike]:
         chosen = predict().argmax(axis=-1) if label is None else self.position(label)
         names = np.array([f"the chance of {name}" for name in self.names])
         return np.eye(len(names))[chosen] - 1 / len(names), names[chosen]
 
     def account(
-        self, prediction: Prediction, made: np.ndarray, labels: Any, thresholds: Any, label: Any
+        self,
+        prediction: Prediction,
+        made: np.ndarray,
+        labels: np.ndarray,
+        thresholds: np.ndarray | None,
+        label: str | None,
     ) -> Account:
         captions, sentences = [], []
         for probs, d, y in zip(prediction.mean, made, labels, strict=True):

@@ -1,22 +1,33 @@
 """Several binary labels, any of which may be unknown."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
+from uajax._runtime.compiling import tuned
 from uajax.data.dataset import Dataset
 from uajax.errors import UajaxError, name_some, warn
 from uajax.likelihoods import Bernoulli
 from uajax.runs.outcomes import binary
-from uajax.runs.outcomes.base import Account, Cells, Metric, Outcome
+from uajax.runs.outcomes.base import (
+    Account,
+    Answers,
+    Metric,
+    Outcome,
+    Words,
+)
 from uajax.types import Prediction
 
 
-def for_each_label(metric: Metric, probs: Array, labels: Array, weights: Any = None) -> Array:
+def for_each_label(
+    metric: Metric, probs: Array, labels: Array, weights: Array | None = None
+) -> Array:
     """A binary metric of each column, on the cases whose label in it is known."""
     known = ~jnp.isnan(labels)
     counts = jnp.where(known, 1.0 if weights is None else weights[:, None], 0)
@@ -27,7 +38,7 @@ def for_each_label(metric: Metric, probs: Array, labels: Array, weights: Any = N
 def averaged(metric: Metric, over: str = "labels") -> Metric:
     """Its mean over the columns in which it is defined."""
 
-    def function(probs: Array, labels: Array, *, weights: Any = None) -> Array:
+    def function(probs: Array, labels: Array, *, weights: Array | None = None) -> Array:
         return jnp.nanmean(for_each_label(metric, probs, labels, weights))
 
     return Metric(metric.name, f"{metric.meaning} Averaged over the {over}.", function)
@@ -39,9 +50,15 @@ class Multilabel(Outcome):
 
     kind = "multilabel"
     likelihood = Bernoulli()
+    several_labels = True
+    words = Words(classes=binary.CLASS_WORDS)
     metrics = {  # noqa: RUF012
         key: averaged(binary.METRICS[key]) for key in ("auroc", "auprc", "nll", "brier", "ece")
     }
+
+    @classmethod
+    def of_labels(cls, labels: np.ndarray, data: Dataset) -> Self:
+        return cls(data.label_names or tuple(map(str, range(labels.shape[1]))))
 
     def _recode(self, labels: np.ndarray, data: Dataset) -> np.ndarray:
         unnamed = (data.task,) if labels.ndim == 1 else tuple(map(str, range(labels.shape[1])))
@@ -63,21 +80,36 @@ class Multilabel(Outcome):
         for name, column in zip(self.names, labels.T, strict=True):
             binary.Binary().check(column, data, name)
 
-    def fit_line(self, logits: np.ndarray, labels: np.ndarray) -> tuple[Any, Any]:
+    def fit_line(self, logits: np.ndarray, labels: np.ndarray) -> tuple[ArrayLike, ArrayLike]:
         lines = [binary.Binary().fit_line(logits[..., k], y) for k, y in enumerate(labels.T)]
-        slopes, shifts = np.transpose(lines)
+        slopes, shifts = np.array(lines).T
         return slopes, shifts
 
-    def cells(self, prediction: Prediction, labels: np.ndarray) -> Cells:
+    def answers(self, prediction: Prediction, labels: np.ndarray) -> Answers:
         rows, columns = np.nonzero(~np.isnan(labels))
-        return Cells(_column(prediction, rows, columns), labels[rows, columns], rows)
+        return Answers(_column(prediction, rows, columns), labels[rows, columns], rows)
 
-    def direction(self, label: str | None, predict: Any) -> tuple[np.ndarray, str]:
+    def more_figures(self, key: Array, scored: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+        each = np.array(tuned(_by_label)(scored, labels), float).T.tolist()
+        rows = (dict(zip(self.metrics, own, strict=True)) for own in each)
+        return {"by_label": dict(zip(self.names, rows, strict=True))}
+
+    def calibration_caption(self, miss_rate: float | None) -> str:
+        return binary.CAPTION.format("; all labels are pooled here")
+
+    def direction(
+        self, label: str | None, predict: Callable[[], np.ndarray]
+    ) -> tuple[np.ndarray, str]:
         k = self.position(label or self.names[0])
         return np.eye(len(self.names))[k], f"the risk of {self.names[k]}"
 
     def account(
-        self, prediction: Prediction, made: np.ndarray, labels: Any, thresholds: Any, label: Any
+        self,
+        prediction: Prediction,
+        made: np.ndarray,
+        labels: np.ndarray,
+        thresholds: np.ndarray | None,
+        label: str | None,
     ) -> Account:
         k = self.position(label or self.names[0])
         own = _column(prediction, np.arange(len(made)), k)
@@ -85,7 +117,11 @@ class Multilabel(Outcome):
         return told._replace(sentences=[f"{self.names[k]}: {text}" for text in told.sentences])
 
 
-def _column(prediction: Prediction, rows: np.ndarray, columns: Any) -> Prediction:
+def _by_label(probs: Array, labels: Array) -> Array:
+    return jnp.stack([for_each_label(binary.METRICS[n], probs, labels) for n in Multilabel.metrics])
+
+
+def _column(prediction: Prediction, rows: np.ndarray, columns: int | np.ndarray) -> Prediction:
     return jax.tree.map(
         lambda leaf: leaf[rows, columns] if leaf.ndim > 1 else leaf[rows], prediction
     )

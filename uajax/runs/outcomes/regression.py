@@ -1,37 +1,53 @@
 """A real number, with a predictive interval."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from uajax.calibration import conformal_intervals, fit_intervals
 from uajax.data.dataset import Dataset
 from uajax.decisions import UNKNOWN
 from uajax.errors import UajaxError
-from uajax.likelihoods import Gaussian
-from uajax.runs.outcomes.base import Account, Cells, Metric, Outcome, verdict
+from uajax.likelihoods import Gaussian, Likelihood
+from uajax.runs.outcomes.base import (
+    Account,
+    Answers,
+    Metric,
+    Outcome,
+    Units,
+    Words,
+    verdict,
+)
 from uajax.types import Prediction
 
 _NORMAL_90 = np.array([-1.645, 1.645, -np.inf, np.inf])
+_MISS_RATE = 0.1
 _AT_A_BOUND = 0.02
 _PRIOR_CASES = 20  # that lie on the unchanged line, and steady it on few cases
 
 
-def _mean_of(name: str, meaning: str, term: Any, finish: Any = lambda mean: mean) -> Metric:
+def _mean_of(
+    name: str,
+    meaning: str,
+    term: Callable[..., Array],
+    finish: Callable[[Array], Array] = lambda mean: mean,
+) -> Metric:
     """`finish` of the mean of `term(y, mean, scale, low, high)`."""
 
-    def function(scored: Array, labels: Array, *, weights: Any = None) -> Array:
+    def function(scored: Array, labels: Array, *, weights: Array | None = None) -> Array:
         terms = term(labels, *jnp.unstack(scored, axis=1)).astype(scored.dtype)
         return finish(jnp.average(terms, weights=weights))
 
     return Metric(name, meaning, function)
 
 
-def _explained(scored: Array, labels: Array, *, weights: Any = None) -> Array:
+def _explained(scored: Array, labels: Array, *, weights: Array | None = None) -> Array:
     spread = jnp.average((labels - jnp.average(labels, weights=weights)) ** 2, weights=weights)
     return 1 - jnp.average((labels - scored[:, 0]) ** 2, weights=weights) / spread
 
@@ -53,7 +69,10 @@ class Regression(Outcome):
     likelihood = Gaussian(beta=0.5)
     headline = ("mae", "interval_coverage")
     refuses = ("max_risk", "max_missed", "calibrate", "conformal_by_class")
-    scale_name = "prediction"
+    preset = "regression"
+    miss_rate = _MISS_RATE
+    report_draws = 4  # those of a prediction, so that the terms add up to the very number shown
+    words = Words("prediction", "Mean error among answered", ".4g", ".3f")
     metrics = {  # noqa: RUF012
         "mae": _mean_of("MAE", "The mean size of the error.", lambda y, m, *_: jnp.abs(y - m)),
         "rmse": _mean_of(
@@ -80,6 +99,12 @@ class Regression(Outcome):
         ),
     }
 
+    @classmethod
+    def of_model(
+        cls, likelihood: Likelihood, outputs: int | None, names: tuple[str, ...]
+    ) -> Self | None:
+        return super().of_model(likelihood, None, ())  # its logits are no classes
+
     @property
     def outputs(self) -> int:
         return 2
@@ -93,10 +118,11 @@ class Regression(Outcome):
         if np.isinf(labels).any() or np.nanmin(labels) == np.nanmax(labels):
             raise UajaxError("the labels must be finite and not all equal", path=data.source)
 
-    def units(self, labels: np.ndarray) -> tuple[float, float]:
-        return float(np.nanmean(labels)), float(np.nanstd(labels)) or 1.0
+    def units(self, labels: np.ndarray) -> Units:
+        centre, spread = float(np.nanmean(labels)), float(np.nanstd(labels)) or 1.0
+        return Units(centre, spread, [spread, 1], [centre, math.log(spread)])
 
-    def fit_line(self, logits: np.ndarray, labels: np.ndarray) -> tuple[Any, Any]:
+    def fit_line(self, logits: np.ndarray, labels: np.ndarray) -> tuple[ArrayLike, ArrayLike]:
         known = ~np.isnan(labels)
         y, drawn = labels[known], logits[:, known].astype(float)
         mean, variance = drawn[..., 0].mean(axis=0), np.exp(2 * drawn[..., 1]).mean(axis=0)
@@ -107,20 +133,28 @@ class Regression(Outcome):
         ratio = np.mean((y - slope * mean - shift) ** 2 / variance)
         return [slope, 1], [shift, 0.5 * math.log(1 + trust * (ratio - 1))]
 
-    def fit_sets(self, cells: Cells, alpha: float, by_class: bool, trained: Any) -> np.ndarray:
-        mean, scale = cells.prediction.mean, cells.prediction.scale
-        return fit_intervals(mean, scale, cells.labels, alpha, bounds=_bounds(trained))
+    def fit_sets(
+        self, answers: Answers, alpha: float, by_class: bool, trained: np.ndarray
+    ) -> np.ndarray:
+        mean, scale = answers.prediction.mean, answers.prediction.scale
+        return fit_intervals(mean, scale, answers.labels, alpha, bounds=_bounds(trained))
 
-    def set_figures(self, cells: Cells, thresholds: np.ndarray) -> None:
+    def excludes_nothing(self, thresholds: np.ndarray) -> bool:
+        return super().excludes_nothing(thresholds[:2])  # the others are the bounds
+
+    def intervals(self, prediction: Prediction, thresholds: np.ndarray | None) -> np.ndarray:
+        ends = _NORMAL_90 if thresholds is None else thresholds
+        return conformal_intervals(prediction.mean, prediction.scale, ends).astype(np.float32)
+
+    def set_figures(self, answers: Answers, thresholds: np.ndarray) -> None:
         return None  # they are among the metrics
 
     def scored(self, prediction: Prediction, thresholds: np.ndarray | None) -> np.ndarray:
-        mean, scale = prediction.mean, prediction.scale
-        ends = conformal_intervals(mean, scale, _NORMAL_90 if thresholds is None else thresholds)
-        return np.column_stack([mean, scale, ends]).astype(np.float32)
+        ends = self.intervals(prediction, thresholds)
+        return np.column_stack([prediction.mean, prediction.scale, ends]).astype(np.float32)
 
-    def summarise(self, made: np.ndarray, cells: Cells) -> dict[str, Any]:
-        errors = np.abs(cells.prediction.mean - cells.labels)[made != UNKNOWN]
+    def summarise(self, made: np.ndarray, answers: Answers) -> dict[str, Any]:
+        errors = np.abs(answers.prediction.mean - answers.labels)[made != UNKNOWN]
         error = float(errors.mean()) if errors.size else math.nan
         return {"n": len(made), "coverage": errors.size / len(made), "error": error, "by_class": {}}
 
@@ -139,13 +173,27 @@ class Regression(Outcome):
             "decision": decision,
         }
 
-    def direction(self, label: str | None, predict: Any) -> tuple[np.ndarray, str]:
+    def calibration_caption(self, miss_rate: float | None) -> str:
+        return (
+            "Cases are binned by their prediction. Points on the dotted line mean that predictions "
+            "are right on average. The small numbers say how often a bin’s intervals held the true "
+            f"value; they were set for {1 - (miss_rate or _MISS_RATE):.1%}."
+        )
+
+    def direction(
+        self, label: str | None, predict: Callable[[], np.ndarray]
+    ) -> tuple[np.ndarray, str]:
         if label is not None:
             raise UajaxError("a real outcome has one label; leave it out")
         return np.array([1.0, 0.0]), "the prediction"
 
     def account(
-        self, prediction: Prediction, made: np.ndarray, labels: Any, thresholds: Any, label: Any
+        self,
+        prediction: Prediction,
+        made: np.ndarray,
+        labels: np.ndarray,
+        thresholds: np.ndarray | None,
+        label: str | None,
     ) -> Account:
         mean, _, low, high = self.scored(prediction, thresholds).T
         sentences = [

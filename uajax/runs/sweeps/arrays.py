@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,24 +10,27 @@ import flax.linen as nn
 import jax
 import optax
 from jax import Array
+from jaxtyping import PyTree
 
 from uajax._runtime.batching import take
+from uajax._runtime.keys import for_mesh
 from uajax.errors import UajaxError
-from uajax.inference.objective import Bound
+from uajax.inference.objective import Bound, Objective
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.runs.run import Run
-from uajax.runs.sweeps.groups import open_folder, train_groups
 from uajax.runs.sweeps.results import Sweep, cell_text, conclude, row_of
 from uajax.training.arrays import choose_splits, gather_cases
 from uajax.training.epoch import Recipe
 from uajax.training.grid import Grid, points
-from uajax.training.loop import Callback
-from uajax.training.members import Members, Schedule, fresh_state
+from uajax.training.groups import SWEEP, train_groups
+from uajax.training.loop import Callback, Schedule
+from uajax.training.members import Members, fresh_state
 from uajax.training.optimizers import Optimizer, is_finished
 from uajax.types import Batch, Hyper, Model
 
-_OF_RECIPE = ("optimizer", "samples", "noise_samples", "bound", "averaging")
-_OWN = ("seed", "batch_size", "patience", *Hyper._fields, *_OF_RECIPE)
+_OF_OBJECTIVE = ("samples", "noise_samples", "bound")
+_OF_RECIPE = ("optimizer", "averaging")
+_OWN = ("seed", "batch_size", "patience", *Hyper._fields, *_OF_OBJECTIVE, *_OF_RECIPE)
 _OF_FLAX = ("parent", "name")
 
 
@@ -39,7 +43,7 @@ def sweep(
     grid: Grid,
     folds: int = 1,
     hyper: Hyper = Hyper(),
-    params: Any = None,
+    params: PyTree = None,
     epochs: int = 100,
     patience: int = 10,
     batch_size: int = 64,
@@ -80,25 +84,26 @@ def sweep(
         of_model = [f.name for f in dataclasses.fields(model) if f.name not in {*_OWN, *_OF_FLAX}]
     names = {*_OWN, *of_model}
     members = points(grid, names, folds, isinstance(validation, Batch))
-    folder = open_folder(out, resume=resume, overwrite=overwrite)
+    folder = SWEEP.open(out, resume=resume, overwrite=overwrite)
     data, given = gather_cases(model, train, validation, likelihood)
-    base = Recipe(model, optimizer, likelihood, samples, noise_samples, bound, averaging)
+    key, base = for_mesh(key), Objective(model, likelihood, samples, noise_samples, bound)
 
     def team(point: dict[str, Any]) -> Members:
-        def chosen(names: Any) -> dict[str, Any]:
+        def chosen(names: Iterable[str]) -> dict[str, Any]:
             return {name: point[name] for name in names if name in point}
 
         own = jax.random.fold_in(key, point["seed"]) if "seed" in point else key
         init_key, split_key, train_key = jax.random.split(own, 3)
         split = choose_splits(split_key, data, given, folds)[point.get("fold", 0)]
-        recipe = base._replace(**chosen(_OF_RECIPE))
+        objective = base._replace(**chosen(_OF_OBJECTIVE))
+        if isinstance(model, nn.Module) and chosen(of_model):
+            objective = objective._replace(model=model.clone(**chosen(of_model)))
+        recipe = Recipe(objective, optimizer, averaging)._replace(**chosen(_OF_RECIPE))
         if "learning_rate" in point and is_finished(recipe.optimizer):
             raise UajaxError(
                 "a finished optimiser ignores the swept learning rate; give a factory, such as "
                 "optax.adam itself"
             )
-        if isinstance(model, nn.Module) and chosen(of_model):
-            recipe = recipe._replace(model=model.clone(**chosen(of_model)))
         rates = hyper._replace(**chosen(Hyper._fields))
         state = fresh_state(init_key, recipe, data, split, rates, params)
         schedule = Schedule(epochs, patience, batch_size)._replace(**chosen(Schedule._fields))
@@ -112,12 +117,14 @@ def sweep(
     for number, done in trained:
         row = row_of(number, members[number], done.history, teams[number].schedule.patience)
         state = take(done.best, 0)
-        run = Run(teams[number].recipe.model, state, history=done.history, likelihood=likelihood)
+        own = teams[number].recipe.objective.model
+        run = Run(own, state, history=done.history, likelihood=likelihood)
         results[number] = row, None if row["status"] == "diverged" else run
     return conclude(list(members[0]), results, folder)
 
 
-def _describe(recipe: Recipe) -> list[Any]:
+def _describe(recipe: Recipe) -> list[str]:
     """A recipe without the addresses of its functions, which change from process to process."""
-    texts = (str(cell_text(part)) for part in recipe)
+    model, *options = recipe.objective
+    texts = (str(cell_text(part)) for part in (model, recipe.optimizer, *options, recipe.averaging))
     return [re.sub(r" at 0x[0-9a-f]+", "", text, flags=re.IGNORECASE) for text in texts]

@@ -9,7 +9,7 @@ import numpy as np
 from uajax.data.dataset import Dataset, concatenate
 from uajax.runs.evaluation import score
 from uajax.runs.finishing import finish, validate
-from uajax.runs.outcomes import outcome_kind
+from uajax.runs.outcomes.choosing import outcome_type
 from uajax.runs.preparing import (
     Job,
     check_settings,
@@ -21,9 +21,9 @@ from uajax.runs.preparing import (
 )
 from uajax.runs.run import Run, seed_key
 from uajax.runs.settings import Settings
-from uajax.runs.sweeps.groups import open_folder, train_groups
 from uajax.runs.sweeps.results import Sweep, conclude, row_of
 from uajax.training.grid import Grid, points
+from uajax.training.groups import SWEEP, train_groups
 from uajax.training.loop import Callback
 from uajax.training.splits import folds as make_folds
 
@@ -65,7 +65,7 @@ def train_sweep(
         grid, [field.name for field in fields(Settings)], folds, validation is not None
     )
     chosen = [settings.changed(**{k: v for k, v in p.items() if k != "fold"}) for p in members]
-    folder = open_folder(out, resume=resume, overwrite=overwrite)
+    folder = SWEEP.open(out, resume=resume, overwrite=overwrite)
     data, labels = data.labelled()
     prepared: dict[Any, Job] = {}
 
@@ -77,7 +77,7 @@ def train_sweep(
                 cases, held = map(
                     data.take, make_folds(rng, data.subject_ids, strata(data), folds)[fold]
                 )
-            kind = outcome_kind(data, labels, own.outcome)  # a fold alone might suggest another
+            kind = outcome_type(data, labels, own.outcome).kind  # a fold might suggest another
             prepared[name] = prepare(cases, replace(own, outcome=kind), held)
         check_settings(own, prepared[name].outcome)
         return prepared[name]._replace(settings=own)
@@ -100,5 +100,5 @@ def _scores(run: Run, job: Job) -> dict[str, float]:
     prediction, labels = validate(run, job)
     outcome, names = job.outcome, job.outcome.headline
     arrays = (outcome.scored(prediction, run.conformal), labels, np.arange(len(labels)))
-    values, _ = score(seed_key(0), *arrays, kind=type(outcome), names=names, resamples=0)
+    values, _ = score(seed_key(0), outcome, names, *arrays, resamples=0)
     return dict(zip(names, values.tolist(), strict=True))

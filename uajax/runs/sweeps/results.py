@@ -13,11 +13,8 @@ from uajax._runtime.files import write_csv
 from uajax.errors import DivergedError, name_some, warn
 from uajax.runs.run import Run
 from uajax.runs.storing import can_save, save
+from uajax.training.groups import PLOT, TABLE
 from uajax.training.progress import History
-
-TABLE, PLOT = "sweep.csv", "sweep.png"
-# All that a sweep writes, and so all that overwriting one deletes.
-FILES = (TABLE, PLOT, "checkpoint-*.npz", "member-*/run.json", "member-*/weights-*.npz")
 
 
 @dataclass(frozen=True, eq=False)

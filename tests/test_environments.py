@@ -1,0 +1,69 @@
+"""The job under settings of JAX other than those of the tests."""
+
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import uajax
+from tests.helpers import TINY, TINY_FLAGS, key, pooling, pooling_state, sequences
+
+
+def test_the_command_line_compiles_as_in_production_and_agrees(files, tmp_path):
+    """The other tests turn most of the compiler off."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("XLA_", "JAX_"))}
+    command = [sys.executable, "-m", "uajax", "train", files / "set-a", "--out", tmp_path]
+    subprocess.run([*command, *TINY_FLAGS], env=environment, check=True)
+    there, here = uajax.load(tmp_path), uajax.train(uajax.data.read(files / "set-a"), TINY)
+    test = uajax.data.read(files / "set-b")
+    np.testing.assert_allclose(there.predict(test).mean, here.predict(test).mean, atol=1e-4)
+    assert there.rule.thresholds == pytest.approx(here.rule.thresholds, abs=1e-4)
+
+
+def test_x64_gives_the_same_run(cohort, unseen, run):
+    with jax.enable_x64():
+        wide = uajax.train(cohort, TINY, progress=False)
+        result, terms = uajax.evaluate(wide, unseen), wide.explain(unseen).terms
+    assert result["nll"] == pytest.approx(uajax.evaluate(run, unseen)["nll"], abs=1e-4)
+    np.testing.assert_allclose(terms.logit.mean, run.explain(unseen).terms.logit.mean, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("model", "likelihood"),
+    [
+        (uajax.Retain("bernoulli", classes=2), uajax.likelihoods.Categorical()),
+        (uajax.Retain("independent", classes=2), uajax.likelihoods.Gaussian(0.5)),
+        (
+            uajax.Transformer("ua+", per_step=True, sigma_from="encoder"),
+            uajax.likelihoods.Bernoulli(),
+        ),
+    ],
+    ids=["discrete", "real", "per-step"],
+)
+def test_x64_keeps_our_models_in_single_precision(model, likelihood):
+    batch = sequences(cases=40)
+    batch = batch._replace(
+        x=batch.x.astype(float), y=batch.x[..., 0] > 0 if model.per_step else batch.y
+    )
+
+    def job():
+        state = uajax.init(key(), model, batch, likelihood=likelihood)
+        options = {"num_train": 40, "samples": 9, "likelihood": likelihood}
+        state, _ = uajax.train_step(key(), model, state, batch, **options)
+        return state.params, uajax.predict(key(), model, state, batch, likelihood=likelihood).mean
+
+    with jax.enable_x64():
+        assert {leaf.dtype.name for leaf in jax.tree.leaves(jax.eval_shape(job))} == {"float32"}
+
+
+def test_x64_keeps_a_users_model_in_double_precision():
+    batch = sequences(cases=40)
+    params = jax.tree.map(np.float64, pooling_state(batch).params)
+    with jax.enable_x64():
+        state, history = uajax.fit(key(), pooling, batch, params=params, epochs=3, progress=False)
+        prediction = uajax.predict(key(), pooling, state, batch)
+    assert state.params["read"].dtype == prediction.mean.dtype == np.float64
+    assert np.isfinite(history.validation_loss).all() and prediction.std[1] > 0

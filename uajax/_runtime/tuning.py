@@ -1,0 +1,58 @@
+"""All that depends on the kind of device, as one table. It changes results only by rounding."""
+
+from typing import NamedTuple
+
+import jax
+
+
+class Tuning(NamedTuple):
+    """How work is cut up for a device.
+
+    Attributes:
+        threads: the most calls of a compiled program that run at once.
+        members: the most members of an ensemble or a sweep that are vmapped.
+        draws: the most weight draws that are vmapped in prediction.
+        cases: the cases in a chunk of a prediction.
+        memory: the bytes that a chunk's largest array may take.
+        gradient_draws: the samples × cases in a chunk of a step, or None for the whole batch.
+        compiler_options: XLA's, as pairs of a name and a value.
+    """
+
+    threads: int
+    members: int
+    draws: int
+    cases: int
+    memory: int
+    gradient_draws: int | None
+    compiler_options: tuple[tuple[str, str | int], ...]
+
+
+# Chunks are small enough to stay in the cache, and each core takes whole ones, because XLA spreads
+# a small model's operations poorly over cores.
+CPU = Tuning(
+    threads=8,
+    members=1,
+    draws=6,
+    cases=64,
+    memory=2**28,
+    gradient_draws=150,
+    # Eigen multiplies small matrices faster than YNNPACK, and XLA stops at 256 bits by itself.
+    compiler_options=(
+        ("xla_cpu_experimental_ynn_fusion_type", ""),
+        ("xla_cpu_prefer_vector_width", 512),
+    ),
+)
+ACCELERATOR = Tuning(
+    threads=1,
+    members=64,
+    draws=32,
+    cases=1024,
+    memory=2**31,
+    gradient_draws=None,
+    compiler_options=(),
+)
+
+
+def tuning() -> Tuning:
+    """That of the default device."""
+    return CPU if jax.default_backend() == "cpu" else ACCELERATOR
