@@ -43,6 +43,8 @@ nav:
   - index.md
   - Using it:
       - data.md
+      - hospitals.md
+      - plans.md
       - inputs.md
       - outcomes.md
       - declining.md

@@ -59,3 +59,10 @@ def test_a_label_table_may_lie_among_the_files(stays):
     labels = save(stays, "labels.csv", "id,died\n" + "".join(f"p{n:02},1\n" for n in range(12)))
     data = read(stays, time_column="ICULOS", labels=labels)
     np.testing.assert_array_equal(data.labels, np.ones(12))
+
+
+def test_a_single_later_file_has_the_same_static_inputs(stays, tmp_path):
+    data = read(stays, **OPTIONS)
+    save(tmp_path, "later/p03.psv", (stays / "p03.psv").read_text())
+    later = read(tmp_path / "later", like=data.reading)
+    assert later.fingerprint() == data.take([3]).fingerprint()

@@ -33,7 +33,7 @@ def test_the_text_says_what_was_understood(arguments, capsys):
         "Label died: 0: 1 (50.0%), 1: 1 (50.0%); 1 unknown",
         "Temp 2 33.3% 36.6 to 38.25",
         "sex: F: 1 (50.0%), M: 1 (50.0%); 1 unknown",
-        "a long table of time, variable, value",
+        "series, a long table id: stay_id time: time (hours) variable: variable",
         "line 8: left out 1 rows whose value is missing",
     ):
         assert part in text

@@ -14,6 +14,7 @@ from tests.readings import read_texts, rows
 from uajax import UajaxError, UajaxWarning
 from uajax.data import read
 from uajax.data.tables import clock
+from uajax.runs.outcomes.choosing import outcome_type
 
 
 def at(hours):
@@ -209,3 +210,53 @@ def test_each_case_holds_exactly_its_past(moments, predictions, window):
         for owner, time, code, value in records
         if owner == subject and 0 <= now - time <= (window or 6)
     )
+
+
+@pytest.mark.parametrize("has_file", [True, False])
+def test_the_splits_hold_however_the_data_is_named(root, has_file):
+    if not has_file:
+        (root / meds.subject_splits_filepath).unlink()
+    for source in (root, root / "data"):
+        assert read(source).parts.tolist() == ["train", "train", "validation", "test"]
+    folders = root / "data/train", root / "data/held_out/0.parquet"
+    assert read(*folders).parts.tolist() == ["train", "test"]
+
+
+def test_the_code_of_birth_may_be_a_prefix():
+    data = read(events([(1, -30 * 365.25 * 24, f"{meds.birth_code}//X/1", None), (1, 0, "K", 4.0)]))
+    assert rows(data) == [("1", 0, "K", 4)] and data.static["age"].tolist() == [30]
+
+
+@pytest.mark.parametrize("doses", [1, 8])
+def test_an_event_without_a_value_still_occurred(doses):
+    data = read(events([(1, hour, "DRUG", 5.0 if hour < doses else None) for hour in range(10)]))
+    assert {time for _, time, _, _ in rows(data)} == set(range(-9, 1))
+    assert np.sum(data.events.value == 5) == doses
+
+
+@pytest.mark.parametrize("name", ["return/{}/0.parquet", "return/{}.parquet"])
+def test_a_number_may_name_a_task(root, name):
+    for days in (7, 28):
+        write(root / "labels" / name.format(days), labels([(1, 2, days == 7)]))
+    with pytest.raises(UajaxError, match="among death, return/28, return/7"):
+        read(root)
+    assert read(root, task="return/7").labels.tolist() == [1]
+
+
+def test_the_column_of_a_label_says_what_kind_it_is(root):
+    data = read(root, labels=labels([(1, n, float(n)) for n in range(3)], "float_value"))
+    assert outcome_type(data, data.labels).kind == "regression"
+    places = [(1, 0, "ward"), (1, 1, "unknown"), (1, 2, "home")]
+    data = read(root, labels=labels(places, "categorical_value"))
+    assert data.classes == ("home", "unknown", "ward") and data.labels.tolist() == [2, 1, 0]
+
+
+def test_codes_take_their_descriptions_and_keep_them(root):
+    codes = pa.table({"code": ["HR", "ICD//I10"], "description": ["Pulse", None]})
+    write(root / meds.code_metadata_filepath, codes)
+    data = read(root)
+    assert data.variables == ("ICD//I10", "Pulse")
+    assert read(events([(8, 0, "HR", 70.0)]), like=data.reading).variables == ("Pulse",)
+    for bare in (codes.slice(0, 0), codes.select(["code"])):
+        write(root / meds.code_metadata_filepath, bare)
+        assert read(root).variables == ("HR", "ICD//I10")

@@ -183,7 +183,11 @@ def test_ignored_names_leave_and_a_misspelt_one_is_reported(tmp_path):
         ),
         (WIDE, {"static": "stay_id,age\n1,50\n"}, "has no row for 2 cases"),
         (WIDE, {"static": STATIC.replace("2,,", "2,old,")}, r"line 3: left out 1 texts .* \(old\)"),
-        (WIDE, {"static": "stay_id,dod\n1,\n2,2020-01-31\n10,\n"}, r"1 columns of dates .*\(dod\)"),
+        (
+            WIDE,
+            {"static": "stay_id,seen\n1,\n2,2020-01-31\n10,\n"},
+            r"1 columns of dates .*\(seen\)",
+        ),
     ],
 )
 def test_what_is_left_out_is_counted(tmp_path, series, options, message):

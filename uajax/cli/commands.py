@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,12 @@ import jax
 import uajax
 from uajax._runtime.files import to_json
 from uajax.cli.parser import SETTINGS
-from uajax.cli.reading import inspect_command, reading_options
+from uajax.cli.reading import files_read, inspect_command, reading_options
 from uajax.cli.tables import evaluation_text, run_text, sweep_text
 from uajax.data import Dataset, read
 from uajax.data.formats.physionet import is_outcomes
 from uajax.data.leaks import find_leaks
+from uajax.data.plan_files import is_plan
 from uajax.errors import UajaxError, warn
 from uajax.runs.folder import MANIFEST, RUN
 from uajax.runs.predictions import write_predictions
@@ -93,6 +95,9 @@ def _settings(args: Namespace, data: Dataset, changes: dict[str, Any]) -> Settin
 def _training_data(args: Namespace, like: dict[str, Any] | None) -> tuple[Dataset, Dataset | None]:
     options = {**reading_options(args), "window": args.window}
     data = read(*args.data, like=like, **options)
+    if args.validation and is_plan(args.data[0]):  # its other tables cover the validation cases
+        files = files_read(args)
+        options |= {"static": files["static"], "labels": next(iter(files["labels"]), True)}
     if data.parts is not None and "test" in data.parts and "train" in data.parts:
         print("Leaving the data's own test part for evaluate", file=sys.stderr)
     for sentence in find_leaks(data):
@@ -101,10 +106,16 @@ def _training_data(args: Namespace, like: dict[str, Any] | None) -> tuple[Datase
 
 
 def predict(args: Namespace) -> None:
-    run, data = _open(args, labelled=False)
+    is_meds = args.out.suffix.casefold() == ".parquet"
+    run, data = _open(args, labelled=is_meds)
     prediction = run.predict(data, **_draws(args))
-    extras = {"sigma": args.sigma, "precision": args.precision}
-    count = write_predictions(args.out, run, data, prediction, **extras)
+    if is_meds:
+        from uajax.runs.meds_predictions import write_meds_predictions  # it brings Arrow
+
+        count = write_meds_predictions(args.out, run, data, prediction)
+    else:
+        extras = {"sigma": args.sigma, "precision": args.precision}
+        count = write_predictions(args.out, run, data, prediction, **extras)
     print(f"Wrote {count} predictions to {args.out}", file=sys.stderr)
     if args.precision is not None:
         print(
@@ -141,7 +152,7 @@ def _draws(args: Namespace) -> dict[str, Any]:
 def _open(args: Namespace, *, labelled: bool = True) -> tuple[Run, Dataset]:
     """The run, and the data as its training data was read, with labels if the command takes any."""
     if "out" in args:
-        _check_output(args.out, [*args.data, args.labels, args.static])
+        _check_output(args.out, [args.plan, *args.data, *chain(*files_read(args).values())])
     run = uajax.load(args.run)
     if run.preprocessor is None:
         raise UajaxError("was trained on arrays; use it from Python", path=args.run)

@@ -77,6 +77,8 @@ def build_parser() -> argparse.ArgumentParser:
     inspect.add_argument("data", type=Path, nargs="+", metavar="DATA", help=_DATA)
     inspect.add_argument("--json", action="store_true", help="print JSON")
     inspect.add_argument("--window", type=float, metavar="HOURS", help="as for train")
+    text = "write the plan of reading, to edit and give as DATA or with --plan"
+    inspect.add_argument("--save-plan", type=Path, metavar="FILE.json", help=text)
     add_reading_flags(inspect)
 
     _train_flags(command("train", "train a model and save it as a run"), "RUN")
@@ -90,7 +92,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
 
     predict = _on_data(command("predict", "write each prediction with its uncertainty"), rates=True)
-    predict.add_argument("--out", type=Path, required=True, metavar="FILE.csv")
+    predict.add_argument("--out", type=Path, required=True, metavar="FILE.{csv,parquet}")
     predict.add_argument("--sigma", action="store_true", help="add the attention's mean sigma")
     text = "add the Monte-Carlo standard error, and the samples that would bring it to this"
     predict.add_argument("--precision", type=float, metavar="X", help=text)

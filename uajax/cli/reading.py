@@ -1,51 +1,77 @@
 """The flags that say how to read data, and `uajax inspect`. Nothing heavy is imported here."""
 
 import json
+import sys
 import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from uajax.errors import UajaxWarning
+from uajax.errors import UajaxError, UajaxWarning
 
 _FLAGS: dict[str, tuple[str, Any, str]] = {
     "task": ("NAME", str, "the label column, or several with commas; a MEDS or PhysioNet task"),
     "labels": ("FILE", Path, "the label table; by default the labels in or beside DATA"),
-    "static": ("FILE", Path, "a table with one row for each case or subject"),
+    "static": ("FILE", Path, "a table with one row for each case or subject; may be repeated"),
+    "dictionary": ("FILE", Path, "a table that gives codes a name and a unit; may be repeated"),
+    "plan": ("FILE.json", Path, "read by this plan, which inspect --save-plan writes"),
     "id_column": ("NAME", str, "the column that identifies a case"),
     "subject_column": ("NAME", str, "the column that says whom a case belongs to"),
     "time_column": ("NAME", str, "the column of times: numbers, durations or dates"),
     "variable_column": ("NAME", str, "in a long table, the column that says what was measured"),
     "value_column": ("NAME", str, "in a long table, the column of values"),
     "start_column": ("NAME", str, "the column that dates count from (each case's first row)"),
-    "time_unit": ("UNIT", str, "seconds, minutes, hours (the default), days or weeks"),
+    "end_column": ("NAME", str, "the column that says when each stay ended"),
+    "prediction_column": ("NAME", str, "the column of times after which nothing is used"),
+    "time_unit": (
+        "UNIT",
+        str,
+        "seconds, minutes, hours (the default), days and so on to years",
+    ),
     "decimal": ("MARK", str, "the decimal mark, . or , where the file does not show it"),
     "ignore": ("A,B", str, "columns or variables to leave out"),
+    "keep": ("A,B", str, "the only variables to read, by code or by name"),
+    "missing": ("A,B", str, "values that mean missing, such as -1 or pH=-1"),
+    "min_stay": ("HOURS", float, "leave out cases that are shorter"),
     "categorical": ("A,B", str, "columns or variables whose numbers are categories"),
     "max_gap": ("HOURS", float, "accept gaps this long within a case"),
 }
+_REPEATED = ("static", "dictionary")
 _SWITCHES = (
+    ("--case-sensitive", "case_sensitive", True, "names that differ in letter case are different"),
     ("--day-first", "day_first", True, "01/02/2024 is in February"),
     ("--month-first", "day_first", False, "01/02/2024 is in January"),
     ("--per-step", "per_step", True, "the label column in DATA changes with time"),
     ("--per-case", "per_step", False, "labels are for whole cases, even if shaped [N, T]"),
 )
+_SWITCHED = dict.fromkeys(name for _, name, _, _ in _SWITCHES)
 
 
 def add_reading_flags(parser: ArgumentParser) -> None:
     """Add the flags that `reading_options` passes on."""
     group = parser.add_argument_group("reading the data")
     for name, (metavar, kind, text) in _FLAGS.items():
-        group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)
-    pairs = {name: group.add_mutually_exclusive_group() for name in ("day_first", "per_step")}
+        flag, action = f"--{name.replace('_', '-')}", "append" if name in _REPEATED else "store"
+        group.add_argument(flag, action=action, type=kind, metavar=metavar, help=text)
+    pairs = {name: group.add_mutually_exclusive_group() for name in _SWITCHED}
     for flag, name, value, text in _SWITCHES:
         pairs[name].add_argument(flag, dest=name, action="store_const", const=value, help=text)
 
 
 def reading_options(args: Namespace) -> dict[str, Any]:
     """The keyword arguments of `uajax.data.read` whose flags were given."""
-    values = {name: getattr(args, name, None) for name in (*_FLAGS, "day_first", "per_step")}
+    values = {name: getattr(args, name, None) for name in (*_FLAGS, *_SWITCHED)}
     return {name: value for name, value in values.items() if value is not None}
+
+
+def files_read(args: Namespace) -> dict[str, list[Path]]:
+    """The files of a command by their role, among them those that a plan names."""
+    from uajax.data.plan_files import Files, completed, is_plan, load_plan
+
+    files = Files(args.data, args.static or [], args.labels or True, args.dictionary or [])
+    if plan := args.data[0] if is_plan(args.data[0]) else args.plan:
+        files = completed(files, load_plan(plan)[1], plan)
+    return files._asdict() | {"labels": [] if files.labels is True else [files.labels]}
 
 
 def inspect_command(args: Namespace) -> None:
@@ -53,7 +79,10 @@ def inspect_command(args: Namespace) -> None:
     from uajax.data import read
     from uajax.data.formats.physionet import NoOutcomesError
     from uajax.data.inspection import inspect, inspection_text
+    from uajax.data.plan_files import save_plan
 
+    if args.save_plan and args.save_plan.suffix.casefold() != ".json":
+        raise UajaxError("is no name for a plan; end it with .json", path=args.save_plan)
     options = reading_options(args) | {"window": getattr(args, "window", None)}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UajaxWarning)
@@ -63,4 +92,7 @@ def inspect_command(args: Namespace) -> None:
             data = read(*args.data, labels=False, **options)
     skipped = dict.fromkeys(str(w.message) for w in caught if w.category is UajaxWarning)
     result = inspect(data) | {"skipped": list(skipped)}
+    if args.save_plan:
+        save_plan(args.save_plan, data.reading, files_read(args))
+        print(f"Wrote the plan to {args.save_plan}", file=sys.stderr)
     print(json.dumps(result, indent=2) if args.json else inspection_text(result))

@@ -160,6 +160,8 @@ def _names(column: Any, size: int, name: str, source: str) -> np.ndarray:
 
 
 def _static(column: Any, size: int, name: str, source: str) -> np.ndarray:
-    if not _is_text(column):
+    if str(getattr(column, "dtype", "")) == "category":  # of pandas, whatever its values are
+        column = np.asarray(column.astype(object), object)
+    elif not _is_text(column):
         return _sized(_numbers(column, name, source), size, name, source, float)
     return _sized(_texts(column), size, name, source)

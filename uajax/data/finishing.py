@@ -6,70 +6,61 @@ from dataclasses import replace
 import numpy as np
 
 from uajax.data.dataset import Dataset
-from uajax.data.options import LISTS, Options
-from uajax.data.text import fold_variable
+from uajax.data.plan import Plan, Variable
+from uajax.data.vocabulary import Vocabulary
 from uajax.errors import name_some, warn
 
-_MOST_VALUED = 1000
 
-
-def finish(data: Dataset, options: Options) -> Dataset:
-    """The data without what is ignored, and with a record of how it was read."""
-    if ignored := options.listed("ignore", [*data.variables, *data.static]):
-        options.note(f"{data.source}: ignored {name_some(ignored, 10)}.")
+def finish(data: Dataset, plan: Plan) -> Dataset:
+    """The data without what is ignored, and with its plan."""
+    if ignored := plan.listed("ignore", [*data.variables, *data.static]):
+        plan.note(f"{data.source}: ignored {name_some(ignored, 10)}.")
         data = without(data, ignored)
-    data = _respelt(data, options)
-    kept = {**options.kept, "valued": _valued(data, options)}
-    reading = {**data.reading, "format": options.format, "options": dict(sorted(kept.items()))}
-    return replace(data, reading=reading, notes=(*data.notes, *options.notes))
+    reading = {**data.reading, **plan.to_json()}
+    return replace(data, reading=reading, notes=(*data.notes, *plan.notes))
 
 
-def report_unmet(readings: Sequence[Options], source: str) -> None:
+def conform(data: Dataset, plan: Plan) -> Dataset:
+    """For a format that is not made of tables: the inputs that the plan keeps, by its names."""
+    words = Vocabulary(plan, data.source, {})
+    series, static = words.known(data.variables, plan.series), words.known(data.static, plan.static)
+    kept = words.select([*series.values()], [*static.values()])
+    data = without(data, [name for name, code in (series | static).items() if code not in kept])
+    for name in data.variables:
+        plan.series.setdefault(series[name], Variable("number", unit=data.units.get(name, "")))
+    for name, column in data.static.items():
+        kind = "category" if column.dtype.kind == "U" else "number"
+        plan.static.setdefault(static[name], Variable(kind, unit=data.units.get(name, "")))
+    if plan.clock.origin is None:
+        plan.clock.origin, plan.clock.calendar = "zero", False
+    names = {name: words.name(code) for name, code in (series | static).items()}
+    return replace(
+        data,
+        variables=tuple(names[name] for name in data.variables),
+        static={names[name]: column for name, column in data.static.items()},
+        units={names.get(name, name): unit for name, unit in data.units.items()},
+    )
+
+
+def report_unmet(plans: Sequence[Plan], source: str) -> None:
     """Warn of listed names that the data lacks: a misspelt --ignore would leave a leak in."""
-    met = set().union(*(options.met for options in readings))
-    for option in LISTS:
-        given = dict.fromkeys(name for told in readings for name in told.given.get(option, ()))
-        if unmet := [name for name in given if (option, fold_variable(name)) not in met]:
+    met = set().union(*(plan.met for plan in plans))
+    for option in ("ignore", "keep", "categorical"):
+        given = {name: plan.loose(name) for plan in plans for name in plan.given.get(option, ())}
+        if unmet := [name for name, item in given.items() if (option, item) not in met]:
             warn(f"{source}: has no {name_some(unmet, 10)}; check the spelling in --{option}")
 
 
-def without(data: Dataset, names: list[str]) -> Dataset:
+def without(data: Dataset, names: Sequence[str]) -> Dataset:
     """The data less these variables and static inputs."""
-    keep = ~np.isin(data.variables, names)
+    if not (gone := set(names)):
+        return data
+    keep = np.array([name not in gone for name in data.variables], bool)
     events = data.events.where(keep[data.events.variable])
     number = np.cumsum(keep, dtype=np.int32) - 1
     return replace(
         data,
-        variables=tuple(name for name in data.variables if name not in names),
+        variables=tuple(name for name in data.variables if name not in gone),
         events=events._replace(variable=number[events.variable]),
-        static={name: column for name, column in data.static.items() if name not in names},
+        static={name: column for name, column in data.static.items() if name not in gone},
     )
-
-
-def _respelt(data: Dataset, options: Options) -> Dataset:
-    """With names in the letter case and spacing of `like`, since a model matches them exactly."""
-    known = options.saved.get("valued", ())
-    names = {name.partition("=")[0] for name in data.variables} | data.static.keys()
-    absent = {fold_variable(name): name for name in known if name not in names}
-    new = {
-        name: absent.pop(fold_variable(name))
-        for name in sorted(names.difference(known))
-        if fold_variable(name) in absent
-    }
-    if not new:
-        return data
-    options.note(f"{data.source}: read {name_some(f'{a} as {b}' for a, b in new.items())}.")
-    parts = (name.partition("=") for name in data.variables)
-    return replace(
-        data,
-        variables=tuple(new.get(name, name) + sign + text for name, sign, text in parts),
-        static={new.get(name, name): column for name, column in data.static.items()},
-        units={new.get(name, name): unit for name, unit in data.units.items()},
-    )
-
-
-def _valued(data: Dataset, options: Options) -> list[str]:
-    """The commonest names that have values, so that later data with none is not read as codes."""
-    order = np.argsort(-np.bincount(data.events.variable, minlength=len(data.variables)))
-    names = dict.fromkeys([*data.static, *(data.variables[i].partition("=")[0] for i in order)])
-    return sorted([name for name in names if name not in options.codes][:_MOST_VALUED])

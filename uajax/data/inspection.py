@@ -1,5 +1,6 @@
 """What a dataset holds, as JSON and as text."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from uajax.data.dataset import Dataset
 from uajax.data.labels import classes_of, label_columns
 from uajax.data.leaks import find_leaks
-from uajax.errors import printable
+from uajax.data.plan import ROLES
+from uajax.errors import name_some, printable
 
 _MOST_LINES = 60
 
@@ -38,7 +40,8 @@ def inspect(data: Dataset) -> dict[str, Any]:
         "static": {name: _column(column) for name, column in data.static.items()},
         "task": data.task,
         "per_step": data.timed is not None,
-        "labels": {name: _label(y, data.classes) for name, y in label_columns(data).items()},
+        "labels": {name: _label(y, data) for name, y in label_columns(data).items()},
+        "plan": dict(data.reading),
         "notes": list(data.notes),
         "warnings": find_leaks(data),
     }
@@ -71,6 +74,7 @@ def inspection_text(result: dict[str, Any]) -> str:
         lines.append(f"and {len(variables) - len(shown)} rarer ones, which --json lists")
     sections = {
         "Static": [f"{name}: {_summary(column)}" for name, column in result["static"].items()],
+        "Plan": _plan(result["plan"]),
         "Understood": result["notes"],
         "Skipped or changed": result.get("skipped"),
         "Warnings": result["warnings"],
@@ -78,6 +82,26 @@ def inspection_text(result: dict[str, Any]) -> str:
     for title, items in sections.items():
         lines += ["", title, *(f"  {item}" for item in items)] if items else []
     return "\n".join(map(printable, lines))
+
+
+def _plan(plan: dict[str, Any]) -> list[str]:
+    """Each table's columns by their role, the origin of time, and the variables by their type."""
+    lines = []
+    for table in plan.get("tables", ()):
+        roles, units = defaultdict(list), table.get("time_units", {})
+        for column, role in table["columns"].items():
+            roles[role].append(f"{column} ({units[column]})" if column in units else column)
+        kind = table.get("kind", "long" if "variable" in roles else "wide")
+        lines.append(f"{table.get('name', 'DATA')}, a {kind.removesuffix('s')} table")
+        lines += [f"  {role}: {name_some(roles[role], 12)}" for role in ROLES if role in roles]
+    if (origin := plan.get("clock", {}).get("origin", "zero")) != "zero":
+        lines.append(f"Times are hours from each case's {origin}.")
+    types = defaultdict(list)
+    for code, variable in plan.get("series", {}).items():
+        types[variable.get("type", "any")].append(variable.get("name", code))
+    return lines + [
+        f"Variables of type {t}: {name_some(own, 5)}" for t, own in sorted(types.items())
+    ]
 
 
 def _range(q: dict[str, float] | None) -> str:
@@ -112,8 +136,9 @@ def _column(column: np.ndarray) -> dict[str, Any]:
     return {"unknown": len(column) - len(known), "quantiles": _quantiles(known)}
 
 
-def _label(y: np.ndarray, names: tuple[str, ...]) -> dict[str, Any]:
-    if (levels := classes_of(y, names)) is None:
+def _label(y: np.ndarray, data: Dataset) -> dict[str, Any]:
+    if (levels := classes_of(y, data)) is None:
         return _column(y)
+    names = data.classes
     counts = {names[int(c)] if names else f"{c:g}": int(np.sum(y == c)) for c in levels}
     return {"unknown": int(np.isnan(y).sum()), "counts": counts}

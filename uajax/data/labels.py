@@ -14,13 +14,16 @@ def is_unknown_class(text: str) -> bool:
     return text.casefold() == "unknown" or (is_missing(text) and text.casefold() != "none")
 
 
-def number_classes(texts: np.ndarray, *, named: bool = False) -> tuple[np.ndarray, tuple[str, ...]]:
+def number_classes(
+    texts: np.ndarray, *, named: bool = False, all_known: bool = False
+) -> tuple[np.ndarray, tuple[str, ...]]:
     """Texts as class numbers, NaN where unknown, and the sorted classes.
 
     Yes and no are 1 and 0, and have no classes, unless the labels are known to be `named`.
+    With `all_known`, no text means unknown.
     """
     levels, index = np.unique(np.char.strip(texts), return_inverse=True)
-    known = [str(level) for level in levels if not is_unknown_class(level)]
+    known = [str(level) for level in levels if all_known or not is_unknown_class(level)]
     truth = {**TRUTH, "1": 1.0, "0": 0.0, "none": np.nan}
     is_truth = not named and all(level.casefold() in truth for level in known)
     classes = () if is_truth else tuple(known)
@@ -37,7 +40,13 @@ def label_columns(data: Dataset) -> dict[str, np.ndarray]:
     return dict(zip(data.label_names or map(str, range(y.shape[1])), y.T, strict=True))
 
 
-def classes_of(y: np.ndarray, names: tuple[str, ...]) -> np.ndarray | None:
-    """The distinct values of a label, or None if it is a real number."""
+def is_real(data: Dataset) -> bool:
+    """Whether the labels are declared to be real numbers, whatever values they happen to have."""
+    return bool(data.reading.get("label", {}).get("type") == "real")
+
+
+def classes_of(y: np.ndarray, data: Dataset) -> np.ndarray | None:
+    """The distinct values of one of the data's labels, or None if it is a real number."""
     levels = np.unique(y[~np.isnan(y)])
-    return levels if names or (len(levels) <= _MOST_CLASSES and not (levels % 1).any()) else None
+    are_few = len(levels) <= _MOST_CLASSES and not (levels % 1).any() and not is_real(data)
+    return levels if data.classes or are_few else None

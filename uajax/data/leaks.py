@@ -24,7 +24,7 @@ def find_leaks(data: Dataset) -> list[str]:
     """A sentence for each input that predicts a label too well on its own."""
     targets = []
     for label, y in label_columns(data).items():
-        if (levels := classes_of(y, data.classes)) is None:
+        if (levels := classes_of(y, data)) is None:
             targets.append((label, y, False))
         else:
             sides = levels[1:] if len(levels) == 2 else levels

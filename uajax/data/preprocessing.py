@@ -71,7 +71,7 @@ class Preprocessor:
         if data.timed is None:
             (start, hours), step_hours = fit_window(data, window), None
         else:
-            start, hours, step_hours = fit_clock(data.timed, step_hours)
+            start, hours, step_hours = fit_clock(data, step_hours)
         scales, shares = fit_scales(data, ranks=ranks, most=max_variables)
         descriptors = {
             name: Descriptor.fit(name, column, ranks=ranks)

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from uajax.data.dataset import Dataset, concatenate
 from uajax.data.finishing import finish, report_unmet
-from uajax.data.options import Options
+from uajax.data.options import checked
+from uajax.data.plan import Plan
+from uajax.data.plan_files import Files, completed, is_plan, laid_over, load_plan, table_options
 from uajax.errors import UajaxError, name_some, warn
 
 if TYPE_CHECKING:
@@ -25,50 +28,75 @@ def read(
     """Read tables, YAIB, MEDS, arrays or PhysioNet 2012, whichever it is; see docs/data.md.
 
     Args:
-        sources: paths, pandas data frames or Arrow tables. Tables are joined by id.
+        sources: paths, data frames or Arrow tables, which are joined by id; or a plan's file.
         task: the label column, or several with commas; the MEDS task; or for PhysioNet
             `mortality` (the default), `short-stay`, `cardiac` or `surgery`.
         labels: the label table; True to find the labels in or beside the data; False for none.
-        static: a table with one row for each case or subject.
-        like: another dataset's `reading`, whose options are defaults where they apply.
-        options: `id_column`, `subject_column`, `time_column`, `variable_column`, `value_column`,
-            `start_column`, `time_unit`, `day_first`, `decimal`, `ignore`, `categorical`,
-            `per_step`, `window` and `max_gap`.
+        static: a table with one row for each case or subject, or a list of such tables.
+        like: another dataset's `reading`: the plan by which these sources are read too.
+        options: the command line's other flags for reading, with `_` for `-`: `plan`,
+            `dictionary`, `id_column`, `time_column`, `keep`, `ignore`, `window` and so on.
     """
-    from uajax.data.formats import recognise  # on use, since it brings Arrow
-
     if not sources:
         raise UajaxError("no data is given; name at least one file or folder")
-    given = {"task": task, **options}
-    labels, static = True if labels is None else _as_path(labels), _as_path(static)
+    plan_file, dictionary = _as_path(options.pop("plan", None)), options.pop("dictionary", None)
+    given = checked({"task": task, **options})
+    files = Files(
+        _as_paths(sources),
+        _as_paths(static),
+        True if labels is None else _as_path(labels),
+        _as_paths(dictionary),
+    )
     try:
-        jobs: dict[tuple[int, str], tuple[Format, list[Any]]] = {}
-        for place, source in enumerate(map(_as_path, sources)):
-            format = recognise(source)
-            key = (len(sources) if format.joins else place, format.name)
-            jobs.setdefault(key, (format, []))[1].append(source)
-        parts, readings = [], []
-        for _, (format, own) in sorted(jobs.items()):
-            readings.append(told := Options(format.name, _usable(given, format, own[0]), like))
-            parts.append(finish(format.read(own, labels, static, told), told))
+        if is_plan(files.data[0]):
+            plan_file = files.data[0]
+        if plan_file:
+            plan, own = load_plan(plan_file)
+            like, given = laid_over(plan, like), checked(table_options(plan)) | given
+            files = completed(files, own, plan_file)
+        data = _read_each(files, given, like)
     except OSError as error:
         raise UajaxError(
             f"cannot be read ({error.strerror or error}); check the path and its permissions",
             path=error.filename,
         ) from error
+    except MemoryError as error:
+        names = name_some(source for source in files.data if isinstance(source, Path))
+        message = "does not fit in memory; give fewer cases at a time"
+        raise UajaxError(message, path=names or "the data") from error
+    # A label table may have been read for its prediction times alone.
+    return replace(data, labels=None, timed=None) if labels is False else data
+
+
+def _read_each(files: Files, given: dict[str, Any], like: Mapping[str, Any] | None) -> Dataset:
+    """Each format's sources in turn, by the plan of those before."""
+    from uajax.data.formats import recognise  # on use, since it brings Arrow with it
+
+    jobs: dict[tuple[int, str], tuple[Format, list[Any]]] = {}
+    for place, source in enumerate(files.data):
+        format = recognise(source)
+        key = (len(files.data) if format.joins else place, format.name)
+        jobs.setdefault(key, (format, []))[1].append(source)
+    parts, plans = [], []
+    for _, (format, own) in sorted(jobs.items()):
+        asked = [*given, *(["dictionary"] if files.dictionary else [])]
+        unused = [name for name in asked if format.options and name not in format.options]
+        if unused:
+            warn(f"{own[0]}: is not a table, so {name_some(sorted(unused), 10)} has no effect")
+        plan = Plan(format.name, {k: v for k, v in given.items() if k not in unused}, like)
+        plan.dictionaries = list(files.dictionary)
+        parts.append(finish(format.read(own, files.labels, files.static, plan), plan))
+        plans.append(plan)
+        like = parts[-1].reading
     data = concatenate(parts)
-    report_unmet(readings, data.source)
-    return data
+    report_unmet(plans, data.source)
+    return replace(data, reading=parts[-1].reading)
 
 
 def _as_path(source: Any) -> Any:
     return Path(source) if isinstance(source, str | os.PathLike) else source
 
 
-def _usable(given: Mapping[str, Any], format: "Format", source: Any) -> dict[str, Any]:
-    """The options that a format can use. Warns of the others."""
-    given = Options(format.name, given, None).given
-    if format.options is not None and (unused := sorted(given.keys() - {*format.options})):
-        warn(f"{source}: is not a table, so {name_some(unused, 10)} has no effect")
-        return {name: value for name, value in given.items() if name not in unused}
-    return dict(given)
+def _as_paths(sources: Any) -> list[Any]:
+    several = sources if isinstance(sources, list | tuple) else [] if sources is None else [sources]
+    return [_as_path(source) for source in several]

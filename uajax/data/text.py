@@ -35,3 +35,11 @@ def fold_variable(name: str) -> str:
 def is_missing(cell: str) -> bool:
     """Whether a cell is empty or spells "no value"."""
     return cell.casefold() in MISSING
+
+
+def tidy(text: str) -> str:
+    """A text with plain single spaces, composed accents and no invisible marks."""
+    if text.isascii():
+        return " ".join(text.split())
+    visible = re.sub("[\u00ad\u200b-\u200f\u2060\ufeff]", "", text)
+    return " ".join(unicodedata.normalize("NFC", visible).split())

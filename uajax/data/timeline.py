@@ -5,36 +5,62 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uajax.data.dataset import Dataset, TimedLabels
+from uajax.data.dataset import Dataset
 from uajax.errors import UajaxError, name_some, warn
 
 MAX_STEPS = 20_000
+_DAY = 24.0
 _ROUNDING = 1e-6  # of a step, so that a time which is a whole step stays one in floats
 
 
-def fit_window(data: Dataset, length: float | None) -> tuple[float, float]:
-    """A window's start and length. It covers 99% of the cases whole, so that one mistyped time is
-    reported and cannot stretch it. A given `length` runs from 0, or up to 0 if no time is later."""
-    first, last = np.zeros((2, len(data)))
+def _span(data: Dataset) -> tuple[float, float]:
+    """The hours that hold 99% of the cases whole, so that one mistyped time cannot stretch them.
+
+    They reach to hour 0, unless they would then be mostly empty.
+    """
+    first, last = np.full(len(data), np.inf), np.full(len(data), -np.inf)
     np.minimum.at(first, data.events.case, data.events.time)
     np.maximum.at(last, data.events.case, data.events.time)
+    first, last = first[np.isfinite(first)], last[np.isfinite(last)]
     start = float(np.quantile(first, 0.01, method="higher"))
-    end = float(np.quantile(last, 0.99, method="lower"))
+    end = max(float(np.quantile(last, 0.99, method="lower")), start)
+    if max(start, -end) > 2 * max(end - start, _DAY):
+        return start, end
+    return min(start, 0.0), max(end, 0.0)
+
+
+def fit_window(data: Dataset, length: float | None) -> tuple[float, float]:
+    """A window's start and length. A given `length` runs from 0, or up to 0 if no time is later."""
+    start, end = _span(data)
+    if length is None and "version" in data.reading:  # a plan may have been made with one
+        length = data.reading["options"].get("window")
     if length is not None:
-        return (-length if start < 0 == end else 0.0), length
+        return (-length if start < 0 >= end else 0.0), length
     if end - start >= 1:
         start, end = math.floor(start), math.ceil(end)
     return start, (end - start) or 1
 
 
-def fit_clock(timed: TimedLabels, step_hours: float | None) -> tuple[float, float, float]:
-    """The first step's time, the hours that 99% of the labels lie within, and the usual gap."""
-    gaps = np.diff(timed.time)[np.diff(timed.case) == 0]
+def fit_clock(data: Dataset, step_hours: float | None) -> tuple[float, float, float]:
+    """The first step's time, the hours that 99% of the labels lie within, and the usual gap.
+
+    The steps fall where most labels do, so that a stray one cannot move them.
+    """
+    assert data.timed is not None
+    case, time, _ = data.timed
+    gaps = np.diff(time)[np.diff(case) == 0]
     gaps = gaps[gaps > 0]
     step = step_hours or (float(np.quantile(gaps, 0.5, method="lower")) if gaps.size else 1.0)
-    start, early = float(timed.time.min()), min(float(timed.time.min()), 0.0)
-    start -= step * math.floor((start - early) / step + _ROUNDING)  # in phase with the first label
-    return start, max(float(np.quantile(timed.time, 0.99)) - start, step), step
+    phase = np.round((time - time.min()) / step % 1, 4) % 1
+    phases, counts = np.unique(phase, return_counts=True)
+    is_shared = 2 * counts.max() > len(time) or counts.max() > 10 * counts[0]
+    usual = time[phase == (phases[counts.argmax()] if is_shared else 0)]
+    early, late = np.quantile(time, [0.01, 0.99])
+    near = usual[usual >= early - max(late - early, _DAY)]
+    start = float((near if near.size else usual).min())
+    earliest = min(start, max(_span(data)[0], 0.0))
+    start -= step * math.floor((start - earliest) / step + _ROUNDING)
+    return start, max(float(late) - start, step), step
 
 
 class Clock(NamedTuple):

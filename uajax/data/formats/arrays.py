@@ -11,8 +11,9 @@ import numpy as np
 
 from uajax.data.arrays import from_arrays
 from uajax.data.dataset import Dataset, concatenate
+from uajax.data.finishing import conform
 from uajax.data.formats.contract import Format
-from uajax.data.options import Options
+from uajax.data.plan import Plan
 from uajax.errors import UajaxError, name_some, warn
 
 _Arrays = dict[str, np.ndarray]
@@ -32,18 +33,18 @@ def _claims(source: Any) -> bool:
     return isinstance(source, Path) and source.suffix.casefold() in (".npz", ".npy")
 
 
-def _read(sources: list[Any], labels: Any, static: Any, options: Options) -> Dataset:
+def _read(sources: list[Any], labels: Any, static: list[Any], plan: Plan) -> Dataset:
     """Read arrays named x, y and so on, or [TASK_]PART_x, or x_PART."""
     (path,) = sources
-    if static is not None or not isinstance(labels, bool):
+    if static or not isinstance(labels, bool):
         raise UajaxError("takes no such static or label table; leave it out", path=path)
     tasks = _by_task(_load(path), path)
-    saved = options.saved.get("task")
-    task: str = options.given.get("task", saved if saved in tasks else "")
+    saved = plan.saved.get("task")
+    task: str = plan.given.get("task", saved if saved in tasks else "")
     if task not in tasks and (len(tasks) > 1 or (task and "" not in tasks)):
         raise UajaxError(f"choose with --task among {name_some(tasks, 10)}", path=path)
     if task := task or next(iter(tasks)):
-        options.kept["task"] = task
+        plan.options["task"] = task
     parts = []
     for part, arrays in (tasks.get(task) or tasks[""]).items():
         x, y = arrays.pop("x"), arrays.pop("y", None)
@@ -54,7 +55,7 @@ def _read(sources: list[Any], labels: Any, static: Any, options: Options) -> Dat
             x,
             y if labels else None,
             ids=ids,
-            per_step=options.get("per_step"),
+            per_step=plan.options.get("per_step"),
             task=f"task {task}" if task.isdigit() else task or "outcome",
             source=f"{path} ({part})" if part else str(path),
             **arrays,  # type: ignore[arg-type]
@@ -64,7 +65,7 @@ def _read(sources: list[Any], labels: Any, static: Any, options: Options) -> Dat
         raise UajaxError("its parts differ in their number of variables; check them", path=path)
     order = ["train", "validation", "test", ""]
     parts.sort(key=lambda data: order.index("" if data.parts is None else data.parts[0]))
-    return replace(concatenate(parts), source=str(path))
+    return conform(replace(concatenate(parts), source=str(path)), plan)
 
 
 def _by_task(found: _Arrays, path: Path) -> dict[str, dict[str, _Arrays]]:
@@ -117,4 +118,4 @@ def _load(path: Path) -> _Arrays:
     return arrays
 
 
-FORMAT = Format("arrays", _claims, _read, options=("task", "window", "ignore", "per_step"))
+FORMAT = Format("arrays", _claims, _read, options=("task", "window", "ignore", "keep", "per_step"))

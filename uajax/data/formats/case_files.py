@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 from uajax.data.archive import first_tables, is_archive, parquet_files, read_files, table_files
 from uajax.data.dataset import Dataset
 from uajax.data.formats.contract import Format
-from uajax.data.options import COLUMNS, Options
-from uajax.data.tables.assembly import assemble
-from uajax.data.tables.columns import USUAL, find, is_key, usual_times
-from uajax.data.tables.loading import load, load_many
+from uajax.data.options import NAMED_ROLES
+from uajax.data.plan import Plan
+from uajax.data.tables.assembly import read_tables
+from uajax.data.tables.columns import USUAL, is_key, named, task_columns, usual, usual_times
+from uajax.data.tables.loading import load_many
 from uajax.data.tables.table import Table, as_numpy
-from uajax.data.tables.targets import label_like
 from uajax.data.text import fold
 from uajax.errors import UajaxError, name_some, warn
 
@@ -30,28 +30,23 @@ def _claims(source: Any) -> bool:
     return not parquet_files(source) and len(first_tables(source, 2)) > (not source.is_dir())
 
 
-def _read(sources: list[Any], labels: Any, static: Any, options: Options) -> Dataset:
-    others = [path.resolve() for path in (labels, static) if isinstance(path, Path)]
+def _read(sources: list[Any], labels: Any, static: list[Any], plan: Plan) -> Dataset:
+    others = [path.resolve() for path in (labels, *static) if isinstance(path, Path)]
     files: dict[str, bytes] = {}
     for path in sources:
         found = table_files(read_files(path), path)
         files |= {
             n: raw for n, raw in found.items() if not others or Path(n).resolve() not in others
         }
-    table = _with_ids(load_many(files, " and ".join(map(str, sources)), options), list(files))
-    options.saved["id_column"] = _ID
-    constant = options.kept["constant"] = options.saved.get("constant", _constant(table, options))
-    own = {name: table.columns[name] for name in map(table.find, constant) if name}
-    series = replace(table, columns={n: c for n, c in table.columns.items() if n not in own})
-    if own and static is not None:
-        series, own = table, {}
-    described = replace(table, columns={_ID: table.columns[_ID], **own}) if own else None
-    return assemble(
-        [series],
-        described if static is None else load(static, options, "the static table"),
-        labels if isinstance(labels, bool) else load(labels, options, "the label table"),
-        options,
-    )
+    table = _with_ids(load_many(files, " and ".join(map(str, sources)), plan), list(files))
+    plan.options.setdefault("id_column", _ID)
+    if plan.is_later:
+        constant = [column for column in map(table.find, plan.static) if column]
+    else:
+        constant = _constant(table, plan)
+    series = table.only(*(name for name in table.columns if name not in constant))
+    described = [table.only(_ID, *constant)] if constant else []
+    return read_tables([series], labels, [*described, *static], plan)
 
 
 def _with_ids(table: Table, files: list[str]) -> Table:
@@ -74,14 +69,16 @@ def _with_ids(table: Table, files: list[str]) -> Table:
     return replace(table, columns={_ID: column, **columns})
 
 
-def _constant(table: Table, options: Options) -> list[str]:
+def _constant(table: Table, plan: Plan) -> list[str]:
     """The columns of a wide table that have one value throughout each file: static inputs."""
     file = as_numpy(pc.dictionary_encode(table.columns[_ID]).combine_chunks().indices)
-    if np.sum(np.bincount(file) > 1) < _LEAST_CASES or find(table, "variable", options):
+    roles = {role: named(table, plan.options.get(f"{role}_column")) for role in NAMED_ROLES}
+    is_long = roles["variable"] or usual("variable", table.columns)
+    if np.sum(np.bincount(file) > 1) < _LEAST_CASES or is_long:
         return []
-    roles = [table.find(options.get(key) or "") for key in COLUMNS]
-    roles += [*label_like(table, options), *usual_times(table.columns)]
-    free = [name for name in table.columns if name not in roles and not is_key(name, options)]
+    taken = [*roles.values(), *usual_times(table.columns), usual("label", table.columns)]
+    taken += task_columns(table, plan.options.get("task"))
+    free = [name for name in table.columns if name not in taken and not is_key(name, plan)]
     return [n for n in free if _is_constant(table, n, file) and table.texts(n).levels]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from uajax.data.dataset import Dataset
-from uajax.data.options import Options
+from uajax.data.plan import Plan
 
 
 class Format(NamedTuple):
@@ -13,7 +13,7 @@ class Format(NamedTuple):
     Attributes:
         name: what `Dataset.reading` calls it.
         claims: whether a path or a data frame is in this format, by its names and first bytes.
-        read: from the sources, the labels, the static table and the options. The labels are a
+        read: from the sources, the labels, the static tables and the plan. The labels are a
             table, True to look for them, or False.
         joins: whether it reads several sources together. If not, it is given one at a time.
         options: the only options that it can use; None for all.
@@ -21,6 +21,6 @@ class Format(NamedTuple):
 
     name: str
     claims: Callable[[Any], bool]
-    read: Callable[[list[Any], Any, Any, Options], Dataset]
+    read: Callable[[list[Any], Any, list[Any], Plan], Dataset]
     joins: bool = False
     options: Collection[str] | None = None

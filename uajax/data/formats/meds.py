@@ -12,18 +12,22 @@ import pyarrow.parquet as pq
 from uajax.data.archive import is_parquet, parquet_files
 from uajax.data.dataset import Dataset
 from uajax.data.formats.contract import Format
-from uajax.data.options import Options
-from uajax.data.tables.assembly import assemble
+from uajax.data.plan import Plan
+from uajax.data.tables.assembly import read_tables
+from uajax.data.tables.cases import one_each
 from uajax.data.tables.loading import load, load_shards
 from uajax.data.tables.table import Table
 from uajax.errors import UajaxError, name_some, warn
 
 _DATA_COLUMNS = ("subject_id", "time", "code", "numeric_value", "text_value")
-_LABEL_COLUMNS = ("boolean_value", "integer_value", "float_value", "categorical_value")
+_LABEL_COLUMNS = {"boolean_value": "", "integer_value": ""}  # and the type that each declares
+_LABEL_COLUMNS |= {"float_value": "real", "categorical_value": "classes"}
 _PARTS = {"train": "train", "tuning": "validation", "held_out": "test"}
 _SPLITS_FILE = Path("metadata", "subject_splits.parquet")
+_CODES_FILE = Path("metadata", "codes.parquet")
 _LABEL_FOLDERS = ("labels", "tasks", "task_labels")
-_SHARD = re.compile(r"train|tuning|held_out|((shard|part|data)[-_]?)?[\d_-]+|labels?")
+_SHARD = re.compile(r"train|tuning|held_out|(shard|part|data)[-_]?[\d_-]+|labels?")
+_NUMBER = re.compile(r"[\d_-]+")
 
 
 def _claims(source: Any) -> bool:
@@ -45,40 +49,70 @@ def _claims(source: Any) -> bool:
     return kind.casefold().startswith(("timestamp", "datetime"))
 
 
-def _read(sources: list[Any], labels: Any, static: Any, options: Options) -> Dataset:
-    """Read a MEDS root, a folder of shards, one shard or a data frame."""
-    (source,), options.event_stream = sources, True
-    root = source if isinstance(source, Path) and (source / "data").is_dir() else None
-    events = _events(load(root / "data" if root else source, options), options)
-    task = options.given.get("task")
-    table: Table | None = None
+def _read(sources: list[Any], labels: Any, static: list[Any], plan: Plan) -> Dataset:
+    """Read a MEDS root or its `data`, a folder of shards, one shard or a data frame."""
+    (source,), plan.event_stream = sources, True
+    root = _root(source)
+    source = source / "data" if root and root == source else source
+    is_whole = root is not None and source.resolve() == (root / "data").resolve()
+    events = load(source, plan)
+    if root and _describes_codes(root / _CODES_FILE):
+        plan.dictionaries.append(root / _CODES_FILE)
+    task, table = plan.given.get("task"), None
     if not isinstance(labels, bool):
-        table = load(labels, options, "the label table")
-    elif root and (found := _label_files(root, options)):
+        table = load(labels, plan, "the label table")
+    elif root and is_whole and (found := _label_files(root, plan)):
         task, table = found[0], load_shards(found[1], str(root / found[0]))
     elif task and labels:
         raise UajaxError(f"has no labels for {task}; give them with --labels", path=events.name)
     if table and (column := _label_column(table)):
-        # Here the task names the table, while its column is named by the label's type.
-        task = task or options.saved.get("task")
-        for chosen in (options.given, options.saved, options.kept):
-            chosen.pop("task", None)
-        kept = ["subject_id", "prediction_time", *([column] if labels is not False else [])]
-        table = replace(table, columns={n: c for n, c in table.columns.items() if n in kept})
+        task = task or plan.saved.get("task")
+        table = _as_label_table(table, column if labels is not False else None, task, plan)
     elif table:
-        task = None
-    descriptors = None if static is None else load(static, options, "the static table")
-    data = assemble([events], descriptors, table or False, options)
+        task = None  # it names a column
+    data = read_tables([_events(events, plan)], table or False, static, plan)
+    if plan.options.get("task") in _LABEL_COLUMNS:
+        del plan.options["task"]
     if task:
-        options.kept["task"] = task
-    elif data.task in _LABEL_COLUMNS:
-        del options.kept["task"]
+        plan.options["task"] = task
     return replace(
         data,
-        task=task or ("outcome" if data.task in _LABEL_COLUMNS else data.task),
-        source=str(root or data.source),
-        parts=_parts(root / _SPLITS_FILE, data, options) if root else None,
+        task=plan.options.get("task", "outcome"),
+        source=str(root) if is_whole else data.source,
+        parts=_parts(root, events, data, plan),
     )
+
+
+def _as_label_table(table: Table, column: str | None, task: str | None, plan: Plan) -> Table:
+    """MEDS names a label's file by the task, and its column by the type."""
+    if task != plan.saved.get("task"):
+        plan.label.clear()
+    for options in (plan.given, plan.saved, plan.options):
+        options.pop("task", None)
+    if column and (kind := _LABEL_COLUMNS[column]):
+        plan.label["type"] = kind
+    return table.only("subject_id", "prediction_time", *filter(None, [column]))
+
+
+def _root(source: Any) -> Path | None:
+    """The dataset that a path is, or lies in."""
+    if not isinstance(source, Path):
+        return None
+    if (source / "data").is_dir():
+        return source
+    for folder in (source, *source.parents, *(own := source.resolve()).parents, own):
+        beside = [folder.parent / name for name in ("metadata", *_LABEL_FOLDERS)]
+        if folder.name == "data" and any(path.is_dir() for path in beside):
+            return folder.parent
+    return None
+
+
+def _describes_codes(file: Path) -> bool:
+    """MEDS allows a table of codes that is empty, or has no descriptions."""
+    try:
+        return bool(pq.read_metadata(file).num_rows) and "description" in pq.read_schema(file).names
+    except (OSError, pa.ArrowException):
+        return file.exists()  # loading it reports the damage
 
 
 def _require(table: Table, *names: str) -> None:
@@ -88,36 +122,50 @@ def _require(table: Table, *names: str) -> None:
         )
 
 
-def _events(table: Table, options: Options) -> Table:
+def _events(table: Table, plan: Plan) -> Table:
     _require(table, *_DATA_COLUMNS[:3])
     if not pa.types.is_timestamp(kind := table.columns["time"].type):
         raise UajaxError(f"time holds {kind}; MEDS requires timestamps", path=table.name)
     if extra := [name for name in table.columns if name not in (*_DATA_COLUMNS, "unit")]:
-        options.note(f"{table.name}: {len(extra)} further columns are unused ({name_some(extra)}).")
+        plan.note(f"{table.name}: {len(extra)} further columns are unused ({name_some(extra)}).")
     columns = {name: column for name, column in table.columns.items() if name not in extra}
     columns.setdefault("numeric_value", pa.chunked_array([pa.nulls(len(table))]))
     return replace(table, columns=columns)
 
 
-def _label_files(root: Path, options: Options) -> tuple[str, list[Path]] | None:
+def _label_files(root: Path, plan: Plan) -> tuple[str, list[Path]] | None:
     """The chosen task and its files. A task is a file's path without the names of shards."""
     tasks: dict[str, list[Path]] = {}
+    shards = {file.stem for file in parquet_files(root / "data")}
     for folder in _LABEL_FOLDERS:
         for file in parquet_files(root / folder):
             words = list(file.relative_to(root / folder).with_suffix("").parts)
-            while words and _SHARD.fullmatch(words[-1]):
+            if _is_numbered_shard(file, shards):
+                words.pop()
+            while words and (
+                _SHARD.fullmatch(words[-1]) or (plan.is_old and _NUMBER.fullmatch(words[-1]))
+            ):
                 words.pop()
             tasks.setdefault("/".join(words) or "outcome", []).append(file)
     if not tasks:
         return None
-    saved = options.saved.get("task")
-    task = options.given.get("task", saved if options.same_format or saved in tasks else None)
+    saved = plan.saved.get("task")
+    task = plan.given.get("task", saved if plan.same_format or saved in tasks else None)
     if task is None and len(tasks) == 1:
         task = next(iter(tasks))
     if task not in tasks:
         what = f"no labels for {task}" if task else "several tasks"
         raise UajaxError(f"has {what}; choose with --task among {name_some(tasks, 10)}", path=root)
     return task, tasks[task]
+
+
+def _is_numbered_shard(file: Path, shards: set[str]) -> bool:
+    """Shards are named as the data's are, or counted; 30.parquet beside 90.parquet is a task."""
+    stems = [other.stem for other in file.parent.glob("*.parquet")]
+    if not file.stem.isdecimal() or file.parent.name in _PARTS or {*stems} <= shards:
+        return bool(_NUMBER.fullmatch(file.stem))
+    numbers = sorted(int(stem) for stem in stems if stem.isdecimal())
+    return numbers[0] == 0 or numbers[-1] == len(numbers)
 
 
 def _label_column(table: Table) -> str | None:
@@ -131,22 +179,39 @@ def _label_column(table: Table) -> str | None:
     return (filled or present)[0]
 
 
-def _parts(file: Path, data: Dataset, options: Options) -> np.ndarray | None:
-    if not file.exists():
-        return None
-    table = load(file, options)
-    _require(table, "subject_id", "split")
-    columns = [table.texts(name) for name in ("subject_id", "split")]
-    splits: dict[str, str] = {}
-    for row, (subject, split) in enumerate(
-        zip(*(c.map(c.levels, "") for c in columns), strict=True)
-    ):
-        if splits.setdefault(subject, split) != split:
-            raise table.error(row, f"subject {subject} is in two splits; keep one")
-    parts = np.array([_PARTS.get(splits.get(subject, ""), "") for subject in data.subject_ids])
+def _parts(root: Path | None, events: Table, data: Dataset, plan: Plan) -> np.ndarray | None:
+    """Each case's part, by the table of splits or else by the folder of its subject's shard."""
+    if root and (root / _SPLITS_FILE).exists():
+        table = load(root / _SPLITS_FILE, plan)
+        _require(table, "subject_id", "split")
+    else:
+        files = [file for file, _ in events.shards]
+        names = [
+            next((w for w in Path(f).with_suffix("").parts[:-4:-1] if w in _PARTS), "")
+            for f in files
+        ]
+        if not any(names):
+            return None
+        split = pa.chunked_array([pa.array(names).take(events.files(files))])
+        table = replace(
+            events, columns={"subject_id": events.columns["subject_id"], "split": split}
+        )
+    subject, split = (table.texts(name) for name in ("subject_id", "split"))
+    rows = np.flatnonzero(subject.codes >= 0)
+
+    def clash(code: int) -> str:
+        return f"subject {subject.levels[code]} is in two splits; keep one"
+
+    found = np.full(len(subject.levels), np.nan)
+    one_each(
+        table.only().take(rows), subject.codes[rows], split.codes[rows].astype(float), found, clash
+    )
+    known = [_PARTS.get(name, "") for name in (*split.levels, "")]
+    of_subject = {name: known[int(code)] for name, code in zip(subject.levels, found, strict=True)}
+    parts = np.array([of_subject.get(name, "") for name in data.subject_ids])
     if outside := np.sum(parts == ""):
-        warn(f"{file}: {outside} cases are in none of {', '.join(_PARTS)}, and so in no part")
-    options.note(f"{file} gives the parts.")
+        warn(f"{table.name}: {outside} cases are in none of {', '.join(_PARTS)}, and so in no part")
+    plan.note(f"{table.name} gives the parts.")
     return parts
 
 

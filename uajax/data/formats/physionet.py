@@ -12,8 +12,9 @@ import numpy as np
 
 from uajax.data.archive import first_tables, read_files, table_files
 from uajax.data.dataset import Dataset, Events
+from uajax.data.finishing import conform
 from uajax.data.formats.contract import Format
-from uajax.data.options import Options
+from uajax.data.plan import Plan
 from uajax.data.tables.delimited import read_columns
 from uajax.data.tables.numbers import read_cells, read_numbers
 from uajax.data.tables.table import Table
@@ -68,21 +69,20 @@ def _is_record(start: bytes) -> bool:
     return bool(re.search(r"(?im)^\W*0+:00\W+RecordID\b", text))
 
 
-def _read(sources: list[Any], labels: Any, static: Any, options: Options) -> Dataset:
+def _read(sources: list[Any], labels: Any, static: list[Any], plan: Plan) -> Dataset:
     (path,) = sources
-    if static is not None or not isinstance(labels, bool | Path):
+    if static or not isinstance(labels, bool | Path):
         raise UajaxError("takes no such static or label table; leave it out", path=path)
-    saved = options.saved.get("task")
-    task = options.given.get("task", saved if saved in TASKS else TASKS[0])
+    saved = plan.saved.get("task")
+    task = plan.given.get("task", saved if saved in TASKS else TASKS[0])
     if task not in TASKS:
         raise UajaxError(f"the task is {task!r}; choose one of {', '.join(TASKS)}")
-    # In a table these would look like numbers.
-    options.kept |= {"task": task, "categorical": list(_CATEGORIES)}
-    options.note(f"{path}: PhysioNet 2012 records, in which -1 is unknown.")
+    plan.options["task"] = task
+    plan.note(f"{path}: PhysioNet 2012 records, in which -1 is unknown.")
     files = read_files(path)
     inside = {name: raw for name, raw in files.items() if is_outcomes(name) and name != str(path)}
     records = table_files({name: files[name] for name in files if name not in inside}, path)
-    data = _Records(records, options).dataset(str(path))
+    data = _Records(records, plan).dataset(str(path))
     if task in _POSITIVE_ICU_TYPES:
         if isinstance(labels, Path):
             warn(f"{labels} is not used: the label of {task} comes from each record's ICUType")
@@ -93,7 +93,7 @@ def _read(sources: list[Any], labels: Any, static: Any, options: Options) -> Dat
     elif labels:
         outcomes = (inside or _outcomes_beside(path)) if labels is True else read_files(labels)
         column = "In-hospital_death" if task == "mortality" else "Length_of_stay"
-        by_id = _outcomes(outcomes, column, options)
+        by_id = _outcomes(outcomes, column, plan)
         numbers = data.ids.astype(np.int64).tolist()  # a spreadsheet drops leading zeros
         if by_id.keys().isdisjoint(numbers):
             raise UajaxError(
@@ -102,7 +102,7 @@ def _read(sources: list[Any], labels: Any, static: Any, options: Options) -> Dat
             )
         y = np.array([by_id.get(case, -1) for case in numbers], float)
         y = np.where(y < 0, np.nan, y < 3 if task == "short-stay" else y)
-    return replace(data, task=task, labels=y if labels else None)
+    return conform(replace(data, task=task, labels=y if labels else None), plan)
 
 
 def _outcomes_beside(path: Path) -> dict[str, bytes]:
@@ -119,12 +119,12 @@ def _outcomes_beside(path: Path) -> dict[str, bytes]:
     return {str(file): file.read_bytes() for file in own or beside}
 
 
-def _outcomes(files: Mapping[str, bytes], column: str, options: Options) -> dict[int, float]:
+def _outcomes(files: Mapping[str, bytes], column: str, plan: Plan) -> dict[int, float]:
     """One column by record id, -1 where it is unknown."""
     found: dict[int, float] = {}
-    for table in read_columns(files, ("RecordID", column), options):
-        _check_ids(table, ids := read_cells(table, "RecordID", options).number)
-        values = np.nan_to_num(read_numbers(table, column, options), nan=-1)
+    for table in read_columns(files, ("RecordID", column), plan):
+        _check_ids(table, ids := read_cells(table, "RecordID", plan).number)
+        values = np.nan_to_num(read_numbers(table, column, plan), nan=-1)
         is_flag = column == "In-hospital_death"
         wrong = (values != -1) & (~np.isin(values, (0, 1)) if is_flag else values < 0)
         wanted = "0 or 1" if is_flag else "the number of days"
@@ -155,16 +155,16 @@ def _hours(table: Table) -> np.ndarray:
 class _Records:
     """The rows of all records side by side. `parameter` indexes `names`."""
 
-    def __init__(self, files: Mapping[str, bytes], options: Options) -> None:
+    def __init__(self, files: Mapping[str, bytes], plan: Plan) -> None:
         self.paths, self.names = list(files), list(_UNITS)
-        self._tables = read_columns(files, _COLUMNS, options)
+        self._tables = read_columns(files, _COLUMNS, plan)
         self._written: dict[int, str] = {}
-        parts = [self._columns(table, options) for table in self._tables]
+        parts = [self._columns(table, plan) for table in self._tables]
         columns = map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]
         self.file, self.time, self.parameter, self.value = columns
         self.known = (self.value != -1) & ~np.isnan(self.value)
 
-    def _columns(self, table: Table, options: Options) -> tuple[np.ndarray, ...]:
+    def _columns(self, table: Table, plan: Plan) -> tuple[np.ndarray, ...]:
         written = table.texts("Parameter", lambda name: False)
         folded = {fold_variable(name): index for index, name in enumerate(self.names)}
         for name in written.levels:
@@ -173,9 +173,9 @@ class _Records:
         index = [folded[fold_variable(name)] for name in written.levels]
         parameter = np.array(index, np.int32)[written.codes]
         ids = table.take(np.flatnonzero(parameter == self.names.index("RecordID")))
-        _check_ids(ids, read_cells(ids, "Value", options).number)
+        _check_ids(ids, read_cells(ids, "Value", plan).number)
         self._written |= {int(t): t for t in ids.texts("Value").levels if t.isdecimal()}
-        value = read_numbers(table, "Value", options)
+        value = read_numbers(table, "Value", plan)
         return table.files(self.paths), _hours(table), parameter, value
 
     def dataset(self, source: str) -> Dataset:
@@ -282,4 +282,6 @@ def write_physionet(data: Dataset, folder: Path, outcomes: Path) -> None:
         outcomes.write_text("RecordID,In-hospital_death\n" + "".join(lines), encoding="utf-8")
 
 
-FORMAT = Format("physionet", _claims, _read, options=("task", "window", "ignore", "decimal"))
+FORMAT = Format(
+    "physionet", _claims, _read, options=("task", "window", "ignore", "keep", "decimal")
+)

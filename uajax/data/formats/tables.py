@@ -6,16 +6,16 @@ from typing import Any
 from uajax.data.archive import parquet_files
 from uajax.data.dataset import Dataset
 from uajax.data.formats.contract import Format
-from uajax.data.options import Options
+from uajax.data.plan import Plan
 from uajax.data.tables.assembly import read_tables
 from uajax.errors import UajaxError, name_some
 
 
-def _read(sources: list[Any], labels: Any, static: Any, options: Options) -> Dataset:
+def _read(sources: list[Any], labels: Any, static: list[Any], plan: Plan) -> Dataset:
     for source in sources:
         if isinstance(source, Path) and source.is_dir():
             _check_shards(source)
-    return read_tables(sources, labels, static, options)
+    return read_tables(sources, labels, static, plan)
 
 
 def _check_shards(folder: Path) -> None:

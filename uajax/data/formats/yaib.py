@@ -6,7 +6,7 @@ from typing import Any
 
 from uajax.data.dataset import Dataset
 from uajax.data.formats.contract import Format
-from uajax.data.options import Options
+from uajax.data.plan import Plan
 from uajax.data.tables.assembly import read_tables
 from uajax.errors import warn
 
@@ -20,17 +20,17 @@ def _claims(source: Any) -> bool:
     return isinstance(source, Path) and source.is_dir() and _table(source, "dyn") is not None
 
 
-def _read(sources: list[Any], labels: Any, static: Any, options: Options) -> Dataset:
+def _read(sources: list[Any], labels: Any, static: list[Any], plan: Plan) -> Dataset:
     """Read TASK/COHORT, whose task is named by the folder above it."""
     (folder,) = sources
     task = folder.resolve().parent.name
-    if options.given.get("task") == task:
-        del options.given["task"], options.kept["task"]
+    if plan.given.get("task") == task:
+        del plan.given["task"], plan.options["task"]
     if labels is True:
         labels = _table(folder, "outc") or True
-    if static is None and (static := _table(folder, "sta")) is None:
+    if not (static := static or [*filter(None, [_table(folder, "sta")])]):
         warn(f"{folder}: has no sta table, so there are no static values")
-    data = read_tables([_table(folder, "dyn")], labels, static, options)
+    data = read_tables([_table(folder, "dyn")], labels, static, plan)
     is_named = data.task not in ("label", "outcome") or not task
     return replace(data, source=str(folder), task=data.task if is_named else task)
 

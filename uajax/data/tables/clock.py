@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from uajax.data.dataset import Events
-from uajax.data.options import Options
+from uajax.data.options import HOURS_IN
+from uajax.data.plan import Plan
 from uajax.data.tables.cases import Cases, Keyed
+from uajax.data.tables.ids import ranges
 from uajax.data.tables.times import ELAPSED, Times
 from uajax.errors import UajaxError
 
@@ -35,15 +37,25 @@ def extent(timeline: Timeline, size: int) -> tuple[np.ndarray, np.ndarray]:
     return np.where(np.isinf(first), np.nan, first), np.where(np.isinf(last), np.nan, last)
 
 
-def check_gaps(timeline: Timeline, cases: Cases, options: Options) -> None:
+def between(timeline: Timeline, low: np.ndarray, high: np.ndarray) -> Timeline:
+    """With NaN for the times outside each case's bounds."""
+    outside = [(t.value < low[k.case]) | (t.value > high[k.case]) for k, t in timeline]
+    return [
+        (keyed, times._replace(value=np.where(own, np.nan, times.value)))
+        for (keyed, times), own in zip(timeline, outside, strict=True)
+    ]
+
+
+def check_gaps(timeline: Timeline, cases: Cases, plan: Plan) -> None:
     """Refuse a time that is far from the rest of its case, by the measure of the other cases."""
     hour = timeline[0][1].hour
     first, last = extent(timeline, len(cases))
     span = np.nan_to_num(last - first) / hour
     others = np.sort(span[span > 0])[:-1]
     usual = np.quantile(others, 0.9, method="lower") if others.size else 0.0
-    limit = max(_LEAST_GAP, _SPANS * float(usual), options.saved.get("max_gap", 0.0))
-    limit = options.kept["max_gap"] = options.given.get("max_gap", limit)
+    unit = HOURS_IN[timeline[0][1].unit]
+    limit = max(_LEAST_GAP, _SPANS * max(float(usual), unit), plan.clock.max_gap)
+    limit = plan.clock.max_gap = plan.options.get("max_gap", limit)
     if not (suspect := span > limit).any():
         return
     rows = [np.flatnonzero(suspect[k.case] & ~np.isnan(t.value)) for k, t in timeline]
@@ -83,9 +95,9 @@ def in_order(events: Events) -> Events:
 
 
 def look_back(
-    events: Events, case: np.ndarray, at: Times, window: float | None, source: str
+    events: Events, case: np.ndarray, at: Times, zero: np.ndarray, window: float | None, source: str
 ) -> Events:
-    """For each case and prediction time, its sorted events up to that time, timed from it."""
+    """For each case and prediction time, its sorted events up to that time, timed from `zero`."""
     keys = events.case + 1j * events.time  # complex numbers sort by one part, then the other
     stop = np.searchsorted(keys, case + 1j * at.value, side="right")
     if window is None:
@@ -99,15 +111,16 @@ def look_back(
             f"{_MOST_EVENTS:,} fit; bound the look-back with a shorter --window HOURS",
             path=source,
         )
-    rows = np.repeat(start - (np.cumsum(counts) - counts), counts) + np.arange(total)
+    rows = ranges(start, counts)
     new = np.repeat(np.arange(len(case), dtype=np.int32), counts)
-    time = (events.time[rows] - at.value[new]) / at.hour
+    time = (events.time[rows] - zero[new]) / at.hour
     return Events(new, time, events.variable[rows], events.value[rows])
 
 
 def written(times: Times) -> np.ndarray:
     """Times as short text, for ids."""
-    if times.kind == ELAPSED:
-        return np.array([np.format_float_positional(t, trim="-") for t in times.value])
+    if times.kind == ELAPSED or times.unit in ("months", "years"):
+        numbers = times.value / (1 if times.kind == ELAPSED else times.hour * HOURS_IN[times.unit])
+        return np.array([np.format_float_positional(t, trim="-") for t in numbers])
     stamps = np.datetime_as_string(times.value.astype(np.int64).astype("datetime64[us]"))
     return np.char.replace(stamps, ".000000", "")

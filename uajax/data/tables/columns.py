@@ -1,9 +1,10 @@
-"""Which column plays which role."""
+"""What a column's name says about it."""
 
 import re
 from collections.abc import Collection
 
-from uajax.data.options import Options, split_names
+from uajax.data.options import split_names
+from uajax.data.plan import Plan
 from uajax.data.tables.table import Table
 from uajax.data.text import fold
 from uajax.errors import UajaxError, name_some
@@ -11,7 +12,8 @@ from uajax.errors import UajaxError, name_some
 _SUBJECTS = "subject_id patient_id person_id uniquepid mrn subject patient pid"
 _CASES = (
     "stay_id icustay_id patientunitstayid case_id record_id encounter_id visit_id "
-    "visit_occurrence_id hadm_id admission_id episode_id stay case encounter id"
+    "visit_occurrence_id hadm_id patienthealthsystemstayid admission_id episode_id stay case "
+    "encounter id"
 )
 # Folded names; where several are present, the earliest wins.
 USUAL = {
@@ -22,13 +24,18 @@ USUAL = {
         "time": "time timestamp datetime charttime event_time measured_at recorded_at date t "
         "step time_step hour hours minute minutes second seconds day days week weeks",
         "variable": "variable parameter code itemid item feature concept variable_name "
-        "measurement lab_name test name",
+        "measurement lab_name test name measurement_concept_id observation_concept_id",
         "value": "numeric_value valuenum value_as_number value result lab_result",
+        "text": "text_value value value_as_string lab_result_text value_as_concept_id",
         "start": "start start_time start_date intime admittime admit_time admission_time "
         "admission_date admitted_at",
-        "unit": "unit units valueuom",
+        "end": "end end_time end_date outtime unitdischargeoffset dischtime discharge_time "
+        "discharge_date discharged_at",
+        "unit": "unit units valueuom unitname labmeasurenamesystem unit_source_value",
         "label": "label labels outcome target y",
-        "prediction": "prediction_time",
+        "prediction": "prediction_time prediction_datetime prediction_timestamp prediction_date "
+        "prediction_offset prediction_hour prediction_hours prediction_minutes prediction_day "
+        "prediction_days predicted_at predict_time pred_time index_time cutoff_time",
     }.items()
 }
 _UNITS = {
@@ -37,17 +44,58 @@ _UNITS = {
     "hours": "h hr hrs hour hours",
     "days": "d day days",
     "weeks": "week weeks",
+    "months": "month months",
+    "years": "yr yrs year years",
 }
 _TIME_WITH_UNIT = re.compile(
     rf"(time|t|elapsed|offset)(in)?({'|'.join(' '.join(_UNITS.values()).split()[1:])}|s$)$"
     r"|(seconds|minutes|hours|days|weeks)(since|from|after|in$)"
 )
+# These are the time only in a table that has none of the usual names; the first kind wins.
+_OTHER_TIMES = (
+    r"(?!.*(revised|entry|entered|stop|admit|discharge)).*offset",
+    r"(measurement|observation)datetime",
+    r"(measurement|observation)date|chartdate",
+    r"(month|year)s?|(months|years)(since|from|after).*",
+)
+_ID_ENDING = re.compile(r"(?i:[\W_](id|key))$|[a-z](Id|ID)$")
+_NO_ID = re.compile(r".*(acid|fluid|lipid|[eru]oid|[io]oid|covid|valid|morbid|rapid|mid|zid|tid)")
+_ROW_NUMBERS = {"rownames", "row", "rownumber", "rownum", "index"}
+_AT_DISCHARGE = re.compile(
+    r"disch(arge|time)|^(icu|hosp|hospital|unit|actual[a-z]*)?los(icu|hospital|days|hours)?$"
+    r"|lengthofstay|^lastcareunit|^lastward|expireflag|^expired$|^dod|^death|^died|^survival$|^futime$"
+    r"|(hospital|icu)(death|mortality)"
+)
 
 
-def is_key(name: str, options: Options) -> bool:
+def key_rank(name: str) -> int:
+    """Orders ids from a stay's to a subject's. A name that the user gave comes first."""
+    return USUAL["id"].index(fold(name)) if fold(name) in USUAL["id"] else -1
+
+
+def is_key(name: str, plan: Plan) -> bool:
     """Whether a column of this name identifies cases, subjects or rows."""
-    named = [options.given.get(k, options.saved.get(k)) for k in ("id_column", "subject_column")]
-    return fold(name) in {*USUAL["id"], "rowid", *(fold(column) for column in named if column)}
+    if plan.is_old and name in plan.static:
+        return False
+    named = [plan.options.get(option) for option in ("id_column", "subject_column")]
+    names = [item.rpartition("=")[2] for text in named for item in split_names(text)]
+    names += [name for table in plan.known_tables for name in table.all("id", "subject")]
+    return fold(name) in {*USUAL["id"], "rowid", *map(fold, names)}
+
+
+def is_surely_id(name: str) -> bool:
+    """Whether a name is that of a row's number or another table's key, as `caregiver_id` is."""
+    return fold(name) in _ROW_NUMBERS or bool(_ID_ENDING.search(name))
+
+
+def may_be_id(name: str) -> bool:
+    """Whether it ends as `wardid` does, and not as `fluid`."""
+    return fold(name).endswith("id") and not _NO_ID.fullmatch(fold(name))
+
+
+def is_known_at_discharge(name: str) -> bool:
+    """Whether a name says that the column is filled in when a stay has ended."""
+    return bool(_AT_DISCHARGE.search(fold(name)))
 
 
 def unit_in_name(name: str) -> str | None:
@@ -60,41 +108,34 @@ def unit_in_name(name: str) -> str | None:
     return next((unit for unit in _UNITS if unit in fold(name)), None)
 
 
-def named(table: Table, role: str, options: Options) -> str | None:
-    """The column that an option names for a role, if this table has it."""
-    key = f"{role}_column"
-    name = options.given.get(key, options.saved.get(key))
-    found = name and table.find(name)
-    if found:
-        options.kept[key] = name
-    return found or None
+def named(table: Table, option: str | None) -> str | None:
+    """This table's column among those of an option: `NAME`, `NAME,NAME` or `TABLE=NAME`."""
+    items = [item.rpartition("=") for item in split_names(option)]
+    own = [name for scope, _, name in items if scope and fold(scope) == fold(table.stem)]
+    names = own or [*filter(None, [option]), *(name for scope, _, name in items if not scope)]
+    return next(filter(None, map(table.find, names)), None)
 
 
-def find(
-    table: Table, role: str, options: Options, taken: Collection[str | None] = ()
-) -> str | None:
-    """The column for a role: the one that an option names, else one with a usual name."""
-    if (column := named(table, role, options)) and column not in taken:
-        return column
-    free = {fold(column): column for column in table.columns if column not in taken}
-    return next((free[name] for name in USUAL[role] if name in free), None)
+def usual(role: str, columns: Collection[str]) -> str | None:
+    """The column with the most usual name for a role."""
+    folded = {fold(column): column for column in columns}
+    return next((folded[name] for name in USUAL[role] if name in folded), None)
 
 
 def usual_times(columns: Collection[str]) -> list[str]:
     """The columns that are named like a time."""
-    return [c for c in columns if fold(c) in USUAL["time"] or _TIME_WITH_UNIT.match(fold(c))]
+    found = [c for c in columns if fold(c) in USUAL["time"] or _TIME_WITH_UNIT.match(fold(c))]
+    for pattern in _OTHER_TIMES:
+        found = found or [column for column in columns if re.fullmatch(pattern, fold(column))]
+    return found
 
 
-def find_times(table: Table, options: Options, taken: Collection[str | None]) -> list[str]:
-    """No column, the time column, or a date column and a time-of-day column."""
-    if column := named(table, "time", options):
-        return [column]
-    found = {fold(c): c for c in usual_times(table.columns) if c not in taken}
+def find_times(table: Table, columns: Collection[str]) -> list[str]:
+    """Among these: no column, the time column, or a date column and a time-of-day column."""
+    found = {fold(column): column for column in usual_times(columns)}
     if len(found) > 1 and "t" in found:  # beside another, T is more likely a temperature
         del found["t"]
-    if found.keys() == {"date", "time"}:
-        return [found["date"], found["time"]]
-    if len(found) > 1:
+    if len(found) > 1 and found.keys() != {"date", "time"}:
         raise UajaxError(
             f"{' and '.join(found.values())} could each be the time; name it with --time-column",
             path=table.name,

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from uajax.data.options import Options
+from uajax.data.plan import Plan
 from uajax.data.tables.table import Table, as_numpy, matches
 from uajax.data.text import decode, fold
 from uajax.errors import UajaxError
@@ -27,7 +27,7 @@ def read_delimited(
     raw: bytes,
     name: str,
     is_key: Callable[[str], bool],
-    options: Options,
+    plan: Plan,
     needed: Sequence[str] = (),
     shards: Sequence[tuple[str, int]] = (),
 ) -> tuple[list[str], Table]:
@@ -37,7 +37,7 @@ def read_delimited(
         raw: a file's content.
         name: its name.
         is_key: whether a name marks a line as the header.
-        options: of this reading.
+        plan: of this reading.
         needed: the only columns that are used, if a format fixes them. They hold no free text,
             so any line that begins with # is a comment, and a row may end after the last of them.
         shards: as in `Table`, if `raw` is several files end to end.
@@ -48,7 +48,7 @@ def read_delimited(
     head = text[: 2**22].split("\n", _HEAD_LINES)[:_HEAD_LINES]
     start, separator, header = _header(head, is_key, name)
     if titles := sum(bool(line.strip(_SEPARATORS)) for line in head[:start]):
-        options.note(f"{name}: the header is on line {start + 1}, below {titles} lines of title.")
+        plan.note(f"{name}: the header is on line {start + 1}, below {titles} lines of title.")
     is_unchanged = text.isascii() and len(text) == len(raw) and b"\r" not in raw
     quoted, raw = '"' in text, raw if is_unchanged else text.encode()
     del text
@@ -67,7 +67,7 @@ def read_delimited(
 def read_many(
     files: Mapping[str, bytes],
     is_key: Callable[[str], bool],
-    options: Options,
+    plan: Plan,
     needed: Sequence[str] = (),
 ) -> Iterator[tuple[list[str], Table]]:
     """Many small files, as few tables: those of plain text with one header are parsed together."""
@@ -79,7 +79,7 @@ def read_many(
     for first, names in groups.items():
         head = decode(files[names[0]][: 2**16]).split("\n")[:_HEAD_LINES]
         if len(names) == 1 or _header(head, is_key, names[0])[0] > 0:  # or they have a title
-            yield from (read_delimited(files[n], n, is_key, options, needed) for n in names)
+            yield from (read_delimited(files[n], n, is_key, plan, needed) for n in names)
             continue
         whole = [
             raw if raw.endswith(b"\n") else raw + b"\n" for raw in map(files.__getitem__, names)
@@ -87,13 +87,13 @@ def read_many(
         before = np.cumsum([0, *(raw.count(b"\n") - 1 for raw in whole)]).tolist()
         raw = b"".join([whole[0], *(memoryview(raw)[len(first) :] for raw in whole[1:])])
         shards = list(zip(names, before, strict=False))
-        yield read_delimited(raw, names[0], is_key, options, needed, shards)
+        yield read_delimited(raw, names[0], is_key, plan, needed, shards)
 
 
-def read_columns(files: Mapping[str, bytes], names: Sequence[str], options: Options) -> list[Table]:
+def read_columns(files: Mapping[str, bytes], names: Sequence[str], plan: Plan) -> list[Table]:
     """Those columns of many small files that a format names, in any spelling and order."""
     wanted, tables = [fold(name) for name in names], []
-    for header, table in read_many(files, lambda name: fold(name) in wanted, options, names):
+    for header, table in read_many(files, lambda name: fold(name) in wanted, plan, names):
         found = [fold(name) for name in header]
         if absent := [name for name in names if found.count(fold(name)) != 1]:
             raise UajaxError(

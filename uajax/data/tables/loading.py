@@ -1,6 +1,6 @@
 """A file, a folder of Parquet shards or a data frame as a `Table`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from uajax.data.archive import is_parquet, parquet_files, read_file
-from uajax.data.options import Options
+from uajax.data.plan import Plan
 from uajax.data.tables.columns import is_key, usual_times
 from uajax.data.tables.delimited import read_delimited, read_many
 from uajax.data.tables.table import Table, is_text, matches
@@ -18,15 +18,21 @@ from uajax.data.text import fold_variable
 from uajax.errors import UajaxError, warn
 
 
-def load(source: Any, options: Options, what: str = "the data") -> Table:
-    """Load a path, or a data frame that messages will call `what`."""
+def load(
+    source: Any, plan: Plan, what: str = "the data", in_header: Callable[[str], bool] | None = None
+) -> Table:
+    """Load a path, or a data frame that messages will call `what`.
+
+    `in_header` says which names mark a line as the header; by default those of ids do.
+    """
+    if isinstance(source, Table):
+        return source
     if isinstance(source, str | Path):
         path = Path(source)
         if path.is_dir() or is_parquet(path):
             return load_shards(parquet_files(path) if path.is_dir() else [path], str(path))
-        header, table = read_delimited(
-            read_file(path), str(path), lambda name: is_key(name, options), options
-        )
+        in_header = in_header or (lambda name: is_key(name, plan))
+        header, table = read_delimited(read_file(path), str(path), in_header, plan)
         return _named(table, header)
     import pandas as pd
 
@@ -42,13 +48,13 @@ def load(source: Any, options: Options, what: str = "the data") -> Table:
         ) from error
 
 
-def load_many(files: Mapping[str, bytes], name: str, options: Options) -> Table:
+def load_many(files: Mapping[str, bytes], name: str, plan: Plan) -> Table:
     """Delimited files as one table, in which a column that a file lacks is empty."""
     parts, lines, separator = [], [], ""
     spelling: dict[str, str] = {}
     shards: list[tuple[str, int]] = []
     before = 0
-    for header, table in read_many(files, lambda cell: _is_in_header(cell, options), options):
+    for header, table in read_many(files, lambda cell: _is_in_header(cell, plan), plan):
         if len(table):
             table, separator = _named(table, header), table.separator
             names = [spelling.setdefault(fold_variable(n), n) for n in table.columns]
@@ -63,8 +69,8 @@ def load_many(files: Mapping[str, bytes], name: str, options: Options) -> Table:
     return Table(name, columns, np.concatenate(lines), separator, tuple(shards))
 
 
-def _is_in_header(cell: str, options: Options) -> bool:
-    return is_key(cell, options) or bool(usual_times([cell]))
+def _is_in_header(cell: str, plan: Plan) -> bool:
+    return is_key(cell, plan) or bool(usual_times([cell]))
 
 
 def load_shards(files: list[Path], name: str) -> Table:
@@ -104,15 +110,29 @@ def _from_pandas(frame: Any) -> pa.Table:
 
 
 def _from_arrow(arrow: pa.Table, name: str) -> Table:
-    columns = {}
-    for index, column in enumerate(arrow.columns):
-        if pa.types.is_dictionary(column.type):
-            column = column.cast(column.type.value_type)
-        if pa.types.is_string_view(column.type):
-            column = column.cast(pa.large_string())
-        columns[str(index)] = column
+    own = [i for i, f in enumerate(arrow.schema) if not f.name.startswith("__index_level_")]
+    arrow = arrow.select(own)  # without the row numbers that pandas saves
+    header = [name.strip() for name in arrow.column_names]
+    columns = {str(index): _plain(column) for index, column in enumerate(arrow.columns)}
+    categories = frozenset(
+        name
+        for name, kind in zip(header, arrow.schema.types, strict=True)
+        if pa.types.is_dictionary(kind) and not pa.types.is_floating(kind.value_type)
+    )
     lines = np.arange(1, len(arrow) + 1, dtype=np.int32)
-    return _named(Table(name, columns, lines), [name.strip() for name in arrow.column_names])
+    return _named(Table(name, columns, lines, categories=categories), header)
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Without dictionaries and string views, which few of Arrow's functions take."""
+    is_coded = pa.types.is_dictionary(column.type)
+    kind = column.type.value_type if is_coded else column.type
+    kind = pa.large_string() if pa.types.is_string_view(kind) else kind
+    if is_coded:
+        return pa.chunked_array(
+            [c.dictionary.cast(kind).take(c.indices) for c in column.chunks], kind
+        )
+    return column.cast(kind) if kind != column.type else column
 
 
 def _named(table: Table, header: list[str]) -> Table:
@@ -121,7 +141,7 @@ def _named(table: Table, header: list[str]) -> Table:
         raise UajaxError(f"has {what}; check the export", path=table.name)
     columns, seen = {}, set()
     for index, (name, column) in enumerate(zip(header, table.columns.values(), strict=True)):
-        if not name or name.startswith(("Unnamed: ", "__index_level_")):
+        if not name or name.startswith("Unnamed: "):
             if not (is_text(column) and matches(column, r"\s*").all()):
                 warn(f"{table.name}: left out column {index + 1}, which has no name")
         elif fold_variable(name) in seen:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from uajax.data.options import Options
+from uajax.data.plan import Plan
 from uajax.data.tables.table import Coded, Table, as_numpy, coded, is_text, matches
 from uajax.data.text import LARGEST
 
@@ -30,11 +30,12 @@ _WRITTEN = {
 
 
 class Cells(NamedTuple):
-    """A column's numbers, NaN elsewhere; its other text; and where it is empty."""
+    """A column's numbers, or NaN; its other text; where it is empty; and where it says None."""
 
     number: np.ndarray
     text: Coded
     empty: np.ndarray
+    none: np.ndarray
 
 
 def is_numeric(column: pa.ChunkedArray) -> bool:
@@ -43,18 +44,18 @@ def is_numeric(column: pa.ChunkedArray) -> bool:
     return any(getattr(pa.types, f"is_{kind}")(column.type) for kind in kinds)
 
 
-def read_cells(table: Table, name: str, options: Options) -> Cells:
+def read_cells(table: Table, name: str, plan: Plan) -> Cells:
     """Read a column. A bound such as <0.1 is read as 0.1, true as 1 and false as 0."""
-    cells = _cells(table, name, options)
+    cells = _cells(table, name, plan)
     unusable = np.abs(cells.number) > LARGEST
     table.warn(unusable, f"left out {{n}} values of {name} that are infinite or a formula's error")
     cells.number[unusable] = np.nan
     return cells
 
 
-def read_numbers(table: Table, name: str, options: Options) -> np.ndarray:
+def read_numbers(table: Table, name: str, plan: Plan) -> np.ndarray:
     """A column that must hold numbers alone; NaN where it is missing."""
-    number, text, _ = _cells(table, name, options)
+    number, text, _, _ = _cells(table, name, plan)
     if (wrong := (text.codes >= 0) | (number > LARGEST) | (number < -LARGEST)).any():
         row = wrong.argmax()
         message = "is not a usable number; write one, or nothing if it is unknown"
@@ -62,26 +63,34 @@ def read_numbers(table: Table, name: str, options: Options) -> np.ndarray:
     return number
 
 
-def _cells(table: Table, name: str, options: Options) -> Cells:
+def _cells(table: Table, name: str, plan: Plan) -> Cells:
     column, no_text = table.columns[name], Coded(np.full(len(table), -1, np.int32), [])
+    nowhere = np.zeros(len(table), bool)
     if is_numeric(column):
         number = as_numpy(column.cast(pa.float64(), safe=False))
-        return Cells(number, no_text, np.isnan(number))
+        return Cells(number, no_text, np.isnan(number), nowhere)
     if not is_text(column):
-        return Cells(np.full(len(table), np.nan), table.texts(name), column.is_null().to_numpy())
-    if table.separator != ";" and options.given.get("decimal") != ",":
+        empty = column.is_null().to_numpy()
+        return Cells(np.full(len(table), np.nan), table.texts(name), empty, nowhere)
+    if not _may_have_commas(table, plan):
         empty = as_numpy(pc.binary_length(column), 0) == 0
         with suppress(pa.ArrowInvalid):  # all are plain numbers, as programs write them
             filled = pc.if_else(empty, None, column) if empty.any() else column
-            return Cells(as_numpy(filled.cast(pa.float64())), no_text, empty)
-    return _from_text(table, name, options)
+            return Cells(as_numpy(filled.cast(pa.float64())), no_text, empty, nowhere)
+    return _from_text(table, name, plan)
 
 
-def _from_text(table: Table, name: str, options: Options) -> Cells:
+def _may_have_commas(table: Table, plan: Plan) -> bool:
+    """Whether 1.200 may be 1200."""
+    planned = table.layout.decimal.values()
+    return table.separator == ";" or "," in (plan.given.get("decimal"), *planned)
+
+
+def _from_text(table: Table, name: str, plan: Plan) -> Cells:
     column = pc.utf8_trim_whitespace(table.columns[name]).fill_null("")
     plain, empty = matches(column, _PLAIN), pc.equal(column, "").to_numpy()
     has_commas = bool(matches(column.filter(~plain & ~empty), r".*\d,\d.*").any())
-    if has_commas or table.separator == ";" or options.given.get("decimal") == ",":
+    if has_commas or _may_have_commas(table, plan):
         plain &= ~matches(column, _TWO_WAYS)
     number = np.full(len(table), np.nan)
     number[plain] = column.filter(plain).cast(pa.float64()).to_numpy()
@@ -93,7 +102,7 @@ def _from_text(table: Table, name: str, options: Options) -> Cells:
     two_ways = [bool(re.fullmatch(_TWO_WAYS, text)) for text in bare]
     mark = None
     if any(two_ways):
-        mark = _decimal_mark(table, name, options, has_commas)
+        mark = _decimal_mark(table, name, plan, has_commas)
         if mark is None:
             row = rows[rest.map(two_ways, False).argmax()]
             raise table.error(
@@ -101,7 +110,8 @@ def _from_text(table: Table, name: str, options: Options) -> Cells:
                 f"{table.cell(name, row)} is ambiguous; give the decimal mark with --decimal . or "
                 "--decimal ,",
             )
-        options.note(f"{table.name}: the decimal mark of {name} is {mark!r}.")
+        table.layout.decimal[name] = mark
+        plan.note(f"{table.name}: the decimal mark of {name} is {mark!r}.")
     values = [
         _number(text, mark if two else None) for text, two in zip(bare, two_ways, strict=True)
     ]
@@ -116,7 +126,9 @@ def _from_text(table: Table, name: str, options: Options) -> Cells:
     )
     codes = np.full(len(table), -1, np.int32)
     codes[rows] = texts.codes
-    return Cells(number, Coded(codes, texts.levels), empty)
+    none = np.zeros(len(table), bool)
+    none[rows] = matches(column.take(rows), "(?i)none")
+    return Cells(number, Coded(codes, texts.levels), empty, none)
 
 
 def _bare(text: str) -> str:
@@ -133,15 +145,22 @@ def _number(text: str, mark: str | None) -> float:
     return {"true": 1.0, "false": 0.0}.get(text.casefold(), math.nan)
 
 
-def _decimal_mark(table: Table, name: str, options: Options, has_commas: bool) -> str | None:
-    """The mark that is given, else the one that the column shows, else the one the table shows."""
-    if "decimal" in options.given:
-        return str(options.given["decimal"])
+def _decimal_mark(table: Table, name: str, plan: Plan, has_commas: bool) -> str | None:
+    """The mark that is given, else the one that the column shows, else the one the table shows.
+
+    Later data may not show another than it would be read by without those cells.
+    """
+    if "decimal" in plan.given:
+        return str(plan.given["decimal"])
+    planned = table.layout.decimal.get(name, plan.options.get("decimal"))
+    has_points = table.separator != ";" and matches(table.columns[name], r".*\d\.\d{3}\s*").any()
+    alone = planned or ("." if has_points else None)
     for columns in ([table.columns[name]], filter(is_text, table.columns.values())):
-        shown = {mark for column in columns for mark in _OTHER if _shows(column, mark)}
-        if shown:
+        if shown := {mark for column in columns for mark in _OTHER if _shows(column, mark)}:
+            if plan.is_later and not plan.is_old and alone:
+                shown.add(alone)
             return shown.pop() if len(shown) == 1 else None
-    return options.get("decimal") if has_commas or table.separator == ";" else "."
+    return planned or (None if has_commas or table.separator == ";" else ".")
 
 
 def _shows(column: pa.ChunkedArray, mark: str) -> bool:

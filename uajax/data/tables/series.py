@@ -1,239 +1,286 @@
-"""The measurements in one long or wide table."""
+"""The measurements in long and wide tables, as events."""
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
-from itertools import compress
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from uajax.data.options import Options
-from uajax.data.tables.cases import Cases, Keyed
-from uajax.data.tables.columns import find, find_times, missing_role, named
-from uajax.data.tables.numbers import Cells, read_cells
-from uajax.data.tables.static import descriptor, input_columns
+from uajax.data.dataset import Events
+from uajax.data.plan import Plan, Variable
+from uajax.data.tables.cases import Keyed
+from uajax.data.tables.clock import in_order
 from uajax.data.tables.table import Coded, Table, matches
-from uajax.data.tables.times import Times, read_times
+from uajax.data.tables.values import Values, read_values, text_counts, warn_of_none
 from uajax.data.text import fold
+from uajax.data.vocabulary import Vocabulary
 from uajax.errors import UajaxError, name_some, warn
 
-_MOST_STATIC = 200
 _LIKE_NUMBER = re.compile(r"\W?\d++(?!(st|nd|rd|th)\b)")
-# Names that show a long table even where the other of its two columns is not found.
-_ONLY_LONG = {"variable", "variablename", "parameter", "itemid"}
-_ONLY_LONG |= {"value", "valuenum", "numericvalue", "valueasnumber"}
+VALUE = " value"  # the column that `with_one_value` adds; no table's own begins with a space
 
 
-class _Values(NamedTuple):
-    """Measurements by their row in the table."""
-
-    row: np.ndarray
-    variable: Coded
-    value: np.ndarray
-
-
-@dataclass
-class Series:
-    """What a table holds: each row's time, the measurements, and what has no time."""
+class Column(NamedTuple):
+    """A column of measurements, with each row's time and variable (or -1)."""
 
     keyed: Keyed
-    times: Times
-    values: list[_Values] = field(default_factory=list)
-    static: dict[str, np.ndarray] = field(default_factory=dict)
-    units: dict[str, str] = field(default_factory=dict)
+    name: str
+    time: np.ndarray
+    variable: Coded
+
+    @property
+    def is_long(self) -> bool:
+        """Whether it is a long table's."""
+        return self.name == VALUE
 
 
-def read_series(keyed: Keyed, taken: Collection[str], cases: Cases, options: Options) -> Series:
-    """Read a table whose `taken` columns are labels or a start."""
-    table, used = keyed.table, {*keyed.keys, *taken}
-    if not (time := find_times(table, options, used)):
-        raise missing_role(table, "time", ", or give this table with --static or --labels")
-    series = Series(keyed, read_times(table, time, options))
-    if np.isnan(series.times.value).all() and not options.event_stream:
-        raise UajaxError(f"{time[-1]} is empty; name the times with --time-column", path=table.name)
-    used |= {*time}
-    variable, value = find(table, "variable", options, used), find(table, "value", options, used)
-    others = [name for name in table.columns if name not in {*used, variable, value}]
-    if _is_long(table, variable, value, others, options) and variable:
-        options.note(f"{table.name}: a long table of {', '.join([*time, variable, value or '1'])}.")
-        _read_long(series, variable, value, others, cases, options)
-    else:
-        options.note(f"{table.name}: a wide table, timed by {' and '.join(time)}.")
-        _read_wide(series, input_columns(table, used), options)
-    return series
-
-
-def _is_long(
-    table: Table, variable: str | None, value: str | None, others: list[str], options: Options
-) -> bool:
-    """Refuses half a long table, since reading it as wide would mix all its variables."""
-    if variable and (value or others in ([], ["text_value"])):
-        return True
-    if lone := variable or value:
-        label = table.find("label")  # which is MIMIC's word for a variable's name
-        if value and label and len(table.texts(label).levels) > 2:
-            others = [*others, label]
-        is_sure = fold(lone) in _ONLY_LONG or named(
-            table, "variable" if variable else "value", options
+def columns_of(keyed: Keyed, time: np.ndarray, plan: Plan) -> Iterator[Column]:
+    """A long table's one column of measurements, or a wide table's many."""
+    table = keyed.table
+    if name := table.layout.one("variable"):
+        variable = table.texts(name, lambda text: text in ("", "NULL"))  # Na is sodium
+        table.warn(
+            variable.codes < 0, f"left out {{n}} rows with no {name}; fill it in to use them"
         )
-        if len(others) == 1 or (others and is_sure):
-            role = "value" if variable else "variable"
-            raise missing_role(table, role, f", or rename {lone} if the table is wide")
-    return False
-
-
-def _read_wide(series: Series, columns: list[str], options: Options) -> None:
-    table, timed = series.keyed.table, ~np.isnan(series.times.value)
+        yield Column(Keyed(with_one_value(table, plan), keyed.case), VALUE, time, variable)
+        return
+    timed = ~np.isnan(time)
     table.warn(~timed, "left out {n} rows with no time; fill it in, or give them with --static")
-    moments = np.unique(series.keyed.case[timed] + 1j * series.times.value[timed])
-    if 3 * len(moments) < 2 * timed.sum():
+    if 3 * len(np.unique(keyed.case[timed] + 1j * time[timed])) < 2 * timed.sum():
         warn(
             f"{table.name}: is read as wide, though many rows repeat a case and time; if it has a "
             "row for each measurement, give --variable-column and --value-column"
         )
-    for name in columns:
-        variable = Coded(np.zeros(len(table), np.int32), [name])
-        series.values.append(
-            _measured(table, variable, _cells(table, name, variable, options), timed, options)
-        )
-    if empty := [n for n, v in zip(columns, series.values, strict=True) if not len(v.row)]:
-        options.note(f"{table.name}: found no value of {name_some(empty, 10)}.")
+    keyed, time = keyed.take(np.flatnonzero(timed)), time[timed]
+    codes = np.zeros(len(time), np.int32)
+    for name in table.layout.all("input"):
+        yield Column(keyed, name, time, Coded(codes, [name]))
 
 
-def _read_long(
-    series: Series, name: str, value: str | None, others: list[str], cases: Cases, options: Options
-) -> None:
-    table, timed = series.keyed.table, ~np.isnan(series.times.value)
-    variable = table.texts(name, lambda text: text in ("", "NULL"))  # Na is sodium
-    variable = variable if options.event_stream else variable.one_spelling(table.name)
-    table.warn(variable.codes < 0, f"left out {{n}} rows with no {name}; fill it in to use them")
-    if ignored := options.listed("ignore", variable.levels):
-        options.note(f"{table.name}: ignored {name_some(ignored, 10)}.")
-        variable = variable.renamed([None if v in ignored else v for v in variable.levels])
-    unit, text = find(table, "unit", options), table.find("text_value")
-    if not named(table, "value", options):  # MIMIC has its texts in value, beside valuenum
-        text = text or next((column for column in others if fold(column) == "value"), None)
-    if text and value:
-        options.note(f"{table.name}: {text} is read where {value} is empty.")
-    if unused := [column for column in others if column not in (unit, text)]:
-        warn(
-            f"{table.name}: left out further columns of a long table ({name_some(unused, 10)}); "
-            "give descriptors with --static, or name these with --ignore"
-        )
-    if unit:
-        series.units = _units(table, unit, variable)
-    has_values = value is not None
-    table, value = _one_value_column(table, value, text)
-    cells = _cells(table, value, variable, options)
-
-    # An empty value is a code's presence, unless the variable is known to have values.
-    is_code = _count(variable, ~cells.empty) == 0
-    is_code &= ~np.isin(variable.levels, options.listed("valued", variable.levels))
-    options.codes.update(compress(variable.levels, is_code))
-    cells.number[variable.map(is_code, False)] = 1
-    if is_code.all() and has_values and not options.event_stream:
-        warn(f"{table.name}: {value} is empty, so each row is read as 1; check the export")
-    elif is_code.any():
-        options.note(f"{table.name}: {is_code.sum()} codes never have a value, and are read as 1.")
-    unknown = np.isnan(cells.number) & (cells.text.codes < 0) & (variable.codes >= 0)
-    table.warn(unknown, "left out {n} rows whose value is missing")
-
-    untimed = _count(variable, ~timed)
-    is_static = (untimed > 0) & (options.event_stream | (_count(variable, timed) == 0))
-    table.warn(
-        ~timed & variable.map(~is_static, False),
-        "left out {n} rows with no time, of variables that have one elsewhere; fill it in",
-    )
-    static = [i for i in np.argsort(-untimed, kind="stable") if is_static[i]]
-    if rare := [variable.levels[i] for i in static[_MOST_STATIC:]]:
-        warn(f"{table.name}: left out the {len(rare)} rarest static codes ({name_some(rare)})")
-    rows = np.flatnonzero(~timed)
-    for index in static[:_MOST_STATIC]:
-        own, level = rows[variable.codes[rows] == index], variable.levels[index]
-        keyed = Keyed(table.take(own), series.keyed.case[own], [])
-        if is_code[index]:
-            series.static[level] = np.isin(np.arange(len(cases)), keyed.case).astype(float)
-            options.add("static_codes", level)
-        else:
-            series.static |= descriptor(keyed, value, level, cases, options)
-    series.values.append(_measured(table, variable, cells, timed, options))
-
-
-def _one_value_column(table: Table, value: str | None, text: str | None) -> tuple[Table, str]:
-    """The table with its values alone, and the text standing in where there is no number."""
-    nothing = pa.chunked_array([pa.nulls(len(table))])
-    column = table.columns[value] if value else nothing
-    if text and table.columns[text].null_count < len(table):
+def with_one_value(table: Table, plan: Plan) -> Table:
+    """A long table's value, for which its texts stand in where there is no number."""
+    value, unit = table.layout.one("value"), table.layout.one("unit")
+    column = table.columns[value] if value else pa.chunked_array([pa.nulls(len(table))])
+    for text in table.layout.all("text"):
+        if table.columns[text].null_count == len(table):
+            continue
+        plan.note(f"{table.name}: {text} is read where {value or 'the value'} is empty.")
         try:
             column, words = (c.cast(pa.large_string()) for c in (column, table.columns[text]))
         except pa.ArrowException as error:
             message = f"{value} or {text} holds other things than text or numbers; convert it"
             raise UajaxError(message, path=table.name) from error
-        column = pc.if_else(matches(column.fill_null(""), r"(?i)\s*|nan?|null"), words, column)
-    return replace(table, columns={value or "value": column}), value or "value"
+        if fold(text).endswith("id"):  # a coded result is no number, and OMOP's 0 is none
+            words = pc.replace_substring_regex(words, r"^\s*0*(\.0)?\s*$|\.0$", "")
+            words = pc.replace_substring_regex(words, r"^(\d+)$", r"concept \1")
+        is_empty = matches(column.fill_null(""), r"(?i)\s*(nan?|null|n/a|\\N)?\s*")
+        column = pc.if_else(is_empty, words, column)
+    units = {unit: table.columns[unit]} if unit else {}
+    return replace(table, columns={VALUE: column, **units})
 
 
-def _count(variable: Coded, rows: np.ndarray) -> np.ndarray:
-    return np.bincount(variable.codes[rows] + 1, minlength=len(variable.levels) + 1)[1:]
+class _Read(NamedTuple):
+    """The rows of a column that hold something, and their values."""
+
+    column: Column
+    row: np.ndarray
+    values: Values
+
+    def warn(self, rows: np.ndarray, message: str) -> None:
+        replace(table := self.column.keyed.table, lines=table.lines[self.row]).warn(rows, message)
 
 
-def _is_category(variable: Coded, options: Options) -> np.ndarray:
-    return np.isin(variable.levels, options.listed("categorical", variable.levels))
+def read_events(
+    columns: list[Column], words: Vocabulary, source: str
+) -> tuple[tuple[str, ...], Events]:
+    """The variables and the sorted events of all tables, on the tables' own clock."""
+    plan = words.plan
+    codes = {code for column in columns for code in column.variable.levels}
+    categories = words.listed("categorical", codes)
+    categories |= {code for code in codes if plan.series.get(code, Variable()).type == "category"}
+    for column in columns:
+        if column.name in column.keyed.table.categories:
+            categories |= {*column.variable.levels} - plan.series.keys()
+    found = [_read(column, categories, words) for column in columns]
+    spelt = _plan_variables(found, categories, words)
+    _plan_units(columns, words)
+    words.name_new()
+    _warn_of_overlap(found, source)
+
+    pieces, index = [], dict[str, int]()
+    while found:  # let go of each piece as it is converted
+        read = found.pop()
+        for rows, names, value in _events(read, spelt, words):
+            row, used = read.row[rows], names.counts() > 0
+            number = [
+                index.setdefault(n, len(index)) if u else -1
+                for n, u in zip(names.levels, used, strict=True)
+            ]
+            variable = np.array(number, np.int32)[names.codes]
+            pieces.append((read.column.keyed.case[row], read.column.time[row], variable, value))
+    if not (variables := tuple(sorted(index))):
+        if not plan.is_later:
+            raise UajaxError("holds no measurements; check its columns and values", path=source)
+        pieces = [(np.zeros(0, np.int32), np.zeros(0), np.zeros(0, np.int32), np.zeros(0))]
+    events = Events(
+        *(pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True)))
+    )
+    del pieces
+    rank = np.argsort([index[name] for name in variables]).astype(np.int32)
+    return variables, in_order(events._replace(variable=rank[events.variable]))
 
 
-def _cells(table: Table, column: str, variable: Coded, options: Options) -> Cells:
-    cells = read_cells(table, column, options)
-    forced = _is_category(variable, options)
-    if not forced.any():
-        return cells
-    as_text, text = variable.map(forced, False) | (cells.text.codes >= 0), table.texts(column)
-    codes = np.where(as_text, text.codes, -1)
-    return Cells(np.where(as_text, np.nan, cells.number), Coded(codes, text.levels), cells.empty)
+def _read(column: Column, categories: set[str], words: Vocabulary) -> _Read:
+    row = np.flatnonzero(column.variable.codes >= 0).astype(np.int32)
+    table, variable, name = column.keyed.table, column.variable, column.name
+    if column.is_long:
+        name = table.layout.one("value") or "value"
+        table = replace(table, columns={name: table.columns[VALUE]})
+    if len(row) < len(table):
+        table, variable = table.take(row), Coded(variable.codes[row], variable.levels)
+    values = read_values(table, name, variable, categories, words)
+    if column.is_long:
+        return _Read(column, row, values)
+    if values.empty.all():
+        words.plan.note(f"{table.name}: found no value of {name}.")
+    return _Read(column, row[~values.empty], values.take(np.flatnonzero(~values.empty)))
 
 
-def _measured(
-    table: Table, variable: Coded, cells: Cells, timed: np.ndarray, options: Options
-) -> _Values:
-    """The numbers as they are, and each text as a variable `name=text` of value 1."""
-    usable = timed & (variable.codes >= 0)
-    is_number, is_word = usable & ~np.isnan(cells.number), usable & (cells.text.codes >= 0)
-    codes, names, value = variable.codes, variable.levels, cells.number
+def _plan_variables(
+    found: list[_Read], categories: set[str], words: Vocabulary
+) -> dict[str, dict[str, str]]:
+    """Give each new variable its type, by all tables together. Returns its texts' spellings."""
+    plan = words.plan
+    rows, empty, numbers = Counter[str](), Counter[str](), Counter[str]()
+    texts: dict[str, Counter[str]] = defaultdict(Counter)
+    for _, _, values in found:
+        for total, mask in (
+            (rows, None),
+            (empty, values.empty),
+            (numbers, ~np.isnan(values.number)),
+        ):
+            total.update(
+                dict(
+                    zip(values.variable.levels, values.variable.counts(mask).tolist(), strict=True)
+                )
+            )
+        for code, counts in text_counts(values).items():
+            texts[code].update(counts)
+    for code, count in rows.items():
+        is_new = code not in plan.series
+        variable = plan.series.setdefault(code, Variable())
+        if code in categories:
+            variable.type = "category"
+        elif is_new and count and empty[code] == count:
+            variable.type = "code"
+        elif is_new and plan.event_stream and not plan.is_old and 2 * empty[code] > count:
+            variable.type = "event"
+        elif not variable.type:
+            variable.type = "text" if code in texts and not numbers[code] else "number"
+    return {code: words.texts(plan.series[code], counts) for code, counts in texts.items()}
+
+
+def _events(
+    read: _Read, spelt: dict[str, dict[str, str]], words: Vocabulary
+) -> Iterator[tuple[np.ndarray, Coded, np.ndarray]]:
+    """Rows, the names of their variables, and their values. A text is `name=text`, of value 1."""
+    plan, table, (variable, number, text, empty, none) = (
+        words.plan,
+        read.column.keyed.table,
+        read.values,
+    )
+    types = np.array([plan.series[code].type for code in variable.levels], str)
+    names = [words.name(code) for code in variable.levels]
+
+    def of_type(*wanted: str) -> np.ndarray:
+        return variable.map(np.isin(types, wanted), False)
+
+    def named(
+        mask: np.ndarray, suffix: str, value: np.ndarray | None = None
+    ) -> tuple[np.ndarray, Coded, np.ndarray]:
+        rows = np.flatnonzero(mask)
+        levels = Coded(variable.codes[rows], [name + suffix for name in names])
+        return rows, levels, np.ones(len(rows)) if value is None else value[rows]
+
+    is_event, is_number, is_word = of_type("event"), ~np.isnan(number), text.codes >= 0
+    occurs = is_event | (empty & of_type("code"))
+    yield named(occurs | is_number, "", np.where(occurs, 1, number) if occurs.any() else number)
+    if is_event.any():
+        yield named(is_event & is_number, " (value)", number)
+    if count := np.sum(types == "code"):
+        value = table.layout.one("value")
+        if count == len(types) and value and not (plan.event_stream or plan.is_later):
+            warn(f"{table.name}: {value} is empty, so each row is read as 1; check the export")
+    finding = none & (
+        of_type("text") | variable.map([code in spelt for code in variable.levels], False)
+    )
+    if finding.any():
+        own = replace(table, lines=table.lines[read.row])
+        warn_of_none(own, finding, name_some(names[i] for i in np.unique(variable.codes[finding])))
+    if (bare := (empty | (none & ~finding)) & ~occurs).any() and read.column.is_long:
+        if plan.event_stream and not plan.is_old:
+            yield named(bare, " (no value)")
+        else:
+            read.warn(bare, "left out {n} rows whose value is missing")
     if is_word.any():
-        words = cells.text.levels
-        like_number = cells.text.map([bool(_LIKE_NUMBER.match(word)) for word in words], False)
-        odd = is_word & (like_number | variable.map(_count(variable, is_number) > 0, False))
-        odd &= ~variable.map(_is_category(variable, options), False)
-        first = odd.argmax()
-        table.warn(
+        like_number = text.map([bool(_LIKE_NUMBER.match(word)) for word in text.levels], False)
+        odd = is_word & (like_number | of_type("number")) & ~of_type("category")
+        read.warn(
             odd,
             "read {n} texts that may be meant as numbers as categories, such as "
-            f"{names[codes[first]]}={words[cells.text.codes[first]][:40]}; if they are "
-            "measurements, write plain numbers",
+            f"{names[variable.codes[odd.argmax()]]}={text.levels[text.codes[odd.argmax()]][:40]}; "
+            "if they are measurements, write plain numbers",
         )
-        pairs = codes[is_word].astype(np.int64) * len(words) + cells.text.codes[is_word]
+        rows, width = np.flatnonzero(is_word), len(text.levels)
+        pairs = variable.codes[rows].astype(np.int64) * width + text.codes[rows]
         pairs, index = np.unique(pairs, return_inverse=True)
-        joined = [f"{names[pair // len(words)]}={words[pair % len(words)]}" for pair in pairs]
-        categories = Coded(index, joined).one_spelling(table.name)
-        codes, value = codes.copy(), np.where(is_word, 1.0, value)
-        codes[is_word] = len(names) + categories.codes
-        names = [*names, *categories.levels]
-    row = np.flatnonzero(is_number | is_word).astype(np.int32)
-    return _Values(row, Coded(codes[row], names), value[row])
+        joined = [
+            f"{names[own]}={spelt[variable.levels[own]][text.levels[word]]}"
+            for own, word in zip(*np.divmod(pairs, width), strict=True)
+        ]
+        yield rows, Coded(index, joined), np.ones(len(rows))
 
 
-def _units(table: Table, column: str, variable: Coded) -> dict[str, str]:
-    unit = table.texts(column)
-    known, count = (unit.codes >= 0) & (variable.codes >= 0), len(unit.levels)
-    found: dict[str, dict[str, str]] = {}
-    for pair in np.unique(variable.codes[known].astype(np.int64) * count + unit.codes[known]):
-        text = unit.levels[pair % count]
-        found.setdefault(variable.levels[pair // count], {})[text.casefold()] = text
+def _plan_units(columns: list[Column], words: Vocabulary) -> None:
+    found: dict[str, dict[str, str]] = defaultdict(dict)
+    for (table, _), _, _, variable in columns:
+        if name := table.layout.one("unit"):
+            unit = table.texts(name)
+            known, count = (unit.codes >= 0) & (variable.codes >= 0), len(unit.levels)
+            for pair in np.unique(
+                variable.codes[known].astype(np.int64) * count + unit.codes[known]
+            ):
+                text = unit.levels[pair % count]
+                found[variable.levels[pair // count]][text.casefold()] = text
+    for code, units in found.items():
+        planned = words.plan.series[code]
+        if planned.unit:
+            units.setdefault(planned.unit.casefold(), planned.unit)
+        elif len(units) == 1:
+            (planned.unit,) = units.values()
     if mixed := [f"{n} in {' and '.join(u.values())}" for n, u in found.items() if len(u) > 1]:
         warn(
-            f"{table.name}: {len(mixed)} variables come in several units ({name_some(mixed)}) "
-            "and are read as they stand; convert each to one unit"
+            f"{len(mixed)} variables come in several units ({name_some(mixed)}) and are read as "
+            "they stand; convert each to one unit"
         )
-    return {name: units.popitem()[1] for name, units in found.items() if len(units) == 1}
+
+
+def _warn_of_overlap(found: list[_Read], source: str) -> None:
+    """Two tables that have the same ids and variables may be two cohorts."""
+    tables: dict[int, tuple[np.ndarray, set[str]]] = {}
+    for column, row, values in found:
+        own = tables.setdefault(id(column.keyed.case), (column.keyed.case, set()))[1]
+        own.update(values.variable.levels if len(row) else ())
+    earlier: list[tuple[np.ndarray, set[str]]] = []
+    for case, codes in tables.values():
+        for other, theirs in earlier:
+            if codes & theirs and (both := np.intersect1d(case, other)).size:
+                warn(
+                    f"{source}: {both.size} ids have the same variables in two tables, and their "
+                    "rows are joined; if they are different cases, give them different ids"
+                )
+        earlier.append((case, codes))

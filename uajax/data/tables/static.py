@@ -1,53 +1,89 @@
-"""Descriptors: one number or category for each case."""
+"""Static inputs: one number or category for each case."""
 
-from collections.abc import Collection
+from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 
 from uajax.data.descriptors import MAX_CATEGORIES
-from uajax.data.options import Options
+from uajax.data.plan import Variable
 from uajax.data.tables.cases import Cases, Keyed
-from uajax.data.tables.numbers import is_numeric, read_cells
-from uajax.data.tables.table import Table, is_text
-from uajax.data.tables.times import holds_dates
+from uajax.data.tables.table import Coded
+from uajax.data.tables.values import Values, read_values, text_counts, warn_of_none
+from uajax.data.vocabulary import Vocabulary
 from uajax.errors import name_some, warn
 
 
-def input_columns(table: Table, taken: Collection[str | None]) -> list[str]:
-    """The columns that have no other role and hold numbers or text. Warns of the rest."""
-    free = {name: column for name, column in table.columns.items() if name not in taken}
-    usable = [n for n, c in free.items() if is_numeric(c) or (is_text(c) and not holds_dates(c))]
-    if others := [name for name in free if name not in usable]:
-        warn(
-            f"{table.name}: left out {len(others)} columns of dates or other types "
-            f"({name_some(others)}); turn them into numbers to use them"
+class Place(NamedTuple):
+    """Where a static input is written: a column of some rows. In a long table it may be a code."""
+
+    keyed: Keyed
+    column: str
+    is_long: bool = False
+
+
+def read_static(
+    code: str, places: list[Place], cases: Cases, words: Vocabulary
+) -> np.ndarray | None:
+    """One input, from all the tables that have it; None if it cannot be one."""
+    plan, table = words.plan, places[0].keyed.table
+    variable = plan.static.get(code, Variable())
+    if words.listed("categorical", [code]) or (
+        not variable.type and places[0].column in table.categories
+    ):
+        variable.type = "category"
+    found = [_read(place, code, variable.type in ("text", "category"), words) for place in places]
+    if not variable.type:
+        variable.type = _type(found, places[0].is_long and code not in plan.static)
+        if variable.type == "text":
+            found = [_read(place, code, True, words) for place in places]
+
+    levels: list[str] = []
+    if variable.type in ("text", "category"):
+        counts = sum((text_counts(values).get(code, Counter()) for values in found), Counter[str]())
+        is_none = {text for text in counts if variable.type == "text" and text.casefold() == "none"}
+        spelt = words.texts(
+            variable, {text: n for text, n in counts.items() if text not in is_none}
         )
-    return usable
+        levels = sorted(set(spelt.values()))
+        if len(levels) > MAX_CATEGORIES and code not in plan.static:
+            warn(
+                f"{table.name}: left out {code}, whose {len(levels)} different texts "
+                f"({name_some(levels)}) look like ids or notes; group them into at most "
+                f"{MAX_CATEGORIES} categories, or write plain numbers"
+            )
+            return None
+    plan.static[code] = variable
 
-
-def descriptor(
-    keyed: Keyed, column: str, name: str, cases: Cases, options: Options
-) -> dict[str, np.ndarray]:
-    """A column as numbers, if most of it is, else as categories; nothing if those are too many."""
-    table = keyed.table
-    if not options.listed("categorical", [name]):
-        number, text, _ = read_cells(table, column, options)
-        is_word = text.codes >= 0
-        if not is_word.any() or is_word.sum() < np.sum(~np.isnan(number)):
-            table.warn(
-                is_word,
-                f"left out {{n}} texts among the numbers of {name} ({name_some(text.levels)}); "
+    column = np.full(len(cases), np.nan)
+    for (keyed, _, is_long), (_, number, text, empty, _) in zip(places, found, strict=True):
+        if variable.type in ("text", "category"):
+            warn_of_none(keyed.table, text.map([t in is_none for t in text.levels], False), code)
+            index = {level: i for i, level in enumerate(levels)}
+            number = text.map([index.get(spelt.get(t, ""), np.nan) for t in text.levels], np.nan)
+        else:
+            keyed.table.warn(
+                text.codes >= 0,
+                f"left out {{n}} texts among the numbers of {code} ({name_some(text.levels)}); "
                 "if it is a category, name it with --categorical",
             )
-            return {name: cases.one_each(keyed, number, name)}
-    text = table.texts(column).one_spelling(table.name)
-    if len(text.levels) > MAX_CATEGORIES:
-        warn(
-            f"{table.name}: left out {name}, whose {len(text.levels)} different texts "
-            f"({name_some(text.levels)}) look like ids or notes; group them into at most "
-            f"{MAX_CATEGORIES} categories, or write plain numbers"
-        )
-        return {}
-    options.add("categorical", name)
-    codes = cases.one_each(keyed, np.where(text.codes < 0, np.nan, text.codes), name)
-    return {name: np.array([*text.levels, ""])[np.nan_to_num(codes, nan=-1).astype(int)]}
+            number = np.where(empty & is_long & (variable.type == "code"), 1, number)
+        column = cases.one_each(keyed, number, code, known=column)
+    if variable.type in ("text", "category"):
+        return np.array([*levels, ""])[np.nan_to_num(column, nan=-1).astype(int)]
+    return np.nan_to_num(column) if variable.type == "code" else column
+
+
+def _read(place: Place, code: str, as_text: bool, words: Vocabulary) -> Values:
+    table = place.keyed.table
+    variable = Coded(np.zeros(len(table), np.int32), [code])
+    return read_values(table, place.column, variable, {code} if as_text else set(), words)
+
+
+def _type(found: list[Values], may_be_code: bool) -> str:
+    """Numbers, if most of it is."""
+    if may_be_code and all(values.empty.all() for values in found):
+        return "code"
+    texts = sum(np.sum(values.text.codes >= 0) for values in found)
+    numbers = sum(np.sum(~np.isnan(values.number)) for values in found)
+    return "text" if texts and texts >= numbers else "number"

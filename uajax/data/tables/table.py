@@ -1,15 +1,17 @@
 """A table that knows where each of its rows came from."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from uajax.data.plan import Layout
 from uajax.data.text import fold, fold_variable, is_missing
-from uajax.errors import UajaxError, name_some, warn
+from uajax.errors import UajaxError, warn
 
 
 class Coded(NamedTuple):
@@ -33,18 +35,10 @@ class Coded(NamedTuple):
         lookup = np.array([*(number.get(name, -1) for name in names), -1], np.int32)
         return Coded(lookup[self.codes], levels)
 
-    def one_spelling(self, where: str) -> "Coded":
-        """With levels that differ only in letter case merged into the commonest of them."""
-        if len({level.casefold() for level in self.levels}) == len(self.levels):
-            return self
-        counts = np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
-        best: dict[str, str] = {}
-        for index in np.argsort(-counts, kind="stable"):
-            best.setdefault(self.levels[index].casefold(), self.levels[index])
-        names = [best[level.casefold()] for level in self.levels]
-        changed = [f"{a} as {b}" for a, b in zip(self.levels, names, strict=True) if a != b]
-        warn(f"{where}: read {len(changed)} texts in their usual case ({name_some(changed)})")
-        return self.renamed(names)
+    def counts(self, rows: np.ndarray | None = None) -> np.ndarray:
+        """How many of the rows in a mask, or of all, have each level."""
+        codes = self.codes if rows is None else self.codes[rows]
+        return np.bincount(codes + 1, minlength=len(self.levels) + 1)[1:]
 
 
 @dataclass(frozen=True)
@@ -57,6 +51,8 @@ class Table:
         lines: each row's line in a text file, or else its row number from 1.
         separator: of a text file; "" for typed data.
         shards: each file's name and the number of rows before it, if there are several.
+        categories: the columns whose type says that they hold categories.
+        layout: how it is read.
     """
 
     name: str
@@ -64,9 +60,20 @@ class Table:
     lines: np.ndarray
     separator: str = ""
     shards: tuple[tuple[str, int], ...] = ()
+    categories: frozenset[str] = frozenset()
+    layout: Layout = field(default_factory=Layout)
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    @property
+    def stem(self) -> str:
+        """Its file's name, without folder or suffixes."""
+        return Path(self.name).name.partition(".")[0]
+
+    def only(self, *names: str) -> "Table":
+        """With these columns alone."""
+        return replace(self, columns={name: self.columns[name] for name in names})
 
     def find(self, name: str) -> str | None:
         """The column of this name, or else of the closest spelling of it."""

@@ -1,6 +1,7 @@
 """A column of numbers, durations or dates as times."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,15 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from uajax.data.options import HOURS_IN, Options
+from uajax.data.options import HOURS_IN
+from uajax.data.plan import Plan
 from uajax.data.tables.columns import unit_in_name
 from uajax.data.tables.numbers import is_numeric, read_cells
 from uajax.data.tables.table import Coded, Table, is_text, matches
-from uajax.data.text import MISSING
+from uajax.data.text import MISSING, fold
 from uajax.errors import warn
 
 ELAPSED, DATES, ZONED = "elapsed times", "dates without a time zone", "dates with a time zone"
 _MICROSECONDS = 3.6e9  # in an hour
+DAY = 24 * _MICROSECONDS
 _CALENDAR_FROM = 20_000  # times that all exceed this are a spreadsheet's or the epoch's
 _DAY_AND_MONTH = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})(?:,?\s+|T|$)"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -32,12 +35,14 @@ _CLOCK = re.compile(r"(-?)(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
 class Times(NamedTuple):
     """Hours if `kind` is ELAPSED, else microseconds, so that differences are exact; NaN if none.
 
-    `unit` is what they were written in, if as plain numbers.
+    `unit` is what they were written in, if as plain numbers. `whole_days` marks the rows that have
+    a date and no time of day.
     """
 
     value: np.ndarray
     kind: str
     unit: str = "hours"
+    whole_days: np.ndarray = np.zeros((), bool)
 
     @property
     def hour(self) -> float:
@@ -53,11 +58,62 @@ def holds_dates(column: pa.ChunkedArray) -> bool:
     return bool(2 * matches(texts, rf"\s*{_DATE}").sum() > matches(texts, r".*\d.*").sum())
 
 
-def read_times(table: Table, names: list[str], options: Options, usual: str = "hours") -> Times:
-    """Read one column, or a date column and a time-of-day column.
+def is_calendar(times: Times) -> bool:
+    """Whether plain numbers are all so large that they count from an epoch."""
+    known = times.value[~np.isnan(times.value)]
+    return times.kind == ELAPSED and bool(known.size and known.min() > 10 * _CALENDAR_FROM)
 
-    Numbers are in the `usual` unit unless a flag or their name gives one.
+
+def as_dates(times: Times) -> Times:
+    """Hours since an epoch as dates, to the second."""
+    is_elapsed = times.kind == ELAPSED
+    return Times(np.round(times.value * 3600) * 1e6, DATES, times.unit) if is_elapsed else times
+
+
+def plan_dates(tables: Sequence[Table], plan: Plan) -> None:
+    """Choose the order of day and month: as given, as planned, or as any of the tables shows."""
+    shown = [_shown_order(table) for table in tables]
+    common = set(shown) - {None}
+    usual = common.pop() if len(common) == 1 else plan.options.get("day_first")
+    for table, own in zip(tables, shown, strict=True):
+        stored = (table.layout.day_first, None if plan.is_old else plan.saved.get("day_first"))
+        orders = (plan.given.get("day_first"), *stored, own, usual)
+        table.layout.day_first = next((order for order in orders if order is not None), None)
+
+
+def _shown_order(table: Table) -> bool | None:
+    """A date in the other order is later refused by its line."""
+    columns = [table.columns[n] for n in table.layout.all("time", "start", "end", "prediction")]
+    above_12, rest = r"(1[3-9]|[23]\d)[./-]", r"\d\d(\d\d)?(\D.*)?"
+    for order, start in ((True, rf"{above_12}\d\d?[./-]"), (False, rf"\d\d?[./-]{above_12}")):
+        if any(
+            is_text(column) and matches(column, rf"\s*{start}{rest}").any() for column in columns
+        ):
+            return order
+    return None
+
+
+def read_times(table: Table, role: str, plan: Plan, usual: str = "hours") -> Times:
+    """Read the column that has a role, or a date column and a time-of-day column.
+
+    Numbers are in the `usual` unit unless a flag, the plan or their name gives one.
     """
+    layout = table.layout
+    names = sorted(layout.all(role), key=lambda name: fold(name) != "date")
+    times = _read(table, names, plan, usual)
+    if role != "time" or times.kind == ELAPSED or plan.event_stream or plan.is_old:
+        return times
+    at_midnight, column = times.value % DAY == 0, table.columns[names[-1]]
+    if layout.whole_days is None:  # databases and pandas write a date as its midnight
+        layout.whole_days = bool(at_midnight.any() and not (times.value % DAY > 0).any())
+    if not (layout.whole_days or pa.types.is_date(column.type)):
+        rows = np.flatnonzero(at_midnight)
+        is_bare = is_text(column) and ~matches(column.take(rows), r"(?i).*(:|\dT\d|[AP]M).*")
+        at_midnight[rows] = is_bare
+    return times._replace(whole_days=at_midnight)
+
+
+def _read(table: Table, names: list[str], plan: Plan, usual: str) -> Times:
     name = names[-1]
     if len(names) == 2:
         date, clock = (pc.utf8_trim_whitespace(table.columns[n].cast(pa.string())) for n in names)
@@ -74,19 +130,19 @@ def read_times(table: Table, names: list[str], options: Options, usual: str = "h
         value = _floats(column.cast(pa.timestamp("us", zone), safe=False))
         return Times(value, ZONED if zone else DATES)
     if is_numeric(column):
-        return _from_numbers(read_cells(table, name, options).number, table, name, options, usual)
+        return _from_numbers(read_cells(table, name, plan).number, table, name, plan, usual)
     if is_text(column) and holds_dates(column[:1000]):
-        return _from_dates(table, name, options)
-    number, text, _ = read_cells(table, name, options)
+        return _from_dates(table, name, plan)
+    number, text, _, _ = read_cells(table, name, plan)
     if np.sum(text.codes >= 0) <= np.sum(~np.isnan(number)):
-        _refuse(text.codes >= 0, table, name, "a number, as the other times are")
-        return _from_numbers(number, table, name, options, usual)
+        table.refuse(text.codes >= 0, name, "write a number, as the other times are")
+        return _from_numbers(number, table, name, plan, usual)
     if is_text(column) and holds_dates(column):
-        return _from_dates(table, name, options)
+        return _from_dates(table, name, plan)
     hours = text.map([_duration(level) for level in text.levels], np.nan)
     unread = np.isnan(hours) & ((text.codes >= 0) | ~np.isnan(number))
-    _refuse(unread, table, name, "a time such as 1.5, 01:30, 90min or 2024-01-31 08:00")
-    options.note(f"{table.name}: {name} is a duration; 01:30 is an hour and a half.")
+    table.refuse(unread, name, "write a time such as 1.5, 01:30, 90min or 2024-01-31 08:00")
+    plan.note(f"{table.name}: {name} is a duration; 01:30 is an hour and a half.")
     return Times(hours, ELAPSED)
 
 
@@ -94,21 +150,15 @@ def _floats(column: pa.ChunkedArray) -> np.ndarray:
     return np.array(column.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy(), float)
 
 
-def _refuse(rows: np.ndarray, table: Table, name: str, wanted: str) -> None:
-    if rows.any():
-        row = rows.argmax()
-        raise table.error(row, f"{name} is {table.cell(name, row)}; write {wanted}")
-
-
-def _from_numbers(
-    number: np.ndarray, table: Table, name: str, options: Options, usual: str
-) -> Times:
-    stated, unit = unit_in_name(name), options.given.get("time_unit")
+def _from_numbers(number: np.ndarray, table: Table, name: str, plan: Plan, usual: str) -> Times:
+    stated, unit = unit_in_name(name), plan.given.get("time_unit")
+    if plan.is_old and stated in ("months", "years"):
+        stated = None
     if name.casefold().endswith("offset") and table.find("patientunitstayid"):
         stated = "minutes"  # as everywhere in eICU
     if unit and stated and stated != unit:
         warn(f"{table.name}: {name} is read as {unit}, as asked, though its name says {stated}")
-    unit = unit or stated or options.get("time_unit")
+    unit = unit or table.layout.time_units.get(name) or stated or plan.options.get("time_unit")
     if not unit and usual != "hours":
         unit = usual
         warn(
@@ -122,13 +172,10 @@ def _from_numbers(
             f"{name} starts at {known.min():.10g}, which looks like a date; give its unit with "
             "--time-unit (days for a spreadsheet's dates), or write dates as 2024-01-31",
         )
-    unit = unit or "hours"
-    options.note(f"{table.name}: {name} is in {unit}.")
+    unit = table.layout.time_units[name] = unit or "hours"
+    plan.note(f"{table.name}: {name} is in {unit}.")
     scale = HOURS_IN[unit]
-    hours = number * scale if scale >= 1 else number / round(1 / scale)
-    if known.size and np.nanmin(hours) > 10 * _CALENDAR_FROM:
-        return Times(np.round(hours * 3600) * 1e6, DATES, unit)
-    return Times(hours, ELAPSED, unit)
+    return Times(number * scale if scale >= 1 else number / round(1 / scale), ELAPSED, unit)
 
 
 def _duration(text: str) -> float:
@@ -147,20 +194,25 @@ def _duration(text: str) -> float:
         return np.nan
 
 
-def _from_dates(table: Table, name: str, options: Options) -> Times:
+def _from_dates(table: Table, name: str, plan: Plan) -> Times:
     """Millions of dates may be distinct, so none becomes a Python object."""
     column = pa.chunked_array(map(_trimmed, table.columns[name].chunks))
     with suppress(pa.ArrowInvalid):  # all are ISO 8601 without a zone, as databases write them
         return Times(_floats(column.cast(pa.timestamp("us"))), DATES)
     encoded = pc.dictionary_encode(column).combine_chunks()
     text, levels = Coded(encoded.indices.fill_null(-1).to_numpy(), []), encoded.dictionary
-    wanted = "a date such as 2024-01-31 08:00"
-    _refuse(text.map(~matches(levels, _DATE), False), table, name, wanted)
+    wanted = "write a date such as 2024-01-31 08:00"
+    table.refuse(text.map(~matches(levels, _DATE), False), name, wanted)
     zoned = matches(levels, _ZONE)
     if zoned.any():
-        _refuse(text.map(~zoned, False), table, name, "its time zone, as other rows do")
+        table.refuse(text.map(~zoned, False), name, "write its time zone, as other rows do")
     if (unordered := matches(levels, _DAY_AND_MONTH + ".*")).any():
-        day_first = _day_first(levels, text.map(unordered, False), table, name, options)
+        if (day_first := table.layout.day_first) is None:
+            row = text.map(unordered, False).argmax()
+            message = f"{table.cell(name, row)} is ambiguous; give --day-first or --month-first"
+            raise table.error(row, message)
+        plan.note(f"{table.name}: {name} has the {'day' if day_first else 'month'} first.")
+        wanted += f", or give --{'month' if day_first else 'day'}-first"
         iso = r"\3-\2-\1 " if day_first else r"\3-\1-\2 "
         levels = pc.replace_substring_regex(levels, _DAY_AND_MONTH, iso)
         levels = pc.replace_substring_regex(levels, r"^(\d\d-\d\d?-\d\d? )", r"20\1")
@@ -170,7 +222,7 @@ def _from_dates(table: Table, name: str, options: Options) -> Times:
     lenient = np.isnan(value) & matches(levels, rf"(?i).*({_MONTH}|[AP]M|UTC).*")
     lenient &= ~matches(levels, r"\d{4}-(1[3-9]|[2-9]\d).*")
     value[lenient] = _microseconds(written[lenient], "mixed")
-    _refuse(text.map(np.isnan(value), False), table, name, wanted)
+    table.refuse(text.map(np.isnan(value), False), name, wanted)
     return Times(text.map(value, np.nan), ZONED if zoned.any() else DATES)
 
 
@@ -186,26 +238,3 @@ def _microseconds(written: Any, pattern: str) -> np.ndarray:
     dates = pd.to_datetime(written, format=pattern, utc=True, errors="coerce")
     stamps = dates.dt.tz_localize(None).to_numpy().astype("datetime64[us]")
     return np.where(np.isnat(stamps), np.nan, stamps.astype(np.int64))
-
-
-def _day_first(
-    levels: pa.Array, rows: np.ndarray, table: Table, name: str, options: Options
-) -> bool:
-    above_12 = r"(1[3-9]|[23]\d)[./-]"
-    shown = [
-        order
-        for order, pattern in ((True, above_12), (False, rf"\d\d?[./-]{above_12}"))
-        if matches(levels, pattern + ".*").any()
-    ]
-    if "day_first" in options.given or not shown:
-        order = options.kept.get("day_first", options.saved.get("day_first"))
-    else:
-        order = shown[0]  # a date in the other order is then refused by its line
-    if order is None:
-        row = rows.argmax()
-        raise table.error(
-            row, f"{table.cell(name, row)} is ambiguous; give --day-first or --month-first"
-        )
-    options.kept["day_first"] = order
-    options.note(f"{table.name}: {name} has the {'day' if order else 'month'} first.")
-    return bool(order)

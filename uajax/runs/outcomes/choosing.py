@@ -5,6 +5,7 @@ from pkgutil import resolve_name
 import numpy as np
 
 from uajax.data.dataset import Dataset
+from uajax.data.labels import is_real
 from uajax.errors import UajaxError
 from uajax.likelihoods import Likelihood
 from uajax.runs.outcomes import OUTCOMES
@@ -16,7 +17,9 @@ _MOST_NUMBERED_CLASSES = 10
 def outcome_type(data: Dataset, labels: np.ndarray, kind: str = "auto") -> type[Outcome]:
     """Unless `kind` says otherwise, two values are binary; text, or up to ten whole numbers, are
     classes; other numbers are real; several columns are several binary labels."""
-    if kind == "auto":
+    if kind == "auto" and is_real(data):
+        kind = "regression"
+    elif kind == "auto":
         values = np.unique(labels[~np.isnan(labels)])
         whole = len(values) <= _MOST_NUMBERED_CLASSES and not (values % 1).any()
         kind = "multiclass" if data.classes or whole else "regression"

@@ -1,0 +1,89 @@
+"""The commands of docs/hospitals.md, on the real demos, with as little training as will do."""
+
+import json
+import re
+import shlex
+import tarfile
+from itertools import islice
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import call
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT.parent / "shared" / "data"
+BRIEFLY = ["--epochs", 1, "--ensemble", 1, "--samples", 2]
+
+
+def commands(title):
+    page = (ROOT / "docs" / "hospitals.md").read_text(encoding="utf-8")
+    block = re.search(rf"## {title}\n.*?```sh\n(.*?)```", page, re.DOTALL)[1]
+    return [shlex.split(line)[1:] for line in block.replace("\\\n", "").splitlines()]
+
+
+@pytest.fixture
+def follow(tmp_path, monkeypatch, capsys):
+    """Run a section's commands. Gives what `inspect` found, and the report."""
+    monkeypatch.chdir(tmp_path)
+
+    def run_section(title, *folders):
+        for name in folders:
+            if not (DATA / name).is_dir():
+                pytest.skip(f"needs ../shared/data/{name}")
+            (tmp_path / name).symlink_to(DATA / name)
+        first, *others = commands(title)
+        assert call(*first, "--json") == 0
+        found = json.loads(capsys.readouterr().out)
+        for command in others:
+            assert call(*command, *(BRIEFLY if command[0] == "train" else [])) == 0
+        assert found["warnings"] == []
+        return found, next(tmp_path.glob("*.html")).read_text(encoding="utf-8")
+
+    return run_section
+
+
+def at_discharge(found):
+    return " ".join(text for text in found["skipped"] if "known only at discharge" in text)
+
+
+def test_mimic(follow):
+    found, page = follow("MIMIC-IV", "mimic4-demo")
+    assert found["subjects"] <= 100 < found["cases"] and found["hours"]["max"] <= 24
+    assert list(found["static"]) == ["anchor_age", "first_careunit", "gender"]
+    assert all(name in at_discharge(found) for name in ("los", "last_careunit", "dod"))
+    assert "Heart Rate" in page and "Creatinine" in page and "220045" not in found["variables"]
+
+
+def test_meds(follow, tmp_path):
+    import polars as pl
+    from meds_evaluation.evaluate import evaluate_binary_classification
+    from meds_evaluation.schema import PredictionSchema
+
+    found, page = follow("MEDS", "mimic4-demo", "mimic4-demo-meds")
+    assert found["hours"]["max"] <= 0 and "Heart Rate" in page and "Creatinine" in page
+    predictions = pl.read_parquet(tmp_path / "predictions.parquet")
+    PredictionSchema.validate(predictions.to_arrow())
+    assert len(predictions) == found["parts"]["test"]
+    assert evaluate_binary_classification(predictions)
+
+
+def test_eicu(follow):
+    found, page = follow("eICU", "eicu-demo")
+    assert list(found["static"]) == ["age", "gender", "unittype"]
+    assert "unitdischargestatus" in at_discharge(found) and found["hours"]["max"] <= 24
+    assert "noninvasivemean" in page and "creatinine" in page
+
+
+def test_physionet_2019(follow, tmp_path):
+    for name in ("training_setA", "training_setB"):
+        if not (packed := DATA / "physionet2019" / f"{name}.tar.xz").exists():
+            pytest.skip("needs ../shared/data/physionet2019")
+        (tmp_path / name).mkdir()
+        with tarfile.open(packed, "r|xz") as archive:
+            for member in islice(filter(tarfile.TarInfo.isfile, archive), 60):
+                content = archive.extractfile(member).read()
+                (tmp_path / name / Path(member.name).name).write_bytes(content)
+    found, page = follow("PhysioNet 2019")
+    assert found["cases"] == 60 and found["per_step"] and "Age" in found["static"]
+    assert "SepsisLabel" not in found["variables"] and "O2Sat" in page

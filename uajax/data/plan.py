@@ -1,0 +1,229 @@
+"""The plan of a reading: all that was asked for or worked out, so that nothing is guessed twice.
+
+A reader looks each decision up here, and works out only those that the plan lacks. The plan is
+kept as JSON in `Dataset.reading`, and so in a run.
+"""
+
+import copy
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any
+
+from uajax.data.options import HOURS_IN, NAMED_ROLES, NAMES, check_choice, checked
+from uajax.data.text import fold_variable
+from uajax.errors import UajaxError
+
+_VERSION = 1
+ROLES = (*NAMED_ROLES, "key", "text", "unit", "label", "input", "ignored", "unused")
+TYPES = ("number", "text", "category", "code", "event")
+ORIGINS = ("zero", "first row", "start", "prediction time")
+_MAYBE = (None, True, False)
+
+
+@dataclass
+class Layout:
+    """How one table is read.
+
+    Attributes:
+        name: its file's name, without folder or suffix.
+        kind: series, static or labels.
+        columns: each column's role, from `ROLES`.
+        by_case: whether its id is a case's. If not, it is a wider one, such as a subject's.
+        time_units: the unit of each column that holds times as plain numbers.
+        day_first: whether 01/02/2024 is in February.
+        decimal: the decimal mark of each column that has a number such as 1,200.
+        whole_days: whether a time at midnight stands for its whole day.
+    """
+
+    name: str = ""
+    kind: str = "series"
+    columns: dict[str, str] = field(default_factory=dict)
+    by_case: bool = True
+    time_units: dict[str, str] = field(default_factory=dict)
+    day_first: bool | None = None
+    decimal: dict[str, str] = field(default_factory=dict)
+    whole_days: bool | None = None
+
+    def __post_init__(self) -> None:
+        check_choice(f"the kind of {self.name}", self.kind, ("series", "static", "labels"))
+        for column, mark in self.decimal.items():
+            check_choice(f"the decimal mark of {column}", mark, (".", ","))
+        for name in ("by_case", "day_first", "whole_days"):
+            check_choice(f"{name} of {self.name}", getattr(self, name), _MAYBE)
+        for column, role in self.columns.items():
+            check_choice(f"the role of {column}", role, ROLES)
+        for column, unit in self.time_units.items():
+            check_choice(f"the unit of {column}", unit, tuple(HOURS_IN))
+
+    def all(self, *roles: str) -> list[str]:
+        """The columns that have one of these roles."""
+        return [column for column, role in self.columns.items() if role in roles]
+
+    def one(self, role: str) -> str | None:
+        """The column that has this role, if there is one."""
+        return next(iter(self.all(role)), None)
+
+
+@dataclass
+class Variable:
+    """How one variable or static input is read.
+
+    Attributes:
+        type: from `TYPES`, which docs/plans.md defines; "" for one that has values of any type.
+        name: what it is called, if not by its code in the table.
+        unit: of its values.
+        texts: the spellings of its commonest texts.
+    """
+
+    type: str = ""
+    name: str = ""
+    unit: str = ""
+    texts: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        check_choice("a variable's type", self.type, (*TYPES, ""))
+        texts = self.texts if isinstance(self.texts, list) else [None]
+        if not all(isinstance(text, str) for text in [self.name, self.unit, *texts]):
+            raise UajaxError(f"name and unit are texts, and texts is a list of them: {_lean(self)}")
+
+
+@dataclass
+class Clock:
+    """How times become hours.
+
+    Attributes:
+        origin: what they count from; one of `ORIGINS`.
+        calendar: whether times written as plain numbers are dates.
+        day_end: whether a row that has only a date counts at the end of its day.
+        max_gap: the longest gap within a case that was accepted, in hours.
+    """
+
+    origin: str | None = None
+    calendar: bool | None = None
+    day_end: bool | None = None
+    max_gap: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_choice("the origin", self.origin, (*ORIGINS, None))
+        check_choice("calendar", self.calendar, _MAYBE)
+        check_choice("day_end", self.day_end, _MAYBE)
+        self.max_gap = float(self.max_gap)
+
+
+class Plan:
+    """A stored plan, or none, with the options of one reading laid over it.
+
+    Attributes:
+        given: the options that the caller gave.
+        saved: those of the stored plan.
+        options: both, and what follows from them.
+        known_tables: the stored layouts.
+        tables: the layouts of this reading.
+        series, static: the variables and the static inputs, by their codes in the tables.
+        label: the `type` of the labels, `classes` or `real`, if it is declared; their `classes`.
+        is_later: whether there is a stored plan.
+        is_old: whether the stored plan is only the options that early runs kept. Rules that came
+            later are then off, so that those runs read as they did.
+        event_stream: whether the rows are each subject's whole history in standard codes. Then
+            names are exact, a row needs no value or time, and time runs back from a prediction.
+        dictionaries: tables that give codes their names.
+        notes: what was understood.
+        met: each list option with an item of it that the data has.
+    """
+
+    def __init__(
+        self, format: str, given: Mapping[str, Any], like: Mapping[str, Any] | None
+    ) -> None:
+        like = copy.deepcopy(dict(like or {}))
+        if like.get("version", _VERSION) > _VERSION:
+            raise UajaxError("a newer version of uajax wrote this plan of reading; upgrade")
+        self.format, self.same_format = format, like.get("format") == format
+        self.is_later = bool(like.get("options") or like.get("series") or like.get("tables"))
+        self.is_old = "valued" in like.get("options", {})
+        self._old = like if self.is_old else {}
+        like = _upgraded(like) if self.is_old else like
+        self.given, self.saved = checked(given), checked(like.get("options", {}))
+        self.options = self.saved | self.given
+        self.known_tables = [Layout(**table) for table in like.get("tables", ())]
+        self.tables: list[Layout] = []
+        self.clock = Clock(**like.get("clock", {}))
+        self.series = {code: Variable(**v) for code, v in like.get("series", {}).items()}
+        self.static = {code: Variable(**v) for code, v in like.get("static", {}).items()}
+        self.label: dict[str, Any] = dict(like.get("label", {}))
+        check_choice("the labels' type", self.label.get("type"), (None, "classes", "real"))
+        self.event_stream = False
+        self.dictionaries: list[Any] = []
+        self.notes: list[str] = []
+        self.met: set[tuple[str, str]] = set()
+
+    def to_json(self) -> dict[str, Any]:
+        """What `like` takes."""
+        if self.is_old:
+            return {**self._old, "options": self._old["options"] | self.given}
+        return {
+            "version": _VERSION,
+            "format": self.format,
+            "options": dict(sorted(self.options.items())),
+            "tables": [_lean(table) for table in self.tables],
+            "clock": _lean(self.clock),
+            "label": self.label,
+            "static": {code: _lean(v) for code, v in sorted(self.static.items())},
+            "series": {code: _lean(v) for code, v in sorted(self.series.items())},
+        }
+
+    def listed(
+        self,
+        option: str,
+        names: Iterable[str],
+        aliases: Callable[[str], Iterable[str]] = lambda name: [name],
+    ) -> list[str]:
+        """Those of the names that a list option holds, in any spelling or by an alias."""
+        wanted = {self.loose(item) for item in self.options.get(option, ())}
+        found = []
+        for name in names if wanted else ():
+            if items := wanted.intersection(map(self.loose, aliases(name))):
+                self.met |= {(option, item) for item in items}
+                found.append(name)
+        return found
+
+    def loose(self, name: str) -> str:
+        """A name as lists match it. Commas part their items, so a name may leave its own out."""
+        name = name.replace(",", "")
+        return (
+            re.sub(r"\s", "", name) if self.options.get("case_sensitive") else fold_variable(name)
+        )
+
+    def note(self, sentence: str) -> None:
+        """Record something that was understood, once."""
+        if sentence not in self.notes:
+            self.notes.append(sentence)
+
+
+def _lean(record: Any) -> dict[str, Any]:
+    """The fields that differ from their defaults."""
+    return {
+        f.name: value
+        for f in fields(record)
+        if (value := getattr(record, f.name))
+        != (f.default if f.default_factory is MISSING else f.default_factory())
+    }
+
+
+def _upgraded(like: Mapping[str, Any]) -> dict[str, Any]:
+    """An early run's options as a plan."""
+    old = like["options"]
+    options = {name: value for name, value in old.items() if name in NAMES and name != "max_gap"}
+    origin = "start" if "start_column" in old else "zero"
+    valued: dict[str, Any] = {name: {} for name in old["valued"]}
+    return {
+        "options": options,
+        "clock": {
+            "origin": "prediction time" if old.get("backwards") else origin,
+            "day_end": False,
+            "max_gap": old.get("max_gap", 0),
+        },
+        "label": {"classes": []} if "classes" in old else {},
+        "series": valued,
+        "static": valued | {name: {"type": "code"} for name in old.get("static_codes", ())},
+    }

@@ -1,0 +1,145 @@
+"""Which of the tables' names are variables, which are static, and which is the time of birth."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from uajax.data.dataset import Dataset
+from uajax.data.options import split_names
+from uajax.data.plan import Plan, Variable
+from uajax.data.tables.cases import Cases
+from uajax.data.tables.clock import Timeline
+from uajax.data.tables.columns import USUAL
+from uajax.data.tables.dictionary import read_dictionaries
+from uajax.data.tables.series import Column, columns_of, read_events
+from uajax.data.tables.static import Place, read_static
+from uajax.data.tables.table import Coded
+from uajax.data.text import fold, fold_variable
+from uajax.data.vocabulary import Vocabulary
+from uajax.errors import name_some, warn
+
+_MOST_STATIC = 200
+_BIRTH = "MEDS_BIRTH"
+AGE = "age"
+
+
+class Inputs(NamedTuple):
+    """A dataset on the tables' own clock, and each case's time of birth if it gives an age."""
+
+    data: Dataset
+    birth: np.ndarray
+
+
+def read_inputs(timeline: Timeline, cases: Cases, plan: Plan, source: str) -> Inputs:
+    """The events and static inputs of all tables. Times of birth leave the timeline."""
+    words = Vocabulary(plan, source, read_dictionaries(plan))
+    birth = np.full(len(cases), np.nan)
+    columns = [
+        column for keyed, times in timeline for column in columns_of(keyed, times.value, plan)
+    ]
+    columns = [_without_births(column, birth, cases, plan) for column in columns]
+    counts = Counter[str]()
+    for column in columns:
+        counts.update(
+            dict(zip(column.variable.levels, column.variable.counts().tolist(), strict=True))
+        )
+    codes = _without_labels(words.codes(counts, plan.static | plan.series), plan, source)
+    columns = [c._replace(variable=_renamed(c.variable, codes)) for c in columns]
+
+    columns, places = _split_static(columns, plan)
+    for keyed in cases.of_kind("static"):
+        names = keyed.table.layout.all("input")
+        for name, code in words.known(names, plan.static).items():
+            places[code].append(Place(keyed, name))
+        if names and (absent := len(cases) - len(np.unique(keyed.case))):
+            warn(f"{keyed.table.name}: has no row for {absent} cases, whose values are unknown")
+    series = {code for column in columns for code in column.variable.levels}
+    has_age = not np.isnan(birth).all()
+    kept = words.select(series, [*places, *([AGE] if has_age else [])])
+
+    found = {
+        code: read_static(code, places[code], cases, words) for code in sorted(kept & {*places})
+    }
+    # A code that none of these cases has is absent, as it would be beside a case that has it.
+    static = {code: np.zeros(len(cases)) for code, v in plan.static.items() if v.type == "code"}
+    static |= {code: column for code, column in found.items() if column is not None}
+    if has_age and AGE in kept:
+        plan.note(f"{_BIRTH} is read as {AGE}, in years.")
+        plan.static[AGE] = Variable("number", unit="years")
+    columns = [c._replace(variable=_renamed(c.variable, {k: k for k in kept})) for c in columns]
+    variables, events = read_events([c for c in columns if c.variable.levels], words, source)
+    words.report()
+    units = {words.name(code): v.unit for code, v in (plan.static | plan.series).items() if v.unit}
+    static = {words.name(code): column for code, column in static.items()}
+    data = Dataset(cases.ids, variables, events, static, units=units, source=source)
+    return Inputs(data, birth if AGE in kept else np.full(len(cases), np.nan))
+
+
+def _renamed(variable: Coded, codes: dict[str, str]) -> Coded:
+    """By new names; a level that has none is left out."""
+    names = [codes.get(level) for level in variable.levels]
+    return variable if names == variable.levels else variable.renamed(names)
+
+
+def _without_births(column: Column, birth: np.ndarray, cases: Cases, plan: Plan) -> Column:
+    """Fill in `birth`. Its rows lose their time, since they would stretch the clock."""
+    levels = column.variable.levels
+    is_birth = [(level if plan.is_old else level.split("//")[0]) == _BIRTH for level in levels]
+    if not (column.is_long and any(is_birth)):
+        return column
+    born = column.variable.map(is_birth, False)
+    cases.one_each(column.keyed, np.where(born, column.time, np.nan), _BIRTH, known=birth)
+    column.time[born] = np.nan
+    rest = {level: level for level, own in zip(levels, is_birth, strict=True) if not own}
+    return column._replace(variable=_renamed(column.variable, rest))
+
+
+def _without_labels(codes: dict[str, str], plan: Plan, source: str) -> dict[str, str]:
+    """A long table holds a label as rows, which no check of its columns finds."""
+    labels = (
+        set() if plan.event_stream else {*map(fold_variable, split_names(plan.options.get("task")))}
+    )
+    if found := sorted({code for code in codes.values() if fold_variable(code) in labels}):
+        warn(
+            f"{source}: left out {name_some(found)}, since a label is never an input; if it is "
+            "known in time, rename the label"
+        )
+    return {name: code for name, code in codes.items() if code not in found}
+
+
+def _split_static(columns: list[Column], plan: Plan) -> tuple[list[Column], dict[str, list[Place]]]:
+    """The rows of long tables that have no time are static, unless their variable is timed."""
+    timed, untimed = Counter[str](), Counter[str]()
+    for _, _, time, variable in (column for column in columns if column.is_long):
+        for total, rows in ((timed, ~np.isnan(time)), (untimed, np.isnan(time))):
+            total.update(dict(zip(variable.levels, variable.counts(rows).tolist(), strict=True)))
+    planned = {code for code, variable in plan.static.items() if variable.type}
+    new = [
+        code
+        for code in sorted((+untimed).keys() - planned, key=lambda code: (-untimed[code], code))
+        if plan.event_stream or not (timed[code] or plan.series.get(code, Variable()).type)
+    ]
+    if labels := [code for code in new if fold(code) in USUAL["label"]]:
+        warn(f"left out the static {name_some(labels)}, since a label is never an input")
+    if rare := new[_MOST_STATIC:]:
+        warn(f"left out the {len(rare)} rarest static codes ({name_some(rare)})")
+    static, rest = planned | {*new}, []
+    places: dict[str, list[Place]] = defaultdict(list)
+    for column in columns:
+        keyed, name, time, variable = column
+        if column.is_long and (rows := np.flatnonzero(np.isnan(time) & (variable.codes >= 0))).size:
+            keyed.table.warn(
+                np.isnan(time)
+                & variable.map([code not in static for code in variable.levels], False),
+                "left out {n} rows with no time, of variables that have one elsewhere; fill it in",
+            )
+            for index in np.unique(variable.codes[rows]):
+                if (code := variable.levels[index]) in static and code not in (*labels, *rare):
+                    places[code].append(
+                        Place(keyed.take(rows[variable.codes[rows] == index]), name, True)
+                    )
+            variable = Coded(np.where(np.isnan(time), -1, variable.codes), variable.levels)
+            variable = _renamed(variable, {code: code for code in +timed})
+        rest.append(column._replace(variable=variable))
+    return rest, places
