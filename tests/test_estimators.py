@@ -24,6 +24,8 @@ def test_a_grid_search_prefers_the_classifier_that_can_learn():
     assert best.score(X[100:], y[100:]) > 0.85
     backwards = best.predict_proba(X[:99:-1])[::-1]
     np.testing.assert_allclose(backwards, best.predict_proba(X[100:]), atol=1e-6)
+    rounded = best.predict_proba(X[100:].astype(np.float32))
+    np.testing.assert_allclose(rounded, backwards, atol=1e-6)
     with pytest.raises(NotFittedError):
         clone(best).predict(X)
 

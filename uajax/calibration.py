@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import ArrayLike
 
+from uajax import _checks
 from uajax.errors import UajaxError
 
 __all__ = [
@@ -36,11 +37,12 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike, *, sampled: bool = Fal
     from scipy.optimize import minimize_scalar
     from scipy.special import log_softmax, logsumexp
 
-    z = np.asarray(logits, float) if sampled else np.asarray(logits, float)[None]
+    z = _checks.flat(logits, "logits", 1 + sampled).astype(float)
+    z = z if sampled else z[None]
     z = np.stack([np.zeros_like(z), z], axis=-1) if z.ndim == 2 else z
     if z.ndim != 3 or not np.isfinite(z).all():
         raise UajaxError("logits must be finite, and [N] or [N, C] after any sample axis")
-    y = _classes(labels, *z.shape[1:])
+    y = _checks.class_labels(labels, z.shape[1:2], z.shape[2]).astype(int)
 
     def nll(log_t: float) -> float:
         log_p = log_softmax(z / math.exp(log_t), axis=-1)[:, np.arange(len(y)), y]
@@ -80,9 +82,11 @@ def conformal_quantile(scores: ArrayLike, alpha: float) -> float:
         >>> conformal_quantile(range(1, 40), 0.1), conformal_quantile([1, 2, 3, 4], 0.1)
         (36.0, inf)
     """
-    ordered = np.sort(np.asarray(scores, float), axis=None)
-    if not 0 < alpha < 1 or np.isnan(ordered).any():
-        raise UajaxError("alpha must lie between 0 and 1, and no score may be NaN")
+    ordered = np.sort(_checks.numbers(scores, "scores").astype(float), axis=None)
+    if not 0 < alpha < 1:
+        raise UajaxError(f"alpha is {alpha}; it must lie between 0 and 1")
+    if np.isnan(ordered).any():
+        raise UajaxError("a score is NaN; leave out the cases whose label or prediction is unknown")
     # In floats, (n + 1)(1 − α) can land just above a whole number and be rounded up.
     exact = Fraction(float(alpha)).limit_denominator(10**6)
     rank = max(math.ceil((len(ordered) + 1) * (1 - exact)), 1)
@@ -98,7 +102,7 @@ def fit_conformal(
     within each class. `probs` is [N] or [N, C].
     """
     scores = _nonconformity(probs)
-    y = _classes(labels, *scores.shape)
+    y = _checks.class_labels(labels, scores.shape[:1], scores.shape[1]).astype(int)
     own = scores[np.arange(len(y)), y]
     groups = [own[y == c] if by_class else own for c in range(scores.shape[1])]
     return np.array([conformal_quantile(group, alpha) for group in groups])
@@ -106,7 +110,8 @@ def fit_conformal(
 
 def conformal_sets(probs: ArrayLike, thresholds: ArrayLike) -> np.ndarray:
     """[N, C], True for the classes in each case's set."""
-    return _nonconformity(probs) <= np.asarray(thresholds)
+    scores = _nonconformity(probs)
+    return scores <= _checks.for_each(thresholds, "thresholds", scores.shape[1:], or_one=True)
 
 
 def fit_intervals(
@@ -124,8 +129,9 @@ def fit_intervals(
         >>> fit_intervals(0, 2, np.arange(-10, 29), 0.1).tolist()
         [-4.5, 13.5, -inf, inf]
     """
-    y, (floor, ceiling) = np.asarray(labels, float), np.asarray(bounds, float)
-    z = (y - np.asarray(mean)) / np.asarray(scale)
+    y, (floor, ceiling) = _checks.flat(labels, "labels").astype(float), np.asarray(bounds, float)
+    z = y - _checks.for_each(mean, "mean", y.shape, or_one=True)
+    z /= _checks.for_each(scale, "scale", y.shape, or_one=True)
     z = np.where(y < floor, -np.inf, np.where(y > ceiling, np.inf, z))
     ends = -conformal_quantile(-z, alpha / 2), conformal_quantile(z, alpha / 2)
     return np.array([*ends, floor, ceiling])
@@ -134,16 +140,11 @@ def fit_intervals(
 def conformal_intervals(mean: ArrayLike, scale: ArrayLike, thresholds: ArrayLike) -> np.ndarray:
     """[N, 2], each case's lowest and highest value."""
     ends, bounds = np.split(np.asarray(thresholds), 2)
-    return np.clip(np.asarray(mean)[:, None] + np.asarray(scale)[:, None] * ends, *bounds)
+    middle = _checks.flat(mean, "mean")
+    width = _checks.for_each(scale, "scale", middle.shape, or_one=True)
+    return np.clip(middle[..., None] + width[..., None] * ends, *bounds)
 
 
 def _nonconformity(probs: ArrayLike) -> np.ndarray:
-    p = np.asarray(probs, float)
+    p = _checks.probabilities(probs).astype(float)
     return np.stack([p, 1 - p], axis=1) if p.ndim == 1 else 1 - p
-
-
-def _classes(labels: ArrayLike, cases: int, classes: int) -> np.ndarray:
-    y = np.asarray(labels)
-    if y.shape != (cases,) or not cases or not np.isin(y, range(classes)).all():
-        raise UajaxError(f"give one label from 0 to {classes - 1} for each of the {cases} cases")
-    return y.astype(int)

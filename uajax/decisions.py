@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from uajax import _checks
 from uajax.errors import UajaxError
 from uajax.types import Prediction
 
@@ -35,6 +36,7 @@ def uncertainty_score(prediction: Prediction, score: str) -> np.ndarray:
     is the prediction's; `epistemic` is the weights' share of it; `spread` is the standard
     deviation of that probability or mean over samples; `sigma` is the attention's mean σ.
     """
+    prediction = _checked(prediction)
     p, std, sigma = (np.asarray(getattr(prediction, n), float) for n in ("mean", "std", "sigma"))
     doubt = np.minimum(p, 1 - p) if prediction.scale is None else prediction.scale
     if _has_class_axis(prediction):
@@ -52,12 +54,22 @@ def uncertainty_score(prediction: Prediction, score: str) -> np.ndarray:
     return np.asarray(scores[score], float)
 
 
+def _checked(prediction: Prediction) -> Prediction:
+    """With plain arrays in the fields that decisions use."""
+    own = {n: getattr(prediction, n) for n in ("mean", "std", "epistemic", "sigma", "scale")}
+    aleatoric = _checks.numbers(prediction.aleatoric, "aleatoric")
+    own = {n: _checks.flat(v, n, aleatoric.ndim) for n, v in own.items() if v is not None}
+    if prediction.scale is None:
+        _checks.check_range(own["mean"])
+    return prediction._replace(aleatoric=aleatoric, **own)
+
+
 def _has_class_axis(prediction: Prediction) -> bool:
-    return np.ndim(prediction.mean) > np.ndim(prediction.aleatoric)
+    return np.ndim(_checked(prediction).mean) > np.ndim(prediction.aleatoric)
 
 
 def _leaning(prediction: Prediction) -> np.ndarray:
-    p = np.asarray(prediction.mean)
+    p = np.asarray(_checked(prediction).mean)
     if prediction.scale is not None:
         return np.ones(p.shape, int)
     return p.argmax(axis=-1) if _has_class_axis(prediction) else (p > 0.5).astype(int)
@@ -65,19 +77,13 @@ def _leaning(prediction: Prediction) -> np.ndarray:
 
 def _errors(prediction: Prediction, labels: ArrayLike) -> np.ndarray:
     if prediction.scale is not None:
-        return np.abs(prediction.mean - _labels(labels, prediction.mean, None))
+        mean = _checked(prediction).mean
+        if not np.isfinite(y := _checks.for_each(labels, "labels", mean.shape)).all():
+            raise UajaxError("a label is NaN or infinite; give a number for each case")
+        return np.abs(mean - y)
     leaning = _leaning(prediction)
     classes = np.shape(prediction.mean)[-1] if _has_class_axis(prediction) else 2
-    return leaning != _labels(labels, leaning, classes)
-
-
-def _labels(labels: ArrayLike, cases: ArrayLike, classes: int | None) -> np.ndarray:
-    y = np.asarray(labels)
-    usable = np.isfinite(y) if classes is None else np.isin(y, range(classes))
-    if y.shape != np.shape(cases) or not usable.all():
-        which = "a number" if classes is None else "0 or 1" if classes == 2 else "a class's number"
-        raise UajaxError(f"give one label, {which}, for each case, in the shape {np.shape(cases)}")
-    return y
+    return leaning != _checks.class_labels(labels, leaning.shape, classes)
 
 
 class Rule(NamedTuple):
@@ -143,7 +149,8 @@ def rule_for_risk(
         raise UajaxError("give max_risk or max_missed; they and delta must lie between 0 and 1")
     if prediction.scale is not None or (max_missed and _has_class_axis(prediction)):
         raise UajaxError("max_risk needs classes, and max_missed a binary outcome")
-    y, wrong = np.asarray(labels), _errors(prediction, labels)
+    wrong = _errors(prediction, labels)
+    y = _checks.for_each(labels, "labels", wrong.shape)
     shares = np.arange(1, _CANDIDATES) / _CANDIDATES
     limits = [*np.quantile(uncertainty_score(reference, score), shares).tolist(), math.inf]
     best, budget = Rule(score, (-math.inf, math.inf if max_risk is None else -math.inf)), 0.0
@@ -166,7 +173,8 @@ def summarise(
     decisions: ArrayLike, labels: ArrayLike, *, names: Sequence[str] = ("0", "1")
 ) -> dict[str, Any]:
     """Coverage and error among answered cases, in all and by true class; NaN where undefined."""
-    d, y = np.asarray(decisions), _labels(labels, decisions, len(names))
+    d = _checks.flat(decisions, "decisions")
+    y = _checks.class_labels(labels, d.shape, len(names))
 
     def rate(events: np.ndarray) -> float:
         return float(events.mean()) if events.size else math.nan

@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
+MOST_SAMPLES = 1_000_000  # more would run for days, and is more likely a slip of the hand
+
 
 class UajaxError(ValueError):
     """Bad input or settings. The command line prints it without a traceback and exits with 2."""

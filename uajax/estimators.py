@@ -76,7 +76,7 @@ class _Estimator(BaseEstimator):
         }
         extra, seed = values.pop("settings") or {}, values.pop("random_state")
         seed = seed if isinstance(seed, int) else int(check_random_state(seed).randint(2**31 - 1))
-        data = from_arrays(x, y, subjects=groups)
+        data = _rounded(from_arrays(x, y, subjects=groups))
         _, self.n_steps_in_, self.n_features_in_ = np.shape(x)
         values = {name: value for name, value in values.items() if value is not None}
         values |= {"window": max(self.n_steps_in_ - 1, 1), "seed": seed, "outcome": outcome}
@@ -94,9 +94,16 @@ class _Estimator(BaseEstimator):
 
 def _by_content(x: np.ndarray) -> Dataset:
     """Ids seed the noise. Made from a case's values, they keep its result whatever its place."""
-    plain = np.where(np.isnan(x), np.inf, x)
+    data = _rounded(from_arrays(x))
+    plain = np.where(np.isnan(x), np.inf, x).astype(np.float32) + 0  # which makes -0 plain 0
     ids = [hashlib.blake2s(case.tobytes(), digest_size=8).hexdigest() for case in plain]
-    return replace(from_arrays(x), ids=np.array(ids))
+    return replace(data, ids=np.array(ids))
+
+
+def _rounded(data: Dataset) -> Dataset:
+    """To float32, so that a value ties with the same training values in either type."""
+    value = data.events.value.astype(np.float32).astype(float)
+    return replace(data, events=data.events._replace(value=value))
 
 
 class UAClassifier(ClassifierMixin, _Estimator):

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from uajax.errors import UajaxError
-from uajax.uncertainty import entropy
+from uajax.uncertainty import shannon
 
 __all__ = ["Bernoulli", "Categorical", "Gaussian", "Likelihood"]
 
@@ -46,7 +46,7 @@ class Bernoulli:
         return jax.nn.sigmoid(logits)
 
     def entropy(self, mean: Array) -> Array:
-        return entropy(jnp.stack([1 - mean, mean], axis=-1))
+        return shannon(jnp.stack([1 - mean, mean], axis=-1))
 
     def base_logits(self, y: Array, weights: Array, outputs: int | None) -> Array:
         positives = jnp.sum(weights * y.astype(weights.dtype), axis=0)
@@ -65,7 +65,7 @@ class Categorical:
         return jax.nn.softmax(logits)
 
     def entropy(self, mean: Array) -> Array:
-        return entropy(mean)
+        return shannon(mean)
 
     def base_logits(self, y: Array, weights: Array, outputs: int | None) -> Array:
         logits = jnp.log(weights @ jax.nn.one_hot(y.astype(int), outputs or 1) + 1)

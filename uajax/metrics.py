@@ -15,9 +15,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from uajax._runtime.compiling import is_traced
+from uajax import _checks
 from uajax.errors import UajaxError
-from uajax.ops.attention import as_float
 
 __all__ = [
     "ReliabilityBins",
@@ -48,22 +47,20 @@ class ReliabilityBins(NamedTuple):
 def _inputs(
     probs: ArrayLike, labels: ArrayLike, weights: ArrayLike | None, *, any_scale: bool = False
 ) -> tuple[Array, Array, Array]:
-    probs = as_float(probs)
-    probs = probs.astype(jnp.promote_types(probs.dtype, jnp.float32))
-    labels = jnp.asarray(labels)
-    if probs.ndim not in (1, 2) or labels.shape != probs.shape[:1] or not labels.size:
-        raise UajaxError(
-            f"probs has shape {probs.shape} and labels {labels.shape}; "
-            "give probs [N] or [N, C], and labels [N], for at least one case"
-        )
-    if not is_traced((probs, labels)):
-        classes = 2 if probs.ndim == 1 else probs.shape[1]
-        if not np.isin(labels, range(classes)).all():
-            raise UajaxError(f"labels must be whole numbers from 0 to {classes - 1}; recode them")
-        if not any_scale and np.any(np.abs(np.asarray(probs) - 0.5) > 0.50001):
-            raise UajaxError("probs must lie between 0 and 1; give probabilities, not logits")
-    weights = jnp.ones(labels.shape) if weights is None else jnp.asarray(weights)
-    return probs, labels.astype(probs.dtype), weights.astype(probs.dtype)
+    probs = _checks.probabilities(probs, any_scale=any_scale)
+    cases, classes = probs.shape[:1], 2 if probs.ndim == 1 else probs.shape[1]
+    labels = _checks.class_labels(labels, cases, classes)
+    weights = np.ones(cases) if weights is None else _checks.for_each(weights, "weights", cases)
+    probs = jnp.asarray(_order_kept(probs) if any_scale else probs)
+    return probs, jnp.asarray(labels, probs.dtype), jnp.asarray(weights, probs.dtype)
+
+
+def _order_kept(scores: ArrayLike) -> ArrayLike:
+    """Float64 scores as their ranks, since in float32 those near 1 would tie."""
+    if not isinstance(scores, np.ndarray) or scores.dtype != np.float64:
+        return scores
+    ranks = np.unique(scores, return_inverse=True)[1].reshape(scores.shape)
+    return np.where(np.isnan(scores), np.nan, ranks)
 
 
 def _positive(probs: Array) -> Array:
@@ -179,7 +176,7 @@ def perfect_calibration_error(
 
     It is what a perfectly calibrated model shows at this sample size.
     """
-    probs = as_float(probs)
+    probs = jnp.asarray(_checks.probabilities(probs))
 
     def one_draw(draw: Array) -> Array:
         labels = jax.random.bernoulli(jax.random.fold_in(key, draw), probs)
@@ -241,7 +238,6 @@ def auprc(scores: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = N
     return jnp.average(precision, weights=positive)
 
 
-@partial(jax.jit, static_argnames=("metric", "resamples"))
 def bootstrap(
     key: Array,
     metric: MetricFunction,
@@ -257,8 +253,28 @@ def bootstrap(
     the difference of two results is a paired bootstrap. Cases with the same number in `groups`
     (subjects, numbered from 0 without gaps) are drawn together.
     """
-    position = jnp.arange(jnp.shape(labels)[0])
-    group = position if groups is None else jnp.asarray(groups)
+    scores, y = _checks.flat(probs, "probs"), _checks.flat(labels, "labels")
+    if len(scores) != len(y):
+        raise UajaxError(f"there are {len(scores)} probs and {len(y)} labels; give as many")
+    kind = (np.asarray(labels) if _checks.is_known(y) else jnp.asarray(labels)).dtype
+    if kind.kind in "iub":
+        y = y.astype(kind)  # your metric may index by them
+    group = None if groups is None else _checks.for_each(groups, "groups", y.shape[:1]).astype("i4")
+    scores = _order_kept(scores) if metric in (auroc, auprc) else scores
+    return _bootstrap(key, metric, scores, y, group, resamples)
+
+
+@partial(jax.jit, static_argnames=("metric", "resamples"))
+def _bootstrap(
+    key: Array,
+    metric: MetricFunction,
+    probs: Array,
+    labels: Array,
+    groups: Array | None,
+    resamples: int,
+) -> Array:
+    position = jnp.arange(len(labels))
+    group = position if groups is None else groups
     size = jnp.max(group) + 1
 
     def one_resample(index: Array) -> Array:

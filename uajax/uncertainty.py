@@ -7,8 +7,8 @@ from jax.scipy.special import entr
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
+from uajax import _checks
 from uajax.errors import UajaxError
-from uajax.ops.attention import as_float
 
 __all__ = ["Decomposition", "decompose", "entropy"]
 
@@ -22,8 +22,22 @@ class Decomposition(NamedTuple):
 
 
 def entropy(probs: ArrayLike) -> Array:
-    """H(p) = −Σ_c p_c log p_c over the last axis, in nats; 0 log 0 is 0."""
-    return jnp.sum(entr(as_float(probs)), axis=-1)
+    """H(p) = −Σ_c p_c log p_c over the last axis, in nats; 0 log 0 is 0.
+
+    A last axis of length 1 holds the probability of the positive class.
+    """
+    return shannon(_with_classes(probs))
+
+
+def shannon(probs: Float[Array, "*cases C"]) -> Float[Array, "*cases"]:
+    """`entropy` of what a model gave, unchecked and in its own type."""
+    return jnp.sum(entr(probs), axis=-1)
+
+
+def _with_classes(probs: ArrayLike) -> Array:
+    _checks.check_range(p := _checks.numbers(probs, "probs"))
+    p = jnp.clip(jnp.asarray(p), 0, 1) if _checks.is_known(p) else p
+    return jnp.concatenate([1 - p, p], axis=-1) if p.shape[-1:] == (1,) else p
 
 
 def stable_mean(
@@ -47,7 +61,7 @@ def decompose(probs: ArrayLike) -> Decomposition:
         >>> round(float(parts.epistemic[0]), 4), float(parts.aleatoric[0])
         (0.6931, 0.0)
     """
-    probs = as_float(probs)
+    probs = _with_classes(probs)
     if probs.ndim not in (3, 4):
         raise UajaxError(
             f"probs has shape {probs.shape}; give [S, N, C] or [S, R, N, C]. "
@@ -55,9 +69,9 @@ def decompose(probs: ArrayLike) -> Decomposition:
         )
     if probs.ndim == 4:
         probs = stable_mean(jnp.swapaxes(probs, 0, 1))
-    total = entropy(jnp.clip(stable_mean(probs), 0, 1))
+    total = shannon(jnp.clip(stable_mean(probs), 0, 1))
     varies = jnp.any(probs != probs[:1], axis=(0, 2))
-    return split_entropy(total, stable_mean(entropy(probs)), varies)
+    return split_entropy(total, stable_mean(shannon(probs)), varies)
 
 
 def split_entropy(

@@ -151,6 +151,7 @@ def _draws(args: Namespace) -> dict[str, Any]:
 
 def _open(args: Namespace, *, labelled: bool = True) -> tuple[Run, Dataset]:
     """The run, and the data as its training data was read, with labels if the command takes any."""
+    Settings(samples=args.samples)  # a bad number is refused before any data is read
     if "out" in args:
         _check_output(args.out, [args.plan, *args.data, *chain(*files_read(args).values())])
     run = uajax.load(args.run)

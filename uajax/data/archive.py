@@ -12,11 +12,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from uajax.errors import UajaxError, name_some, warn
 
 _MAX_BYTES = 2**30
+_MOST_SWELLING, _SWOLLEN_BYTES = 50, 2**28
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
@@ -55,23 +56,47 @@ def read_file(path: Path) -> bytes:
         raise UajaxError("no such file or folder; check the path", path=path)
     _refuse_spreadsheet(path)
     if not {".tar", ".tgz", ".zip"} & {suffix.casefold() for suffix in path.suffixes[-2:]}:
-        return head(path, -1)
+        return _whole(path)
     first, *others = read_files(path).values() or [b""]
     if others:
         raise UajaxError("holds several files; unpack it and name the table", path=path)
     return first
 
 
+def _whole(path: Path) -> bytes:
+    """Refuses as soon as a file swells far beyond what tables do, before it can fill the memory."""
+    with _opened(path) as (packed, stream):
+        if stream is packed:
+            return packed.read()
+        content = io.BytesIO()
+        while block := stream.read(2**24):
+            content.write(block)
+            if content.tell() > max(_SWOLLEN_BYTES, _MOST_SWELLING * packed.tell()):
+                raise UajaxError(
+                    f"unpacks to more than {_MOST_SWELLING} times its size, and may not fit in "
+                    "memory; if it is the right file, unpack it first",
+                    path=path,
+                )
+        return content.getvalue()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[BinaryIO, BinaryIO]]:
+    """A file, and its content decompressed."""
+    with path.open("rb") as file:
+        magic = file.peek(6)
+        own = [opener for start, opener in _DECOMPRESSORS.items() if magic.startswith(start)]
+        if not own:
+            yield file, file
+            return
+        with _reporting_damage(path), own[0](file) as stream:
+            yield file, stream
+
+
 def head(path: Path, size: int = 2**14) -> bytes:
     """The first bytes of a file, decompressed."""
-    with path.open("rb") as file:
-        magic = file.read(6)
-        file.seek(0)
-        for start, decompress in _DECOMPRESSORS.items():
-            if magic.startswith(start):
-                with _reporting_damage(path), decompress(file) as stream:
-                    return bytes(stream.read(size))
-        return file.read(size)
+    with _opened(path) as (_, stream):
+        return stream.read(size)
 
 
 def table_files(files: Mapping[str, bytes], path: Path) -> dict[str, bytes]:

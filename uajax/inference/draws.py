@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from numbers import Integral
 from typing import Any, TypeVar
 
 import jax
@@ -11,7 +12,7 @@ from jaxtyping import Array, PyTree, PyTreeDef
 
 from uajax._runtime.batching import size, take
 from uajax._runtime.planning import Plan, largest_array, make_plan
-from uajax.errors import UajaxError
+from uajax.errors import MOST_SAMPLES, UajaxError
 from uajax.inference.contract import Resolved, resolve
 from uajax.inference.posteriors import Ensemble
 from uajax.inference.sampling import draw_batch
@@ -51,6 +52,10 @@ def plan_draws(
     """The plan, each member's share of the weight draws, and the cases in a chunk."""
     if noise_samples < 1 or (not isinstance(samples, jax.core.Tracer) and samples < 1):
         raise UajaxError("the number of samples must be at least 1")
+    if noise_samples > MOST_SAMPLES or (
+        isinstance(samples, Integral) and int(samples) > MOST_SAMPLES
+    ):
+        raise UajaxError(f"the number of samples must be at most {MOST_SAMPLES:,}")
     each, resolved = -(-samples // count_members(ensemble)), resolve(model)
     leaves, tree = jax.tree.flatten((ensemble, batch))
     shapes = (jax.ShapeDtypeStruct(leaf.shape[1:], jax.typeof(leaf).dtype) for leaf in leaves)

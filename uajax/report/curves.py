@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter, ScalarFormatter
 from numpy.typing import ArrayLike
 
+from uajax import _checks
 from uajax.decisions import RiskCoverage
 from uajax.metrics import reliability_bins
 from uajax.report import style
@@ -21,10 +22,11 @@ def plot_reliability(ax: Axes, probs: ArrayLike, labels: ArrayLike, *, num_bins:
     For `probs` [N, C], how often the likeliest class is right in bins of its probability. If all
     probabilities are small, the bins and axes cover only their range.
     """
-    top = np.ndim(probs) > 1
-    zoom = next(z for z in (20, 10, 5, 2, 1) if z == 1 or z * np.max(np.asarray(probs)) < 1)
+    p = _checks.probabilities(probs)
+    top = p.ndim > 1
+    zoom = next(z for z in (20, 10, 5, 2, 1) if z == 1 or z * p.max() < 1)
     options: dict[str, Any] = {"num_bins": zoom * num_bins, "kind": "top" if top else "positive"}
-    bins = reliability_bins(np.asarray(probs), np.asarray(labels), **options)
+    bins = reliability_bins(p, _checks.flat(labels, "labels"), **options)
     predicted, observed, cases = (np.asarray(part)[np.asarray(bins.cases) > 0] for part in bins)
     low, high = _wilson(observed, cases)
     ax.plot([0, 1], [0, 1], color=style.GREY, linestyle=":", label="perfect calibration")
@@ -43,7 +45,11 @@ def plot_reliability(ax: Axes, probs: ArrayLike, labels: ArrayLike, *, num_bins:
 def plot_intervals(ax: Axes, mean: ArrayLike, ends: ArrayLike, labels: ArrayLike) -> None:
     """Observed against predicted values in up to ten bins of equal size, with the bins' mean
     intervals `ends` [N, 2] and how often those held the value."""
-    mean, ends, y = (np.asarray(part, float) for part in (mean, ends, labels))
+    y = _checks.flat(labels, "labels")
+    mean, ends = (
+        _checks.for_each(mean, "mean", y.shape),
+        _checks.for_each(ends, "ends", (len(y), 2)),
+    )
     bins = np.array_split(np.argsort(mean), min(max(len(y) // 10, 1), 10))
     held = (ends[:, 0] <= y) & (y <= ends[:, 1])
     x, observed, low, high, share = (

@@ -8,6 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
+from uajax.report.fonts import fonts_for
+
 BLUE, VERMILION, GREEN, PURPLE, ORANGE = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"
 GREY = "#666666"
 LINES: tuple[dict[str, Any], ...] = tuple(
@@ -24,7 +26,8 @@ LOWERS_RAISES = LinearSegmentedColormap.from_list("lowers_raises", [BLUE, "#efef
 def png(figure: Figure) -> bytes:
     """A figure as a picture."""
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=150)
+    with fonts_for(figure):
+        figure.savefig(buffer, format="png", dpi=150)
     return buffer.getvalue()
 
 

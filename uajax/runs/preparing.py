@@ -146,7 +146,13 @@ def prepare(data: Dataset, settings: Settings, validation: Dataset | None = None
     elif settings.ensemble == 1:
         splits = [hold_out(split_rng, data.subject_ids, strata(data), settings.validation)]
     else:
-        count = max(settings.ensemble, _FEWEST_FOLDS)
+        count, subjects = max(settings.ensemble, _FEWEST_FOLDS), len(np.unique(data.subject_ids))
+        if settings.ensemble > subjects >= _FEWEST_FOLDS:
+            raise UajaxError(
+                f"has {subjects} subjects to train on, and each of {settings.ensemble} members "
+                f"validates on its own; give --ensemble {subjects} or fewer, or --validation",
+                path=data.source,
+            )
         splits = folds(split_rng, data.subject_ids, strata(data), count)[: settings.ensemble]
 
     rows = np.unique(np.concatenate([split.train for split in splits]))

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from uajax.errors import UajaxError
+from uajax.errors import MOST_SAMPLES, UajaxError
 from uajax.models import MODELS
 from uajax.runs.outcomes import OUTCOMES
 
@@ -72,6 +72,9 @@ class Settings:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "channels", tuple(self.channels))
+        for field in fields(self):
+            if getattr(value := getattr(self, field.name), "shape", None) == ():  # a NumPy number
+                object.__setattr__(self, field.name, value.item())
         for names, (accepts, wanted) in _RANGES.items():
             for name in names.split():
                 value = getattr(self, name)
@@ -117,6 +120,12 @@ _RANGES = {
         lambda v: isinstance(v, int) and v >= 1,
         "a whole number above 0",
     ),
+    "samples": (lambda v: v <= MOST_SAMPLES, f"at most {MOST_SAMPLES:,}"),
+    "embedding_size hidden_size steps train_samples ensemble layers heads": (
+        lambda v: v <= 20_000,
+        "at most 20,000",
+    ),
+    "batch_size epochs patience max_variables": (lambda v: v <= 10**9, "at most 1,000,000,000"),
     "model": (lambda v: v in [*MODELS], " or ".join(MODELS)),
     "outcome": (lambda v: v in ["auto", *OUTCOMES], f"one of auto, {', '.join(OUTCOMES)}"),
     "seed": (lambda v: isinstance(v, int) and 0 <= v < 2**31, "a whole number from 0 to 2^31 - 1"),

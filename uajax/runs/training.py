@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from uajax._runtime.locks import one_at_a_time
 from uajax.data.dataset import Dataset
 from uajax.errors import UajaxError
 from uajax.runs.finishing import finish
@@ -24,6 +25,7 @@ _FREE_ON_RESUME = {"epochs", "samples", "calibrate", "score", "coverage", "max_r
 _FREE_ON_RESUME |= {"rescale", "delta", "conformal", "conformal_by_class"}
 
 
+@one_at_a_time
 def train(
     data: Dataset,
     settings: Settings | None = None,
@@ -78,7 +80,14 @@ def saved_training(folder: Path) -> tuple[dict[str, Any], Settings] | None:
     if not (path := _checkpoint(folder, resume=True)).is_file():
         return None
     header, _ = read_checkpoint(path)
-    return header.get("reading", {}), Settings(**header["settings"])
+    return header.get("reading", {}), _saved_settings(header, path)
+
+
+def _saved_settings(header: Header, path: Path | str) -> Settings:
+    if unknown := header["settings"].keys() - asdict(Settings()).keys():
+        message = f"has the setting {min(unknown)}, so a newer version of uajax wrote it; upgrade"
+        raise UajaxError(f"{message}, or {REMEDY}", path=path)
+    return Settings(**header["settings"])
 
 
 def _checkpoint(folder: Path, resume: bool) -> Path:
@@ -89,7 +98,13 @@ def _checkpoint(folder: Path, resume: bool) -> Path:
 
 
 def _difference(saved: Header, header: Header) -> str | None:
-    before = asdict(Settings(**saved["settings"]))
+    then, now = _saved_settings(saved, CHECKPOINT), Settings(**header["settings"])
+    before = asdict(then)
+    if then.needs_holdout != now.needs_holdout:
+        return (
+            f"was trained {'with' if then.needs_holdout else 'without'} the held-out cases that "
+            "--max-risk, --max-missed and --conformal need; resume as it was trained"
+        )
     changed = [
         f"{name} {before[name]}"
         for name, value in header["settings"].items()

@@ -1,5 +1,6 @@
 """A folder or an archive with one table for each case, whose id is the file's name."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,17 +18,20 @@ from uajax.data.tables.assembly import read_tables
 from uajax.data.tables.columns import USUAL, is_key, named, task_columns, usual, usual_times
 from uajax.data.tables.loading import load_many
 from uajax.data.tables.table import Table, as_numpy
-from uajax.data.text import fold
+from uajax.data.text import decode, fold
 from uajax.errors import UajaxError, name_some, warn
 
 _ID = "case_id"
+_NUMBER_CELL = re.compile(r'(?m)(^|[,;\t|])[ "]*-?\d[\d.:/ T-]*"?([,;\t|]|$)')  # which prose lacks
 _LEAST_CASES = 10  # that must show a column to be constant
 
 
 def _claims(source: Any) -> bool:
     if not isinstance(source, Path) or not (source.is_dir() or is_archive(source)):
         return False
-    return not parquet_files(source) and len(first_tables(source, 2)) > (not source.is_dir())
+    starts = [] if parquet_files(source) else first_tables(source)
+    has_numbers = any(_NUMBER_CELL.search(decode(start)) for start in starts)
+    return has_numbers and len(starts) > (not source.is_dir())
 
 
 def _read(sources: list[Any], labels: Any, static: list[Any], plan: Plan) -> Dataset:

@@ -29,6 +29,8 @@ from uajax.types import Prediction
 _NORMAL_90 = np.array([-1.645, 1.645, -np.inf, np.inf])
 _MISS_RATE = 0.1
 _AT_A_BOUND = 0.02
+_FARTHEST = 1e6  # times the usual range; beside such a label the others are all one in float32
+_LARGEST = 1e15  # whose square float32 still holds
 _PRIOR_CASES = 20  # that lie on the unchanged line, and steady it on few cases
 
 
@@ -117,6 +119,18 @@ class Regression(Outcome):
     def check(self, labels: np.ndarray, data: Dataset) -> None:
         if np.isinf(labels).any() or np.nanmin(labels) == np.nanmax(labels):
             raise UajaxError("the labels must be finite and not all equal", path=data.source)
+        distinct = np.unique(labels[~np.isnan(labels)])
+        tenth = math.ceil(len(distinct) / 10)
+        low, high = distinct[tenth], distinct[-1 - tenth]
+        reach = min(_FARTHEST * (high - low) if high > low else math.inf, _LARGEST)
+        if (far := np.abs(labels - np.clip((low + high) / 2, -_LARGEST, _LARGEST)) > reach).any():
+            labelled, row = data.labelled()[0], far.argmax()
+            case = labelled.ids[row if labelled.timed is None else labelled.timed.case[row]]
+            raise UajaxError(
+                f"the label of case {case} is {labels[row]:g}, where most lie between {low:g} and "
+                f"{high:g}; mend it, leave it empty if it is unknown, or use a smaller scale",
+                path=data.source,
+            )
 
     def units(self, labels: np.ndarray) -> Units:
         centre, spread = float(np.nanmean(labels)), float(np.nanstd(labels)) or 1.0

@@ -14,6 +14,7 @@ from jaxtyping import PyTree
 
 from uajax._runtime.batching import take
 from uajax._runtime.keys import for_mesh
+from uajax._runtime.locks import one_at_a_time
 from uajax.errors import UajaxError
 from uajax.inference.objective import Bound, Objective
 from uajax.likelihoods import Bernoulli, Likelihood
@@ -34,6 +35,7 @@ _OWN = ("seed", "batch_size", "patience", *Hyper._fields, *_OF_OBJECTIVE, *_OF_R
 _OF_FLAX = ("parent", "name")
 
 
+@one_at_a_time
 def sweep(
     key: Array,
     model: Model,

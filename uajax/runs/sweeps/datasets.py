@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from uajax._runtime.locks import one_at_a_time
 from uajax.data.dataset import Dataset, concatenate
 from uajax.runs.evaluation import score
 from uajax.runs.finishing import finish, validate
@@ -28,6 +29,7 @@ from uajax.training.loop import Callback
 from uajax.training.splits import folds as make_folds
 
 
+@one_at_a_time
 def train_sweep(
     data: Dataset,
     settings: Settings | None = None,
