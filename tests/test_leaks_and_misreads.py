@@ -51,6 +51,20 @@ def test_a_date_alone_is_not_known_before_its_day_ends(kind):
     assert data.variables == ("biopsy",) and data.events.time[0] == pytest.approx(-6, abs=1e-3)
 
 
+def test_a_date_beside_an_empty_time_of_day_is_a_date_alone(tmp_path):
+    series = "id,date,time,code\n1,2031-05-01,00:00,biopsy\n1,2031-05-01,09:00,scan\n"
+    labels = "id,prediction_time,label\n1,2031-05-01 12:00,1\n"
+    with pytest.warns(UajaxWarning, match="left out 1 on the day of a prediction"):
+        data = read_texts(tmp_path, series + "1,2031-05-01,,surgery\n", labels=labels)
+    assert data.variables == ("biopsy", "scan") and not data.static
+
+
+def test_a_prediction_time_beside_labels_at_each_step_is_refused(tmp_path):
+    options = {"static": "id,prediction_time\n1,12\n", "labels": "id,hours,y\n1,2,0\n1,30,1\n"}
+    with pytest.raises(UajaxError, match="a label at each step, so prediction_time cannot cut"):
+        read_texts(tmp_path, SERIES, **options)
+
+
 def test_a_date_alone_is_not_known_to_an_earlier_step_of_its_day(tmp_path):
     series, labels = "id,date,K\n1,2031-05-01,4\n", "id,time,y\n1,2031-05-01 06:00,0\n"
     data, told = with_warnings(read_texts, tmp_path, series, labels=labels, per_step=True)
@@ -82,7 +96,9 @@ def test_a_flag_keeps_codes_apart_that_differ_in_letter_case(tmp_path):
     assert data.variables == ("G20Z.", "G20z.") and later.variables == ("G20z.",)
 
 
-@pytest.mark.parametrize("other", ["Base\u00a0excess", "Base  excess", "Base excess\u200b"])
+@pytest.mark.parametrize(
+    "other", ["Base\u00a0excess", "Base  excess", "Base excess\0", "Base excess\u200b"]
+)
 def test_invisible_differences_make_no_second_variable(tmp_path, other):
     series = f"id,time,variable,value\n1,0,Base excess,1\n2,0,{other},2\n"
     assert read_texts(tmp_path, series).variables == ("Base excess",)
@@ -116,8 +132,10 @@ def test_ids_in_rs_exponent_form_are_whole_numbers(tmp_path):
     assert data.ids.tolist() == ["299999", "300000"]
 
 
-def test_a_categorical_column_of_numbers_holds_categories():
+def test_a_categorical_column_of_numbers_holds_categories(tmp_path):
     modes = pd.Categorical([12, 3])
+    frame = pd.DataFrame({"id": [1, 2], "time": 0, "mode": pd.Categorical([12.0, np.nan])})
+    assert read(save(tmp_path, "a.parquet", frame.to_parquet())).variables == ("mode=12",)
     static = pd.DataFrame({"id": [1, 2], "ward": modes})
     data = read(pd.DataFrame({"id": [1, 2], "time": 0, "mode": modes}), static=static)
     assert data.variables == ("mode=12", "mode=3") and data.static["ward"].tolist() == ["12", "3"]

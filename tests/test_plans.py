@@ -2,18 +2,21 @@
 
 import io
 import json
+from pathlib import Path
 
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import uajax
 from tests.helpers import call
 from tests.readings import LABELS, LONG, STATIC, read_texts, rows, save, with_warnings
 from uajax import UajaxError, UajaxWarning
 from uajax.data import read
 
 quiet = pytest.mark.filterwarnings("ignore::uajax.errors.UajaxWarning")
+SAVED = Path(__file__).parent / "saved"
 COLUMNS = ["id", "days", "variable", "value"]
 TRAINING = [
     ("a", "1", "Pulse", "61"),
@@ -89,6 +92,36 @@ def test_nothing_after_a_prediction_time_is_read(later):
     later = [("a", str(3.01 + float(day or 0)), *rest) for day, *rest in later]
     found = read(table(TRAINING + later), labels=times, like=clean.reading)
     assert found.fingerprint() == clean.fingerprint()
+
+
+@pytest.fixture(scope="module")
+def predict():
+    """A saved model, which here reads its data by a plan of today."""
+    run, plan = uajax.load(SAVED / "v1-binary"), read(SAVED / "train.csv").reading
+
+    def of_first(records):
+        frame = pd.DataFrame(records, columns=["id", "hours", "variable", "value"])
+        times = frame[["id"]].drop_duplicates().assign(prediction_time=20)
+        found = run.predict(read(frame, labels=times, like=plan))
+        return found.mean[0], found.std[0]
+
+    return of_first
+
+
+_VITALS = st.lists(
+    st.tuples(st.floats(0, 20), st.sampled_from(["HR", "hr", "MAP"]), st.sampled_from(_VALUES)),
+    max_size=4,
+)
+
+
+@quiet
+@settings(max_examples=15)
+@given(_VITALS, _VITALS, _VITALS)
+def test_neither_other_cases_nor_later_rows_change_a_prediction(predict, own, others, later):
+    own = [("a", 1, "HR", "120"), *(("a", *row) for row in own)]
+    others = [("b", 1, "Lactate", ""), *(("b", *row) for row in others)]
+    later = [("a", 20.01 + hour, *rest) for hour, *rest in later]
+    assert predict(others + later + own) == pytest.approx(predict(own), abs=1e-5)
 
 
 def test_numbers_that_were_dates_in_training_stay_dates(tmp_path):

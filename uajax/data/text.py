@@ -39,7 +39,7 @@ def is_missing(cell: str) -> bool:
 
 def tidy(text: str) -> str:
     """A text with plain single spaces, composed accents and no invisible marks."""
-    if text.isascii():
+    if text.isascii() and "\0" not in text:
         return " ".join(text.split())
-    visible = re.sub("[\u00ad\u200b-\u200f\u2060\ufeff]", "", text)
+    visible = re.sub("[\0\u00ad\u200b-\u200f\u2060\ufeff]", "", text)
     return " ".join(unicodedata.normalize("NFC", visible).split())

@@ -44,7 +44,13 @@ class Anchors:
         origin = plan.clock.origin
         if self._cut or plan.event_stream:
             origin = origin or "prediction time"
-        if self._steps and labels and (self._cut or origin == "prediction time"):
+        if self._steps and labels and self._cut:
+            raise UajaxError(
+                f"has a label at each step, so {self._cut[0].table.layout.one('prediction')} "
+                "cannot cut the cases; --ignore that column, or give --per-case",
+                path=labels.table.name,
+            )
+        if self._steps and labels and origin == "prediction time":
             raise UajaxError("has no prediction_time; rename its time", path=labels.table.name)
         is_used = origin in (None, "zero", "start") or "start_column" in plan.given
         self._start = self._read(cases.holder("start"), "start", needed=False) if is_used else None
@@ -195,13 +201,15 @@ def _series_times(table: Table, plan: Plan) -> Times:
 
 def _within(events: Events, window: float, source: str, plan: Plan) -> Events:
     late = events.time > window
-    if late.any() and late.all() and not plan.is_later:
+    if late.any() and late.all():
         raise UajaxError(
             f"has no value in the first {window:g} hours, since its times begin at "
-            f"{events.time.min():g}; give --start-column, or leave out --window",
+            f"{events.time.min():g}; check where they count from, and --window",
             path=source,
         )
-    plan.note(f"{late.sum()} values after hour {window:g} are not used.")
+    if late.any():
+        tell = plan.note if "window" in plan.given else warn
+        tell(f"{source}: left out {late.sum()} values after the window of {window:g} hours")
     return events.where(~late)
 
 

@@ -114,13 +114,21 @@ def _from_arrow(arrow: pa.Table, name: str) -> Table:
     arrow = arrow.select(own)  # without the row numbers that pandas saves
     header = [name.strip() for name in arrow.column_names]
     columns = {str(index): _plain(column) for index, column in enumerate(arrow.columns)}
+    saved = (arrow.schema.pandas_metadata or {}).get("columns", ())  # Parquet forgets the type
+    declared = {entry["name"] for entry in saved if entry["pandas_type"] == "categorical"}
+    declared |= {field.name for field in arrow.schema if pa.types.is_dictionary(field.type)}
     categories = frozenset(
-        name
-        for name, kind in zip(header, arrow.schema.types, strict=True)
-        if pa.types.is_dictionary(kind) and not pa.types.is_floating(kind.value_type)
+        name.strip()
+        for name, column in zip(arrow.column_names, columns.values(), strict=True)
+        if name in declared and not _has_fractions(column)
     )
     lines = np.arange(1, len(arrow) + 1, dtype=np.int32)
     return _named(Table(name, columns, lines, categories=categories), header)
+
+
+def _has_fractions(column: pa.ChunkedArray) -> bool:
+    """Such a column holds measurements, and is categorical only to save memory."""
+    return pa.types.is_floating(column.type) and bool((column.to_numpy() % 1 > 0).any())
 
 
 def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:

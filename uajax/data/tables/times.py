@@ -108,8 +108,8 @@ def read_times(table: Table, role: str, plan: Plan, usual: str = "hours") -> Tim
         layout.whole_days = bool(at_midnight.any() and not (times.value % DAY > 0).any())
     if not (layout.whole_days or pa.types.is_date(column.type)):
         rows = np.flatnonzero(at_midnight)
-        is_bare = is_text(column) and ~matches(column.take(rows), r"(?i).*(:|\dT\d|[AP]M).*")
-        at_midnight[rows] = is_bare
+        written = column.take(rows).cast(pa.string())
+        at_midnight[rows] = ~matches(written, r"(?i).*(:|\dT\d|[AP]M).*")
     return times._replace(whole_days=at_midnight)
 
 
@@ -120,7 +120,9 @@ def _read(table: Table, names: list[str], plan: Plan, usual: str) -> Times:
         if holds_dates(date):
             date = pc.replace_substring_regex(date, r" 00:00:00[.0]*$", "")
             joined = pc.binary_join_element_wise(date, clock, " ")
-            table = replace(table, columns={name: pc.if_else(pc.equal(clock, ""), None, joined)})
+            is_bare = pc.equal(clock.fill_null(""), "")
+            joined = pc.if_else(is_bare, None if plan.is_old else date, joined)
+            table = replace(table, columns={name: joined})
     column = table.columns[name]
     if pa.types.is_duration(column.type):
         per_hour = np.timedelta64(1, "h") / np.timedelta64(1, column.type.unit)
