@@ -64,5 +64,5 @@ def test_a_label_table_may_lie_among_the_files(stays):
 def test_a_single_later_file_has_the_same_static_inputs(stays, tmp_path):
     data = read(stays, **OPTIONS)
     save(tmp_path, "later/p03.psv", (stays / "p03.psv").read_text())
-    later = read(tmp_path / "later", like=data.reading)
-    assert later.fingerprint() == data.take([3]).fingerprint()
+    for source in (tmp_path / "later", stays / "p03.psv"):
+        assert read(source, like=data.reading).fingerprint() == data.take([3]).fingerprint()

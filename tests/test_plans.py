@@ -157,6 +157,11 @@ def test_a_renamed_time_column_keeps_its_unit_with_a_warning(tmp_path):
         assert read_texts(tmp_path, "id,time,K\n1,90,4\n", like=like).events.time[0] == 1.5
 
 
+def test_a_numbered_category_is_the_same_when_it_is_written_as_a_float(tmp_path):
+    like = read_texts(tmp_path, "id,time,mode\n1,0,2\n", categorical="mode").reading
+    assert read_texts(tmp_path, "id,time,mode\n1,0,2.0\n", like=like).variables == ("mode=2",)
+
+
 def test_a_static_input_keeps_its_type(tmp_path):
     like = read_texts(tmp_path, LONG, static="stay_id,bed\n1,A\n2,B\n10,7\n").reading
     later = read_texts(tmp_path, LONG, static="stay_id,bed\n1,7\n2,7\n10,b\n", like=like)

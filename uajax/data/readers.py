@@ -74,7 +74,7 @@ def _read_each(files: Files, given: dict[str, Any], like: Mapping[str, Any] | No
 
     jobs: dict[tuple[int, str], tuple[Format, list[Any]]] = {}
     for place, source in enumerate(files.data):
-        format = recognise(source)
+        format = recognise(source, (like or {}).get("format"))
         key = (len(files.data) if format.joins else place, format.name)
         jobs.setdefault(key, (format, []))[1].append(source)
     parts, plans = [], []

@@ -1,5 +1,6 @@
 """The names of variables and their texts: one spelling each, readable, and chosen or not."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
@@ -48,6 +49,9 @@ class Vocabulary:
             return tidy(text) if exact else tidy(text).casefold()
 
         best, found = {key(text): text for text in known}, {text: text for text in known}
+        for text in known:  # an export writes 2 as 2.0 if another row has a gap or a fraction
+            if whole := re.fullmatch(r"(-?\d+)(\.0)?", text):
+                best.setdefault(whole[1] + ("" if whole[2] else ".0"), text)
         for text in sorted(counts.keys() - found, key=lambda t: (t != tidy(t), -counts[t], t)):
             if len(known) < MOST_TEXTS:  # else the plan may lack a spelling that the model has
                 best.setdefault(key(text), text)

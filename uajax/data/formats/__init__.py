@@ -11,8 +11,10 @@ from uajax.errors import UajaxError
 FORMATS = [module.FORMAT for module in (yaib, meds, arrays, physionet, case_files, tables)]
 
 
-def recognise(source: Any) -> Format:
-    """The format of a path or a data frame."""
+def recognise(source: Any, planned: str | None = None) -> Format:
+    """The format of a path or a data frame. `planned` names that of the training data."""
     if isinstance(source, Path) and not source.exists():
         raise UajaxError("no such file or folder; check the path", path=source)
-    return next(format for format in FORMATS if format.claims(source))
+    found = next(format for format in FORMATS if format.claims(source))
+    later = (f for f in FORMATS if f.name == planned and f.claims_later(source))
+    return next(later, found) if found is tables.FORMAT else found

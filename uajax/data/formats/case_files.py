@@ -9,7 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from uajax.data.archive import first_tables, is_archive, parquet_files, read_files, table_files
+from uajax.data.archive import (
+    first_tables,
+    head,
+    is_archive,
+    is_parquet,
+    parquet_files,
+    read_files,
+    table_files,
+)
 from uajax.data.dataset import Dataset
 from uajax.data.formats.contract import Format
 from uajax.data.options import NAMED_ROLES
@@ -32,6 +40,14 @@ def _claims(source: Any) -> bool:
     starts = [] if parquet_files(source) else first_tables(source)
     has_numbers = any(_NUMBER_CELL.search(decode(start)) for start in starts)
     return has_numbers and len(starts) > (not source.is_dir())
+
+
+def _is_one_case(source: Any) -> bool:
+    """Whether it is a delimited file that names no id."""
+    if not (isinstance(source, Path) and source.is_file()) or is_parquet(source):
+        return False
+    cells = re.split(r"[,;\t|\n]", decode(head(source)))
+    return {*map(fold, cells)}.isdisjoint(USUAL["id"])
 
 
 def _read(sources: list[Any], labels: Any, static: list[Any], plan: Plan) -> Dataset:
@@ -91,4 +107,4 @@ def _is_constant(table: Table, name: str, file: np.ndarray) -> bool:
     return not (as_numpy(pc.not_equal(column[1:], column[:-1])) & (np.diff(file) == 0)).any()
 
 
-FORMAT = Format("case files", _claims, _read, joins=True)
+FORMAT = Format("case files", _claims, _read, joins=True, claims_later=_is_one_case)

@@ -17,6 +17,7 @@ class Format(NamedTuple):
             table, True to look for them, or False.
         joins: whether it reads several sources together. If not, it is given one at a time.
         options: the only options that it can use; None for all.
+        claims_later: whether a plain table is in this format, given that the training data was.
     """
 
     name: str
@@ -24,3 +25,4 @@ class Format(NamedTuple):
     read: Callable[[list[Any], Any, list[Any], Plan], Dataset]
     joins: bool = False
     options: Collection[str] | None = None
+    claims_later: Callable[[Any], bool] = lambda source: False

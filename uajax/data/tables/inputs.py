@@ -41,9 +41,7 @@ def read_inputs(timeline: Timeline, cases: Cases, plan: Plan, source: str) -> In
     columns = [_without_births(column, birth, cases, plan) for column in columns]
     counts = Counter[str]()
     for column in columns:
-        counts.update(
-            dict(zip(column.variable.levels, column.variable.counts().tolist(), strict=True))
-        )
+        counts.update(column.variable.tally())
     codes = _without_labels(words.codes(counts, plan.static | plan.series), plan, source)
     columns = [c._replace(variable=_renamed(c.variable, codes)) for c in columns]
 
@@ -112,8 +110,8 @@ def _split_static(columns: list[Column], plan: Plan) -> tuple[list[Column], dict
     """The rows of long tables that have no time are static, unless their variable is timed."""
     timed, untimed = Counter[str](), Counter[str]()
     for _, _, time, variable in (column for column in columns if column.is_long):
-        for total, rows in ((timed, ~np.isnan(time)), (untimed, np.isnan(time))):
-            total.update(dict(zip(variable.levels, variable.counts(rows).tolist(), strict=True)))
+        timed.update(variable.tally(~np.isnan(time)))
+        untimed.update(variable.tally(np.isnan(time)))
     planned = {code for code, variable in plan.static.items() if variable.type}
     new = [
         code

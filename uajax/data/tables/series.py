@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -126,10 +126,9 @@ def read_events(
         if not plan.is_later:
             raise UajaxError("holds no measurements; check its columns and values", path=source)
         pieces = [(np.zeros(0, np.int32), np.zeros(0), np.zeros(0, np.int32), np.zeros(0))]
-    events = Events(
-        *(pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True)))
-    )
-    del pieces
+    joined = pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True))
+    events = Events(*joined)
+    del pieces, joined
     rank = np.argsort([index[name] for name in variables]).astype(np.int32)
     return variables, in_order(events._replace(variable=rank[events.variable]))
 
@@ -158,16 +157,9 @@ def _plan_variables(
     rows, empty, numbers = Counter[str](), Counter[str](), Counter[str]()
     texts: dict[str, Counter[str]] = defaultdict(Counter)
     for _, _, values in found:
-        for total, mask in (
-            (rows, None),
-            (empty, values.empty),
-            (numbers, ~np.isnan(values.number)),
-        ):
-            total.update(
-                dict(
-                    zip(values.variable.levels, values.variable.counts(mask).tolist(), strict=True)
-                )
-            )
+        rows.update(values.variable.tally())
+        empty.update(values.variable.tally(values.empty))
+        numbers.update(values.variable.tally(~np.isnan(values.number)))
         for code, counts in text_counts(values).items():
             texts[code].update(counts)
     for code, count in rows.items():
@@ -188,60 +180,49 @@ def _events(
     read: _Read, spelt: dict[str, dict[str, str]], words: Vocabulary
 ) -> Iterator[tuple[np.ndarray, Coded, np.ndarray]]:
     """Rows, the names of their variables, and their values. A text is `name=text`, of value 1."""
-    plan, table, (variable, number, text, empty, none) = (
-        words.plan,
-        read.column.keyed.table,
-        read.values,
-    )
-    types = np.array([plan.series[code].type for code in variable.levels], str)
+    plan, table = words.plan, read.column.keyed.table
+    variable, number, text, empty, none = read.values
+    types = [plan.series[code].type for code in variable.levels]
     names = [words.name(code) for code in variable.levels]
 
-    def of_type(*wanted: str) -> np.ndarray:
-        return variable.map(np.isin(types, wanted), False)
+    def of_type(wanted: str) -> np.ndarray:
+        return variable.map([own == wanted for own in types], False)
 
-    def named(
-        mask: np.ndarray, suffix: str, value: np.ndarray | None = None
-    ) -> tuple[np.ndarray, Coded, np.ndarray]:
+    def named(mask: np.ndarray, suffix: str, value: Any) -> tuple[np.ndarray, Coded, np.ndarray]:
         rows = np.flatnonzero(mask)
         levels = Coded(variable.codes[rows], [name + suffix for name in names])
-        return rows, levels, np.ones(len(rows)) if value is None else value[rows]
+        return rows, levels, np.broadcast_to(value, mask.shape)[rows]
 
-    is_event, is_number, is_word = of_type("event"), ~np.isnan(number), text.codes >= 0
+    is_event, is_number = of_type("event"), ~np.isnan(number)
     occurs = is_event | (empty & of_type("code"))
     yield named(occurs | is_number, "", np.where(occurs, 1, number) if occurs.any() else number)
     if is_event.any():
         yield named(is_event & is_number, " (value)", number)
-    if count := np.sum(types == "code"):
-        value = table.layout.one("value")
-        if count == len(types) and value and not (plan.event_stream or plan.is_later):
-            warn(f"{table.name}: {value} is empty, so each row is read as 1; check the export")
-    finding = none & (
-        of_type("text") | variable.map([code in spelt for code in variable.levels], False)
-    )
-    if finding.any():
+    value = table.layout.one("value")
+    if value and {*types} == {"code"} and not (plan.event_stream or plan.is_later):
+        warn(f"{table.name}: {value} is empty, so each row is read as 1; check the export")
+
+    has_texts = [own == "text" or c in spelt for own, c in zip(types, variable.levels, strict=True)]
+    if (finding := none & variable.map(has_texts, False)).any():
         own = replace(table, lines=table.lines[read.row])
         warn_of_none(own, finding, name_some(names[i] for i in np.unique(variable.codes[finding])))
     if (bare := (empty | (none & ~finding)) & ~occurs).any() and read.column.is_long:
         if plan.event_stream and not plan.is_old:
-            yield named(bare, " (no value)")
+            yield named(bare, " (no value)", 1.0)
         else:
             read.warn(bare, "left out {n} rows whose value is missing")
-    if is_word.any():
+
+    rows, index, pairs = variable.paired(text)
+    if pairs:
+        joined = [f"{words.name(code)}={spelt[code][word]}" for code, word in pairs]
         like_number = text.map([bool(_LIKE_NUMBER.match(word)) for word in text.levels], False)
-        odd = is_word & (like_number | of_type("number")) & ~of_type("category")
+        odd = (text.codes >= 0) & (like_number | of_type("number")) & ~of_type("category")
         read.warn(
             odd,
             "read {n} texts that may be meant as numbers as categories, such as "
-            f"{names[variable.codes[odd.argmax()]]}={text.levels[text.codes[odd.argmax()]][:40]}; "
-            "if they are measurements, write plain numbers",
+            f"{joined[index[odd[rows].argmax()]][:80]}; if they are measurements, write plain "
+            "numbers",
         )
-        rows, width = np.flatnonzero(is_word), len(text.levels)
-        pairs = variable.codes[rows].astype(np.int64) * width + text.codes[rows]
-        pairs, index = np.unique(pairs, return_inverse=True)
-        joined = [
-            f"{names[own]}={spelt[variable.levels[own]][text.levels[word]]}"
-            for own, word in zip(*np.divmod(pairs, width), strict=True)
-        ]
         yield rows, Coded(index, joined), np.ones(len(rows))
 
 
@@ -249,13 +230,8 @@ def _plan_units(columns: list[Column], words: Vocabulary) -> None:
     found: dict[str, dict[str, str]] = defaultdict(dict)
     for (table, _), _, _, variable in columns:
         if name := table.layout.one("unit"):
-            unit = table.texts(name)
-            known, count = (unit.codes >= 0) & (variable.codes >= 0), len(unit.levels)
-            for pair in np.unique(
-                variable.codes[known].astype(np.int64) * count + unit.codes[known]
-            ):
-                text = unit.levels[pair % count]
-                found[variable.levels[pair // count]][text.casefold()] = text
+            for code, unit in variable.paired(table.texts(name))[2]:
+                found[code][unit.casefold()] = unit
     for code, units in found.items():
         planned = words.plan.series[code]
         if planned.unit:

@@ -40,6 +40,21 @@ class Coded(NamedTuple):
         codes = self.codes if rows is None else self.codes[rows]
         return np.bincount(codes + 1, minlength=len(self.levels) + 1)[1:]
 
+    def tally(self, rows: np.ndarray | None = None) -> dict[str, int]:
+        """The same, by level."""
+        return dict(zip(self.levels, self.counts(rows).tolist(), strict=True))
+
+    def paired(self, other: "Coded") -> tuple[np.ndarray, np.ndarray, list[tuple[str, str]]]:
+        """The rows at which both have a level, their indices into the distinct pairs, and those."""
+        rows, width = np.flatnonzero((self.codes >= 0) & (other.codes >= 0)), len(other.levels)
+        keys = self.codes[rows].astype(np.int64) * width + other.codes[rows]
+        keys, index = np.unique(keys, return_inverse=True)
+        return (
+            rows,
+            index,
+            [(self.levels[k // width], other.levels[k % width]) for k in keys.tolist()],
+        )
+
 
 @dataclass(frozen=True)
 class Table:

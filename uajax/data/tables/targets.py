@@ -115,7 +115,7 @@ def _label(
         return is_unknown_class(cell)
 
     text, words = table.texts(name, is_unknown), Vocabulary(plan, table.name, {})
-    spelt = words.spellings(dict(zip(text.levels, text.counts(), strict=True)), known or ())
+    spelt = words.spellings(text.tally(), known or ())
     words.report()
     text = text.renamed([spelt[level] for level in text.levels])
     numbers, classes = number_classes(

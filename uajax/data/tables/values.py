@@ -87,14 +87,10 @@ def _as_number(text: str) -> float:
 
 def text_counts(values: Values) -> dict[str, Counter[str]]:
     """How often each variable has each text."""
-    variable, text = values.variable, values.text
-    rows, width = text.codes >= 0, len(text.levels)
-    pairs = variable.codes[rows].astype(np.int64) * width + text.codes[rows]
+    _, index, pairs = values.variable.paired(values.text)
     counts: dict[str, Counter[str]] = {}
-    for pair, count in zip(*np.unique(pairs, return_counts=True), strict=True):
-        counts.setdefault(variable.levels[pair // width], Counter())[text.levels[pair % width]] = (
-            count
-        )
+    for (code, text), count in zip(pairs, np.bincount(index).tolist(), strict=True):
+        counts.setdefault(code, Counter())[text] = count
     return counts
 
 
