@@ -93,3 +93,10 @@ def run_folder(tmp_path_factory, cohort):
 @pytest.fixture(scope="session")
 def run(run_folder):
     return uajax.load(run_folder)
+
+
+@pytest.fixture(scope="session")
+def event_run():
+    """The default model, briefly trained."""
+    data = uajax.data.simulate(1500, seed=5)[0]
+    return uajax.train(data, uajax.Settings(epochs=3), progress=False)

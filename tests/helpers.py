@@ -1,5 +1,7 @@
 """Small models and data that several test files share, so that each is compiled once."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ from beartype import beartype
 import uajax
 from uajax import Batch, Output, Prediction, Settings
 
+SAVED = Path(__file__).parent / "saved"
 TINY = Settings(
     embedding_size=4, hidden_size=3, ensemble=2, epochs=4, samples=4, learning_rate=0.02
 )

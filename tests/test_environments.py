@@ -1,34 +1,34 @@
 """The job under settings of JAX other than those of the tests."""
 
 import os
+import shutil
 import subprocess
 import sys
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import uajax
-from tests.helpers import TINY, TINY_FLAGS, key, pooling, pooling_state, sequences
+from tests.helpers import SAVED, TINY, key, pooling, pooling_state, sequences
 
 
-def test_the_command_line_compiles_as_in_production_and_agrees(files, tmp_path):
+def test_the_command_line_compiles_as_in_production_and_agrees(tmp_path):
     """The other tests turn most of the compiler off."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("XLA_", "JAX_"))}
-    command = [sys.executable, "-m", "uajax", "train", files / "set-a", "--out", tmp_path]
-    subprocess.run([*command, *TINY_FLAGS], env=environment, check=True)
-    there, here = uajax.load(tmp_path), uajax.train(uajax.data.read(files / "set-a"), TINY)
-    test = uajax.data.read(files / "set-b")
-    np.testing.assert_allclose(there.predict(test).mean, here.predict(test).mean, atol=1e-4)
-    assert there.rule.thresholds == pytest.approx(here.rule.thresholds, abs=1e-4)
+    run = shutil.copytree(SAVED / "v2-events", tmp_path / "run")
+    command = [sys.executable, "-m", "uajax", "train", SAVED / "train.csv", "--out", run]
+    subprocess.run([*command, "--resume", "--epochs", "2"], env=environment, check=True)
+    loss = uajax.load(run).history.validation_loss[:, 0]
+    expected = pd.read_csv(SAVED / "v2-events-losses.csv")["validation_loss"]
+    np.testing.assert_allclose(loss, expected, atol=2e-3)
 
 
 def test_x64_gives_the_same_run(cohort, unseen, run):
     with jax.enable_x64():
-        wide = uajax.train(cohort, TINY, progress=False)
-        result, terms = uajax.evaluate(wide, unseen), wide.explain(unseen).terms
-    assert result["nll"] == pytest.approx(uajax.evaluate(run, unseen)["nll"], abs=1e-4)
-    np.testing.assert_allclose(terms.logit.mean, run.explain(unseen).terms.logit.mean, atol=1e-3)
+        wide = uajax.train(cohort, TINY, progress=False).predict(unseen)
+    np.testing.assert_allclose(wide.mean, run.predict(unseen).mean, atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,11 @@ from tests.helpers import TINY, prediction_of
 from uajax import UajaxError, UajaxWarning
 from uajax.data import TimedLabels, from_arrays
 from uajax.decisions import UNKNOWN
+from uajax.runs.defaults import default_preset
 from uajax.runs.outcomes.base import Answers
 from uajax.runs.outcomes.choosing import infer_outcome
 from uajax.runs.outcomes.regression import Regression
 from uajax.runs.predictions import write_predictions
-from uajax.runs.preparing import default_preset
 
 SETTINGS = replace(TINY, ensemble=1, steps=4, epochs=12, penalty=1.0, hidden_size=2, samples=6)
 SETTINGS = replace(SETTINGS, channels=("last", "measured"), sigma_weight=0.0, input_dropout=0.0)
@@ -30,6 +30,7 @@ RECIPES = {
     "per-step": {},
 }
 every_outcome = pytest.mark.parametrize("name", RECIPES)
+every_model = pytest.mark.parametrize("model", ["of steps", "events"])
 
 
 def cohort(name, cases=400, seed=0):
@@ -51,13 +52,18 @@ def cohort(name, cases=400, seed=0):
 
 
 @cache
-def trained(name):
+def trained(name, model="of steps"):
+    if model == "events":
+        own = {key: value for key, value in RECIPES[name].items() if key != "model"}
+        chosen = uajax.Settings(model="events", steps=4, epochs=1, samples=6, **own)
+        return uajax.train(cohort(name), chosen, progress=False)
     return uajax.train(cohort(name), replace(SETTINGS, **RECIPES[name]), progress=False)
 
 
+@every_model
 @every_outcome
-def test_it_learns_and_its_metrics_are_those_of_scikit_learn(name):
-    run, test = trained(name), cohort(name, 200, seed=1)
+def test_it_learns_and_its_metrics_are_those_of_scikit_learn(name, model):
+    run, test = trained(name, model), cohort(name, 200, seed=1)
     result, prediction, y = uajax.evaluate(run, test), run.predict(test), run.rows(test).labels
     p, known = prediction.mean, ~np.isnan(y)
     if name == "regression":
@@ -76,13 +82,15 @@ def test_it_learns_and_its_metrics_are_those_of_scikit_learn(name):
     assert all(result["intervals"][k][0] < result[k] < result["intervals"][k][1] for k in expected)
 
 
+@every_model
 @every_outcome
-def test_it_is_saved_whole_declines_and_is_written_as_a_table(name, tmp_path):
+def test_it_is_saved_whole_declines_and_is_written_as_a_table(name, model, tmp_path):
     test = cohort(name, 200, seed=1)
-    uajax.save(tmp_path, trained(name))
+    uajax.save(tmp_path, trained(name, model))
     run = uajax.load(tmp_path)
     prediction = run.predict(test)
-    np.testing.assert_array_equal(prediction.mean, trained(name).predict(test).mean)
+    np.testing.assert_array_equal(prediction.mean, trained(name, model).predict(test).mean)
+    assert np.all((prediction.low <= prediction.mean) & (prediction.mean <= prediction.high))
     write_predictions(tmp_path / "p.csv", run, test, prediction, sigma=True, precision=0.01)
     with (tmp_path / "p.csv").open() as file:
         rows = list(csv.DictReader(file))
@@ -94,9 +102,10 @@ def test_it_is_saved_whole_declines_and_is_written_as_a_table(name, tmp_path):
     assert name != "multiclass" or "'=dead" in {row["decision"] for row in rows}
 
 
+@every_model
 @every_outcome
-def test_the_terms_add_up_to_what_was_predicted_and_name_the_cause(name):
-    run, test = trained(name), cohort(name, 200, seed=1)
+def test_the_terms_add_up_to_what_was_predicted_and_name_the_cause(name, model):
+    run, test = trained(name, model), cohort(name, 200, seed=1)
     label = {"multiclass": "home", "multilabel": "b"}.get(name)
     explained = run.explain(test, label=label, noise_samples=2)
     drawn = run.predict(test, return_samples=True, noise_samples=2).logits.mean(axis=(0, 1))
@@ -123,8 +132,9 @@ def test_the_report_tells_its_own_figures(name, tmp_path):
     assert "Ward = west" in text and "What happened" in text
 
 
-def test_changing_the_future_leaves_every_earlier_prediction_alone():
-    run, test = trained("per-step"), cohort("per-step", 200, seed=1)
+@every_model
+def test_changing_the_future_leaves_every_earlier_prediction_alone(model):
+    run, test = trained("per-step", model), cohort("per-step", 200, seed=1)
     events, rows, before = test.events, run.rows(test), run.predict(test)
     for now in (0, 3, 5):  # at the start, at a segment's end, and inside a later one
         later = events.time > now
@@ -133,7 +143,7 @@ def test_changing_the_future_leaves_every_earlier_prediction_alone():
             other = replace(test, events=future, timed=None)
             after, times = run.predict(other), run.rows(other)
             asked = rows.time <= np.minimum(now, np.bincount(times.case)[rows.case] - 1)
-            for field in ("mean", "std", "sigma", "epistemic"):
+            for field in ("mean", "std", "sigma", "epistemic", "low"):
                 own = getattr(after, field)[times.time <= now]
                 np.testing.assert_allclose(own, getattr(before, field)[asked], atol=1e-6)
     flipped = run.predict(replace(test, events=changed))

@@ -1,7 +1,7 @@
 """What users were promised: their programs keep working, and their stored runs keep opening.
 
-`saved/` was written by format version 1, from `uajax.data.simulate`. Never make it anew; a later
-format adds its own runs beside these.
+The runs in `saved/` were written from `uajax.data.simulate`, by the format version in their names.
+Never make them anew; a later format adds its own runs beside these.
 """
 
 import shutil
@@ -11,11 +11,10 @@ import pandas as pd
 import pytest
 
 import uajax
-from tests.helpers import call
+from tests.helpers import SAVED, call
 from tests.public_surface import surface
 
 HERE = Path(__file__).parent
-SAVED = HERE / "saved"
 
 
 def table(path):
@@ -28,7 +27,7 @@ def test_the_public_signatures_and_flags_are_the_pinned_ones():
     assert surface() == (HERE / "public_api.txt").read_text(encoding="utf-8").splitlines()
 
 
-@pytest.mark.parametrize("name", ["v1-binary", "v1-per-step-regression"])
+@pytest.mark.parametrize("name", ["v1-binary", "v1-per-step-regression", "v2-events"])
 def test_a_saved_run_opens_with_the_same_predictions(name, tmp_path):
     assert call("predict", SAVED / name, SAVED / "new.csv", "--out", tmp_path / "p.csv") == 0
     expected = table(SAVED / f"{name}.csv")

@@ -98,6 +98,35 @@ def test_one_explanation_as_a_page_and_a_picture(hostile, visit, tmp_path):
     assert page.locator("#map .tile").count() == 12 * 6 + 3 and page.locator("b").count() == 0
 
 
+def test_the_default_models_page_and_picture_draw_every_reading(event_run, unseen, visit, tmp_path):
+    value, (first, *_) = unseen.events.value.copy(), np.flatnonzero(unseen.events.variable == 3)
+    value[first], names = 820, {"HR": HOSTILE}
+    scales = {names.get(name, name): own for name, own in event_run.preprocessor.scales.items()}
+    run = replace(event_run, preprocessor=replace(event_run.preprocessor, scales=scales))
+    data = replace(unseen, variables=tuple(scales), events=unseen.events._replace(value=value))
+    report.write_report(tmp_path / "report.html", run, data)
+    report.write_explanation(tmp_path / "case.png", run, data, data.ids[0])
+    page = visit(tmp_path / "report.html")
+    page.wait_for_selector("#map .mark")
+    page.fill("#search", data.ids[0])
+    assert page.locator("#map .mark").count() == np.sum(data.events.case == 0)
+    assert f"mostly ignored: {HOSTILE} 820" in page.inner_text("#notes")
+    assert "90% interval" in page.inner_text("#summary") and page.locator("b").count() == 0
+
+    explained = run.explain(data)
+    rows = [row for row in explained.measurements(data.ids[0]) if row["feature"] == "Lactate"][:-1]
+    k = np.argmax([abs(row["mean"]) for row in rows])
+    page.locator("#map tr", has_text="Lactate (").locator(".mark").nth(k).dispatch_event(
+        "mouseenter"
+    )
+    what, figure = page.inner_text("#detail").replace("−", "-").split(". Contribution ")
+    assert what.startswith(f"Lactate {rows[k]['value']:g} mmol/L")
+    assert float(figure.split()[0]) == pytest.approx(rows[k]["mean"], abs=0.01)
+    report.plot_readings(ax := Figure().add_subplot(), explained, data.ids[0], top=99)
+    hours = np.concatenate([own.get_offsets()[:, 0] for own in ax.collections[1::2]])
+    np.testing.assert_allclose(np.sort(hours), np.sort(data.events.time[data.events.case == 0]))
+
+
 def test_no_cases_leaves_out_every_id_and_value(run, unseen, tmp_path):
     report.write_report(tmp_path / "report.html", run, unseen, cases=False)
     text = (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -14,8 +14,8 @@ from tests.helpers import key
 class MeanField:
     """q(w) = N(m, diag s²)."""
 
-    def sample(self, key, params):
-        epsilon = jax.random.normal(key, params["m"].shape)
+    def sample(self, key, number, params):
+        epsilon = jax.random.normal(jax.random.fold_in(key, number), params["m"].shape)
         return params["m"] + jnp.exp(params["log_s"]) * epsilon
 
 

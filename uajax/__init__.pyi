@@ -18,6 +18,7 @@ from .inference.explanation import explain as explain
 from .inference.objective import LossInfo as LossInfo
 from .inference.objective import negative_elbo as negative_elbo
 from .inference.prediction import predict as predict
+from .models.events import EventAttention as EventAttention
 from .models.retain import Retain as Retain
 from .models.transformer import Transformer as Transformer
 from .ops import attend as attend

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from uajax.calibration import conformal_intervals
 from uajax.data import Dataset, from_arrays
 from uajax.errors import UajaxError
-from uajax.runs.preparing import default_preset
+from uajax.runs.defaults import default_preset
 from uajax.runs.settings import Settings
 from uajax.runs.training import train
 from uajax.types import Prediction
@@ -28,7 +28,7 @@ __all__ = ["UAClassifier", "UARegressor"]
 class _Estimator(BaseEstimator):
     """The arguments are fields of `uajax.Settings`; `settings` is a dict of any others.
 
-    None stands for the value of the preset that suits the outcome.
+    None stands for the default. A value for a setting that only RETAIN has chooses that model.
 
     After `fit`, `run_` is the `uajax.Run`, which explains, declines and can be saved.
     """
@@ -38,13 +38,13 @@ class _Estimator(BaseEstimator):
         *,
         model: str = Settings.model,
         attention: str = Settings.attention,
-        embedding_size: int = Settings.embedding_size,
-        hidden_size: int = Settings.hidden_size,
+        embedding_size: int | None = None,
+        hidden_size: int | None = None,
         steps: int = Settings.steps,
-        ensemble: int = Settings.ensemble,
+        ensemble: int | None = None,
         epochs: int | None = None,
         learning_rate: float = Settings.learning_rate,
-        penalty: float = Settings.penalty,
+        penalty: float | None = None,
         dropout: float | None = None,
         samples: int = Settings.samples,
         random_state: Any = 0,

@@ -1,7 +1,7 @@
 """p(y | logits) for each kind of outcome. Training and prediction know outcomes only this way."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import jax
@@ -127,3 +127,27 @@ def check_labels(likelihood: Likelihood, y: np.ndarray, classes: int | None) -> 
 def as_quantities(likelihood: Likelihood, y: Array, classes: int | None) -> Array:
     """Labels as numbers that inputs can be correlated with: a class becomes its indicators."""
     return jax.nn.one_hot(y.astype(int), classes or 1) if isinstance(likelihood, Categorical) else y
+
+
+def with_exact_gradient(likelihood: Likelihood) -> Likelihood:
+    """The same distribution, whose gradient is that of its log-probability, as Newton needs."""
+    return replace(likelihood, beta=0.0) if isinstance(likelihood, Gaussian) else likelihood
+
+
+def to_link(likelihood: Likelihood, logits: Array) -> Array:
+    """One case's mean on the scale where its doubt is about normal: a probability's logit."""
+    if isinstance(likelihood, Categorical):
+        log_p = jax.nn.log_softmax(logits)
+        return log_p - jnp.log(-jnp.expm1(jnp.minimum(log_p, -1e-7)))
+    return logits if isinstance(likelihood, Bernoulli) else likelihood.mean(logits)
+
+
+def from_link(likelihood: Likelihood, link: Array) -> Array:
+    """The means that have these links."""
+    return jax.nn.sigmoid(link) if isinstance(likelihood, Bernoulli | Categorical) else link
+
+
+def widest_prior(likelihood: Likelihood) -> np.ndarray:
+    """The largest variance that a prior should give each logit. That of a log scale is small, or a
+    model could write hard cases off as noise and never learn their mean."""
+    return np.array([4, 0.002] if isinstance(likelihood, Gaussian) else 36, np.float32)

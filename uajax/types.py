@@ -43,6 +43,82 @@ class Batch(NamedTuple):
     sigma_prior: Any = None
 
 
+class Measurements(NamedTuple):
+    """The columns of a flat list of M measurements.
+
+    Attributes:
+        variable: its number.
+        step: the step that it falls in, counted from the case's first.
+        time: as a share of the window or, with a prediction at each step, of `TIME_STEPS` steps.
+        score: u, its normal score by rank among the training values.
+        cues: [M, CUES], what σ is judged from: its place in the variable's range, and how it
+            differs from its neighbours.
+        listed: whether it is one of the few values that its variable had in training, such as a
+            flag's 0 or 1. However sudden, that is not doubted.
+        faulty: in a damaged copy, whether a fault was put there.
+    """
+
+    variable: Any
+    step: Any
+    time: Any
+    score: Any
+    cues: Any
+    listed: Any = False
+    faulty: Any = None
+
+
+class Records(NamedTuple):
+    """`Batch.x` as single measurements: each row's ragged `Measurements`, and its first step [N].
+
+    A row that starts in the middle of a case holds the measurements before it too.
+    """
+
+    measurements: Any
+    first: Any
+
+
+class Context(NamedTuple):
+    """What a model with a linear readout gives the evidence, for each row and prediction in it.
+
+    Attributes:
+        values: [N, S, D], the context c.
+        gates: [N, S, any], what its entries were multiplied by after they were centred.
+        presence: [N, S, ...], what the variance of the unmeasured depends on.
+        sigma: [N, S], as in `Prediction`.
+        noise: [N, S, C], the variance of any noise that is added to the logits.
+    """
+
+    values: Any
+    gates: Any
+    presence: Any
+    sigma: Any
+    noise: Any
+
+
+class MeasurementOutput(NamedTuple):
+    """The part of an `Output` that only attention over measurements has.
+
+    Attributes:
+        contributions: [M], each measurement's share of the logit.
+        weights: [M], its attention within its variable, averaged over the heads.
+        sigma: [M], its σ.
+        fault_chance: [M], the chance that it is a fault; 0 if σ does not depend on the input.
+        measured: [N, F], the share of whether, how often and how lately a variable was measured.
+        intercept: [N], the bias less the sum of `measured`.
+    """
+
+    contributions: Any
+    weights: Any
+    sigma: Any
+    fault_chance: Any
+    measured: Any
+    intercept: Any
+
+
+CUES = 9
+TIME_STEPS = 48
+
+
 class Hyper(NamedTuple):
     """Settings that are traced data: changing them never recompiles, and `jax.vmap` sweeps them.
 
@@ -83,6 +159,8 @@ class Output(NamedTuple):
         static_contributions: each static input's share of the logit, [G].
         bias: the constant share of the logit.
         output_noise: the share of the logit that `ua+` draws.
+        unmeasured: [F], the variance in the logit from what was not measured of each feature.
+        measurements: the terms of single measurements, which `EventAttention` gives.
     """
 
     logits: Any
@@ -94,6 +172,8 @@ class Output(NamedTuple):
     static_contributions: Any = None
     bias: Any = None
     output_noise: Any = None
+    unmeasured: Any = None
+    measurements: Any = None
 
 
 class TrainState(NamedTuple):
@@ -120,6 +200,13 @@ class Prediction(NamedTuple):
         standard_error: how far `mean` would move with another key; NaN after a single draw.
         draws: [N], the weight draws that were made.
         scale: a real outcome's predictive standard deviation, its own noise included.
+        low: the lower end of the central 90% interval of what `mean` estimates. It takes the
+            logit of a probability to be normal, with the sum of the three variances below.
+        high: its upper end.
+        training_variance: the variance of that logit, or of a real outcome's mean, that comes from
+            the weights: from having too few training cases, if their posterior is Laplace's.
+        readings_variance: the part from attention noise, which follows doubtful readings.
+        unmeasured_variance: the part from what was not measured, or else from the noise of `ua+`.
     """
 
     mean: Any
@@ -132,6 +219,11 @@ class Prediction(NamedTuple):
     standard_error: Any = None
     draws: Any = None
     scale: Any = None
+    low: Any = None
+    high: Any = None
+    training_variance: Any = None
+    readings_variance: Any = None
+    unmeasured_variance: Any = None
 
     def samples_needed(self, precision: float) -> np.ndarray:
         """[N]: the weight draws that bring each case's standard errors down to `precision`."""

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from uajax._runtime.compiling import is_traced
+from uajax._runtime.ragged import Ragged, is_ragged
 from uajax.errors import UajaxError
 from uajax.types import Batch
 
@@ -17,7 +18,7 @@ def size(batch: Batch) -> int:
     sizes = {
         name: np.shape(leaf)[:1]
         for name, field in batch._asdict().items()
-        for leaf in jax.tree.leaves(field)
+        for leaf in jax.tree.leaves(field, is_ragged)
     }
     if len(set(sizes.values())) != 1 or sizes["x"] in ((), (0,)):
         raise UajaxError(
@@ -35,7 +36,7 @@ def with_ids(batch: Batch) -> Batch:
 
 def take(tree: _T, index: Any) -> _T:
     """Index the first axis of every leaf."""
-    return jax.tree.map(lambda leaf: leaf[index], tree)
+    return jax.tree.map(lambda leaf: leaf[index], tree, is_leaf=is_ragged)
 
 
 def stack(trees: list[_T]) -> _T:
@@ -45,7 +46,21 @@ def stack(trees: list[_T]) -> _T:
 
 def concatenate(trees: list[_T]) -> _T:
     """Join trees along their first axis, on the host."""
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
+
+    def join(*leaves: Any) -> Any:
+        return Ragged.join(leaves) if is_ragged(leaves[0]) else np.concatenate(leaves)
+
+    return jax.tree.map(join, *trees, is_leaf=is_ragged)
+
+
+def ragged_part(batch: Batch) -> Ragged | None:
+    """The flat list in `batch.x`, if it has one."""
+    return next(filter(is_ragged, jax.tree.leaves(batch.x, is_ragged)), None)
+
+
+def steps_shape(batch: Batch) -> tuple[int, ...]:
+    """[N, T]."""
+    return np.shape(batch.times) if ragged_part(batch) else batch.x.shape[:2]
 
 
 def check_times(batch: Batch) -> None:

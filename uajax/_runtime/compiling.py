@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import PyTree
 
 from uajax._runtime.devices import gather
+from uajax._runtime.ragged import Ragged
 from uajax._runtime.tuning import tuning
 
 _T = TypeVar("_T")
@@ -30,9 +31,16 @@ def tuned(kernel: Callable[..., _T], **static: object) -> Callable[..., _T]:
     def call(*arrays: PyTree) -> _T:
         if is_traced(arrays):
             return kernel(*arrays, **static)
-        return _outermost(kernel, tuple(static.items()), tuning().compiler_options)(*arrays)
+        options = tuning().compiler_options
+        if any(map(_is_list, jax.tree.leaves(arrays, is_leaf=_is_list))):
+            options += tuning().list_options
+        return _outermost(kernel, tuple(static.items()), options)(*arrays)
 
     return call
+
+
+def _is_list(node: object) -> bool:
+    return isinstance(node, Ragged)
 
 
 @lru_cache(256)
@@ -41,14 +49,16 @@ def _outermost(kernel: Callable[..., _T], static: _Options, options: _Options) -
         return gather(kernel(*arrays, **dict(static)))
 
     program.__name__ = kernel.__name__  # which profiles show
-    return jax.jit(program, compiler_options={k: v for k, v in options if _is_known(k, v)})
+    known: dict[str, Any] = {k: v for k, v in options if _is_known(k, v)}
+    return jax.jit(program, compiler_options=known)
 
 
 @cache
 def _is_known(name: str, value: str | int) -> bool:
     """XLA's options come and go between releases."""
+    option: dict[str, Any] = {name: value}
     try:
-        jax.jit(lambda: 0).lower().compile({name: value})
+        jax.jit(lambda: 0).lower().compile(option)
     except jax.errors.JaxRuntimeError:
         return False
     return True

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import jax
@@ -11,6 +12,7 @@ from uajax._runtime.devices import has_mesh
 from uajax._runtime.tuning import tuning
 
 _Item = TypeVar("_Item")
+_LARGE = 2**24
 
 
 def usable_threads() -> int:
@@ -23,6 +25,15 @@ def usable_threads() -> int:
             return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, tuning().threads)
+
+
+def blas_threads(entries: int) -> AbstractContextManager[object]:
+    """A context for host algebra on a matrix of this size. BLAS's idle threads spin, which beside
+    any other work makes a small factorisation fifty times slower than on one thread."""
+    import scipy.linalg  # noqa: F401  # it has a BLAS of its own, which must be loaded to be limited
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(None if entries >= _LARGE else 1, "blas")
 
 
 def map_in_threads(

@@ -16,6 +16,7 @@ class Tuning(NamedTuple):
         memory: the bytes that a chunk's largest array may take.
         gradient_draws: the samples × cases in a chunk of a step, or None for the whole batch.
         compiler_options: XLA's, as pairs of a name and a value.
+        list_options: further ones for a program that reads a flat list of measurements.
     """
 
     threads: int
@@ -25,6 +26,7 @@ class Tuning(NamedTuple):
     memory: int
     gradient_draws: int | None
     compiler_options: tuple[tuple[str, str | int], ...]
+    list_options: tuple[tuple[str, str | int], ...]
 
 
 # Chunks are small enough to stay in the cache, and each core takes whole ones, because XLA spreads
@@ -41,6 +43,8 @@ CPU = Tuning(
         ("xla_cpu_experimental_ynn_fusion_type", ""),
         ("xla_cpu_prefer_vector_width", 512),
     ),
+    # The older code generator compiles gathers in half the time, but runs an LSTM more slowly.
+    list_options=(("xla_cpu_use_fusion_emitters", False),),
 )
 ACCELERATOR = Tuning(
     threads=1,
@@ -50,6 +54,7 @@ ACCELERATOR = Tuning(
     memory=2**31,
     gradient_draws=None,
     compiler_options=(),
+    list_options=(),
 )
 
 

@@ -19,9 +19,9 @@ from uajax.data.formats.physionet import is_outcomes
 from uajax.data.leaks import find_leaks
 from uajax.data.plan_files import is_plan
 from uajax.errors import UajaxError, warn
+from uajax.runs.defaults import default_preset
 from uajax.runs.folder import MANIFEST, RUN
 from uajax.runs.predictions import write_predictions
-from uajax.runs.preparing import default_preset
 from uajax.runs.run import Run
 from uajax.runs.settings import Settings
 from uajax.runs.training import saved_training
@@ -132,7 +132,7 @@ def evaluate(args: Namespace) -> None:
 
 def explain(args: Namespace) -> None:
     run, data = _open(args, labelled=False)
-    options = {"label": args.label, "time": args.time, **_draws(args)}
+    options = {"label": args.label, "time": args.time, "by": args.by, **_draws(args)}
     uajax.report.write_explanation(args.out, run, data, args.id, **options)
     print(f"Wrote {args.out}", file=sys.stderr)
 

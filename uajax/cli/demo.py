@@ -19,7 +19,7 @@ from uajax.runs.settings import Settings
 from uajax.runs.training import train
 
 CASES = {"train": 3000, "test": 1000}
-SETTINGS = Settings(ensemble=4, samples=16, epochs=15)
+SETTINGS = Settings()
 
 
 def run_demo(folder: Path, *, overwrite: bool) -> tuple[Run, dict[str, Any]]:
@@ -39,9 +39,8 @@ def run_demo(folder: Path, *, overwrite: bool) -> tuple[Run, dict[str, Any]]:
     }
     write_atomically(folder / "evaluation.json", to_json(result) + "\n")
     write_predictions(folder / "predictions.csv", run, test, prediction)
-    riskiest = test.ids[row := np.argmax(prediction.mean)]
-    # Explaining all cases as the report does is quicker than compiling a program for one.
-    explained = run.explain(test, noise_samples=run.outcome.report_draws)
+    riskiest = test.ids[row := int(np.argmax(prediction.mean))]
+    explained = run.explain(test.take([row]))
     write_case_picture(
         folder / "explanation.png", run, explained, take(prediction, [row]), riskiest
     )

@@ -16,9 +16,10 @@ _DATA = "a table, arrays, or a PhysioNet 2012, YAIB or MEDS folder; see docs/dat
 # The flags of `train` and `sweep` that set the `Settings` field of their name.
 SETTINGS: dict[str, dict[str, tuple[str, str]]] = {
     "model": {
-        "model": ("NAME", "retain or transformer"),
+        "model": ("NAME", "auto, events, retain or transformer"),
         "outcome": ("KIND", ", ".join(["auto", *OUTCOMES])),
         "attention": ("KIND", _KINDS),
+        "posterior": ("NAME", "of the events model's weights: laplace, dropout or ensemble"),
         "embedding_size": ("N", "size of a step's embedding"),
         "hidden_size": ("N", "size of each LSTM, or the transformer's width"),
         "layers": ("N", "the transformer's blocks"),
@@ -103,6 +104,8 @@ def build_parser() -> argparse.ArgumentParser:
     explain = _on_data(command("explain", "show which inputs drove a prediction, and how surely"))
     explain.add_argument("--id", help="the case; without it, importance over all cases")
     explain.add_argument("--time", type=float, metavar="HOUR", help="of a per-step prediction")
+    text = "the rows of a case's table (step)"
+    explain.add_argument("--by", choices=("step", "measurement"), default="step", help=text)
     explain.add_argument("--out", type=Path, required=True, metavar="FILE.{csv,html,png}")
 
     report = _on_data(command("report", "write one offline HTML page"))

@@ -52,9 +52,10 @@ def run_text(run: Run) -> str:
         for label, part in rule["by_class"].items()
     )
     outcome, steps = run.outcome, " at each step" * resolve(run.model).per_step
+    loss = run.history.validation_loss[best].mean()
     lines = [
         f"{run.task}: {outcome.kind}{steps}{outcome.legend and f' ({outcome.legend})'}",
-        f"Kept epoch {best + 1}, with validation NLL {run.history.criterion[best, 0]:.4f}",
+        f"Kept epoch {best + 1}, with validation NLL {loss:.4f}",
         f"On {rule['n']} {rule['cases']} labels the rule answers {rule['coverage']:.0%} with error "
         f"{_show(rule['error'], pattern)}{by_class and f' ({by_class})'}",
     ]

@@ -29,6 +29,11 @@ class Events(NamedTuple):
         """The events that a boolean or integer index selects."""
         return Events(*(column[keep] for column in self))
 
+    def rows_by_variable(self, count: int) -> list[np.ndarray]:
+        """For each of `count` variables, the positions of its events."""
+        order = np.argsort(self.variable.astype(np.min_scalar_type(count)), kind="stable")  # radix
+        return np.split(order, np.cumsum(np.bincount(self.variable, minlength=count)))[:-1]
+
 
 class TimedLabels(NamedTuple):
     """Labels that change with time, as three columns of one length, sorted by case and time.
@@ -94,9 +99,7 @@ class Dataset:
 
     def rows_by_variable(self) -> list[np.ndarray]:
         """For each variable, the positions of its events."""
-        variable, count = self.events.variable, len(self.variables)
-        order = np.argsort(variable.astype(np.min_scalar_type(count)), kind="stable")  # radix sort
-        return np.split(order, np.cumsum(np.bincount(variable, minlength=count)))[:-1]
+        return self.events.rows_by_variable(len(self.variables))
 
     def take(self, index: np.ndarray | Sequence[int] | slice) -> "Dataset":
         """The cases at `index`, in that order, each at most once."""

@@ -3,13 +3,14 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from uajax.data import mismatch
 from uajax.data.channels import CARRYING, CHANNELS, Cells, describe
-from uajax.data.dataset import Dataset
+from uajax.data.damage import with_damage
+from uajax.data.dataset import Dataset, Events
 from uajax.data.descriptors import Descriptor, encode_static, known
 from uajax.data.scaling import Scale, fit_scales
 from uajax.data.timeline import Clock, fit_clock, fit_window, ranks_within
@@ -18,6 +19,24 @@ from uajax.types import Batch
 
 MAX_GRID_BYTES = 4 * 2**30
 _BLOCK_CELLS = 2**20
+
+
+class Ending(NamedTuple):
+    """A row for each case, whose last step is the one to explain.
+
+    Attributes:
+        batch: the model's inputs.
+        values: [N, T, F], as `Preprocessor.originals` gives them.
+        measured: likewise.
+        readings: the measurements in the order of the batch's flat list, if it has one.
+        unusual: [N, F], a variable's median where it is unlike any training case's, else NaN.
+    """
+
+    batch: Batch
+    values: np.ndarray
+    measured: np.ndarray
+    readings: Events | None = None
+    unusual: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -64,8 +83,6 @@ class Preprocessor:
         max_variables: int = 200,
     ) -> "Preprocessor":
         """Fit to training cases; the options are those of `Settings`."""
-        if not channels or not set(channels) <= set(CHANNELS):
-            raise UajaxError(f"channels are {channels}; choose from {', '.join(CHANNELS)}")
         if not data.events.time.size:
             raise UajaxError("holds no measurement to train on; check the data", path=data.source)
         if data.timed is None:
@@ -80,10 +97,15 @@ class Preprocessor:
         }
         zeros = [[0.0] * len(channels)] * len(scales)
         plain = cls(hours, steps, list(channels), scales, zeros, descriptors, start, step_hours)
-        lengths = plain.lengths(data)
-        real = plain.mask(lengths)[..., None, None]
-        center = plain.series(data, lengths).mean(axis=(0, 1), dtype=float, where=real)
-        return replace(plain, center=center.tolist(), shares=shares)
+        return replace(plain._fitted(data), shares=shares)
+
+    def _fitted(self, data: Dataset) -> "Preprocessor":
+        if not self.channels or not set(self.channels) <= set(CHANNELS):
+            raise UajaxError(f"channels are {self.channels}; choose from {', '.join(CHANNELS)}")
+        lengths = self.lengths(data)
+        real = self.mask(lengths)[..., None, None]
+        center = self.series(data, lengths).mean(axis=(0, 1), dtype=float, where=real)
+        return replace(self, center=center.tolist())
 
     @property
     def clock(self) -> Clock | None:
@@ -120,14 +142,37 @@ class Preprocessor:
         known = ~np.isnan(y)
         return batch._replace(y=y.astype(np.float32), label_mask=None if known.all() else known)
 
+    def with_damage(self, rng: np.random.Generator, batch: Batch, data: Dataset) -> Batch:
+        """The batch of this data, with the damaged copy on which σ is trained."""
+        return with_damage(rng, batch, data, self)
+
+    def ending(self, data: Dataset, lengths: np.ndarray) -> "Ending":
+        """What the prediction at the last of each case's `lengths` steps is made from."""
+        batch, (values, measured) = self(data, lengths), self.originals(data, lengths)
+        if not self.clock:
+            return Ending(batch, values, measured)
+        last = np.cumsum(-(-lengths // self.steps)) - 1
+        moved = last[:, None], (np.arange(self.steps) + lengths[:, None]) % self.steps
+        static, real = None if batch.static is None else batch.static[last], batch.mask[moved]
+        batch = Batch(batch.x[moved], None, real, static, batch.times[moved], batch.ids[last])
+        real = real[..., None]
+        return Ending(batch, np.where(real, values[moved], np.nan), real & measured[moved])
+
+    def unusual(self, data: Dataset) -> np.ndarray | None:
+        """`Ending.unusual` for whole cases, if this preprocessor knows what is usual."""
+        return None
+
     def batches(self, data: Dataset) -> Iterator[Batch]:
         """The inputs a block of cases at a time, so that any number fits in memory."""
         lengths = self.lengths(data)
         self._report(data)
         static, done = self._static(data), 0
-        for block in data.blocks(self._block_size(int(lengths.mean()))):
+        for block in data.blocks(self._block_cases(data, lengths)):
             rows, done = slice(done, done + len(block)), done + len(block)
             yield self._inputs(block, lengths[rows], None if static is None else static[rows])
+
+    def _block_cases(self, data: Dataset, lengths: np.ndarray) -> int:
+        return self._block_size(int(lengths.mean()))
 
     def _block_size(self, steps: int) -> int:
         return max(_BLOCK_CELLS // (max(steps, self.steps) * len(self.scales) * 64), 1) * 64
@@ -137,18 +182,27 @@ class Preprocessor:
 
     def _inputs(self, data: Dataset, lengths: np.ndarray, static: np.ndarray | None) -> Batch:
         case, first = self.segments(lengths)
+        return Batch(
+            x=self._x(data, lengths),
+            mask=self.mask(lengths) if self.clock else None,
+            static=None if static is None else static[case],
+            times=self._times(first),
+            ids=self._ids(data, case, first),
+        )
+
+    def _times(self, first: np.ndarray) -> np.ndarray:
         step = first[:, None] + np.arange(self.steps)
         share = (
             step * self.step_hours / self.hours if self.step_hours else (step + 0.5) / self.steps
         )
+        return share.clip(0, 1).astype(np.float32)
+
+    def _ids(self, data: Dataset, case: np.ndarray, first: np.ndarray) -> np.ndarray:
         ids = np.array([_stable_number(name) for name in data.ids], np.uint32)
-        return Batch(
-            x=self.series(data, lengths),
-            mask=self.mask(lengths) if self.clock else None,
-            static=None if static is None else static[case],
-            times=np.minimum(share, 1).astype(np.float32),
-            ids=ids[case] + first.astype(np.uint32),
-        )
+        return ids[case] + first.astype(np.uint32)
+
+    def _x(self, data: Dataset, lengths: np.ndarray) -> Any:
+        return self.series(data, lengths)
 
     def series(self, data: Dataset, lengths: np.ndarray) -> np.ndarray:
         """The channels [rows, T, F, J], centred."""

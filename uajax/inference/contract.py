@@ -5,6 +5,7 @@ from typing import Protocol
 
 import flax.linen as nn
 import jax
+import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 from numpy.typing import ArrayLike
@@ -13,7 +14,7 @@ from uajax.errors import UajaxError
 from uajax.inference.posteriors import Dropout, Posterior
 from uajax.likelihoods import Likelihood
 from uajax.ops.penalty import squared_norm
-from uajax.types import Batch, Hyper, Keys, Model, Output
+from uajax.types import Batch, Context, Hyper, Keys, Model, Output
 
 
 class Contract(Protocol):
@@ -26,6 +27,10 @@ class Contract(Protocol):
         mc_dropout: whether dropout stays on in prediction.
         noise_samples: the noise draws under each weight draw, in training.
         fixed_params: names of top-level parameters that the optimiser must not move.
+        takes_batches: whether it is called on all cases at once, with one key for dropout and a
+            noise key for each case. Its attention must not depend on the weight draw, since
+            `SHARED_DRAWS` of those then share their noise draws.
+        has_linear_readout: whether it is a `LinearReadout` too.
     """
 
     per_step: bool = False
@@ -34,6 +39,8 @@ class Contract(Protocol):
     mc_dropout: bool = True
     noise_samples: int = 1
     fixed_params: tuple[str, ...] = ()
+    takes_batches: bool = False
+    has_linear_readout: bool = False
 
     def squared_norm(self, params: PyTree) -> Array:
         """‖M‖² in the penalty λ‖M‖²."""
@@ -41,7 +48,8 @@ class Contract(Protocol):
 
     def draw_bytes(self, case: Batch) -> int | None:
         """About the largest array that a case of these shapes makes in one draw, which sizes the
-        chunks of a prediction. None has it found out by tracing the model."""
+        chunks of a prediction. None has it found out by tracing the model. One that
+        `takes_batches` is given the batch, and must answer for its mean case."""
         return None
 
     def adapt(self, params: PyTree, batch: Batch, likelihood: Likelihood) -> PyTree:
@@ -52,7 +60,34 @@ class Contract(Protocol):
         """An ensemble's parameters whose logits are slope · logits + shift."""
         raise UajaxError("this model's logits cannot be rescaled; give it a method `rescale`")
 
+    def fault_loss(self, params: PyTree, damaged: PyTree) -> Array:
+        """σ's loss on a damaged copy that has no `sigma_prior`, but marks its own faults."""
+        raise UajaxError("a Batch needs both `damaged` and `sigma_prior`, or neither")
 
+
+class LinearReadout(Contract, Protocol):
+    """A model whose logits are `ops.readout.read_out` of a context, which `fit` refits by the
+    evidence between epochs. Its parameters include `readout`, `bias`, `posterior`, `frame` (the
+    context's centre and directions), `unmeasured` and `line` (a slope and shift of the logits)."""
+
+    def layout(self, params: PyTree, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """The groups [any, W] that share a prior scale, and the gate [D] of each entry of c."""
+
+    def context(self, key: Array, params: PyTree, batch: Batch, thinning: float | Array) -> Context:
+        """c without noise; of randomly thinned cases if `thinning` is 1."""
+
+    def fit_unmeasured(
+        self,
+        batch: Batch,
+        thinned: Context,
+        change: np.ndarray,
+        readout: np.ndarray,
+        weights: np.ndarray,
+    ) -> PyTree:
+        """The parameter `unmeasured`, from the `change` that thinning made in the features."""
+
+
+SHARED_DRAWS = 30
 _MEMBERS = [name for name in vars(Contract) if not name.startswith("_")]
 
 
@@ -79,12 +114,14 @@ class Resolved(Contract):
         params_key, *others = jax.random.split(key, 3)
         keys = Keys(*others)
         rngs = {"params": params_key, **keys._asdict()}
+        keys = keys._replace(noise=keys.noise[None]) if self.takes_batches else keys
         return self.model.init(rngs, keys, case, hyper)["params"]
 
     def apply(self, params: PyTree, keys: Keys, case: Batch, hyper: Hyper) -> Output:
         """The model's output for one case in one sample."""
         if isinstance(self.model, nn.Module):
-            result = self.model.apply({"params": params}, keys, case, hyper, rngs=keys._asdict())
+            rngs = None if self.takes_batches else keys._asdict()
+            result = self.model.apply({"params": params}, keys, case, hyper, rngs=rngs)
         else:
             result = self.model(params, keys, case, hyper)
         return result if isinstance(result, Output) else Output(result)

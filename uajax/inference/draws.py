@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Array, PyTree, PyTreeDef
 
 from uajax._runtime.batching import size, take
-from uajax._runtime.planning import Plan, largest_array, make_plan
+from uajax._runtime.planning import Plan, largest_array, make_plan, plan_for_lists
 from uajax.errors import MOST_SAMPLES, UajaxError
-from uajax.inference.contract import Resolved, resolve
+from uajax.inference.contract import SHARED_DRAWS, Resolved, resolve
 from uajax.inference.posteriors import Ensemble
 from uajax.inference.sampling import draw_batch
 from uajax.types import Batch, Hyper, Keys, Model, Output, TrainState
@@ -57,10 +57,17 @@ def plan_draws(
     ):
         raise UajaxError(f"the number of samples must be at most {MOST_SAMPLES:,}")
     each, resolved = -(-samples // count_members(ensemble)), resolve(model)
+    draws = int(each) if fixed else None
+    if resolved.takes_batches:
+        options = {"draws": draws, "batch_size": batch_size}
+        draw_bytes = resolved.draw_bytes(batch) or 1
+        plan, chunk = plan_for_lists(
+            draw_bytes, size(batch), noise_samples, SHARED_DRAWS, **options
+        )
+        return plan, each, chunk
     leaves, tree = jax.tree.flatten((ensemble, batch))
     shapes = (jax.ShapeDtypeStruct(leaf.shape[1:], jax.typeof(leaf).dtype) for leaf in leaves)
     draw_bytes = _draw_bytes(resolved, tree, tuple(shapes))
-    draws = int(each) if fixed else None
     plan, chunk = make_plan(
         draw_bytes, size(batch), noise_samples, draws=draws, batch_size=batch_size
     )
@@ -71,7 +78,7 @@ def plan_draws(
 def _draw_bytes(model: Resolved, tree: PyTreeDef, shapes: tuple[PyTree, ...]) -> int:
     def one(state: TrainState, case: Batch) -> Output:
         key, *keys = jax.random.split(jax.random.key(0), 3)
-        weights = model.weight_posterior.sample(key, state.params)
+        weights = model.weight_posterior.sample(key, jnp.int32(0), state.params)
         return model.apply(weights, Keys(*keys), case, state.hyper)
 
     state, case = jax.tree.unflatten(tree, shapes)
@@ -112,7 +119,13 @@ def scan_draws(
     if plan.chunks is None:
         return jax.lax.fori_loop(0, count, lambda i, carry: body(carry, i)[0], first), None
     carry, kept = jax.lax.scan(body, first, jnp.arange(count))
-    return carry, jax.tree.map(lambda x: jnp.moveaxis(jax.lax.collapse(x, 0, 2), 2, 0), kept)
+
+    def cases_first(leaf: Array) -> Array:
+        by_member = (count_members(ensemble), chunks * plan.width)
+        used = leaf.reshape(*by_member, *leaf.shape[2:])[:, : plan.draws]
+        return jnp.moveaxis(jax.lax.collapse(used, 0, 2), 2, 0)
+
+    return carry, jax.tree.map(cases_first, kept)
 
 
 def cases_third(leaf: Any) -> Any:

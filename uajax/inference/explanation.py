@@ -1,7 +1,7 @@
 """`explain`: the terms of the logit, summarised over Monte-Carlo samples."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from uajax._runtime.batching import inputs_only, size
+from uajax._runtime.batching import inputs_only, ragged_part, size
 from uajax._runtime.chunks import map_chunks, prediction_chunk
 from uajax._runtime.compiling import tuned
 from uajax._runtime.planning import Plan
@@ -17,7 +17,7 @@ from uajax.errors import UajaxError
 from uajax.inference.contract import resolve
 from uajax.inference.draws import as_ensemble, cases_third, count_members, plan_draws, scan_draws
 from uajax.ops.attention import step_mask
-from uajax.types import Batch, Model, Output, TrainState
+from uajax.types import Batch, MeasurementOutput, Model, Output, TrainState
 
 
 class Term(NamedTuple):
@@ -52,6 +52,31 @@ class Term(NamedTuple):
         return (self.low > 0) | (self.high < 0)
 
 
+class MeasurementTerms(NamedTuple):
+    """What attention over measurements adds to an `Explanation`.
+
+    The M measurements are listed case after case. For an array of inputs, whose cells are single
+    measurements already, the first four fields are None.
+
+    Attributes:
+        contributions: [M]; their sums by step and variable are `Explanation.contributions`.
+        weights: [M], the attention within a variable, averaged over heads and samples.
+        sigma: [M].
+        fault_chance: [M], the chance that a measurement is a fault.
+        measured: [N, F], the term of whether, how often and how lately a variable was measured.
+        intercept: [N], `Explanation.bias` less the sum of `measured`.
+        unmeasured: [N, F], the variance in the logit from what was not measured of a variable.
+    """
+
+    contributions: Any
+    weights: Any
+    sigma: Any
+    fault_chance: Any
+    measured: Term
+    intercept: Term
+    unmeasured: np.ndarray
+
+
 class Explanation(NamedTuple):
     """In every sample, logit = Σ contributions + Σ static + bias + output_noise.
 
@@ -61,12 +86,13 @@ class Explanation(NamedTuple):
         contributions: [N, T, F], feature k at step t: α_t wᵀ(β_t ⊙ W_k x_tk).
         features: [N, F], their sum over the steps.
         static: [N, G].
-        bias: [N].
+        bias: [N], the part that no value accounts for.
         output_noise: [N]; zero but for `ua+`.
         logit: [N].
         weights: [N, T], the attention α.
         mu: [N, T], the mean of α's scores, averaged over weight draws.
         sigma: [N, T], their standard deviation, likewise.
+        measurements: the terms of single measurements, if the model attends to them.
     """
 
     contributions: Term
@@ -78,6 +104,7 @@ class Explanation(NamedTuple):
     weights: Term
     mu: np.ndarray
     sigma: np.ndarray
+    measurements: Any = None
 
 
 def explain(
@@ -118,7 +145,17 @@ def explain(
     plan, each, chunk = plan_draws(
         model, ensemble, batch, samples, noise_samples, batch_size, fixed=True
     )
-    term = partial(_term, members=count_members(ensemble), level=level, keep=return_samples)
+    nested, members = not resolve(model).takes_batches, count_members(ensemble)
+    term = partial(_term, members=members, level=level, keep=return_samples, nested=nested)
+
+    def by_measurement(drawn: Output) -> MeasurementTerms:
+        own = drawn.measurements
+        means = (own.weights, own.sigma, own.fault_chance, drawn.unmeasured)
+        weights, sigma, chance, unmeasured = jax.tree.map(lambda x: x.mean(axis=(1, 2)), means)
+        each, measured, intercept = jax.tree.map(
+            term, (own.contributions, own.measured, own.intercept)
+        )
+        return MeasurementTerms(each, weights, sigma, chance, measured, intercept, unmeasured)
 
     def summarise(drawn: Output) -> Explanation:
         sigma = np.zeros_like(drawn.mu) if drawn.sigma is None else drawn.sigma
@@ -132,6 +169,7 @@ def explain(
             weights=term(drawn.weights),
             mu=drawn.mu.mean(axis=(1, 2)),
             sigma=sigma.mean(axis=(1, 2)),
+            measurements=drawn.measurements and by_measurement(drawn),
         )
 
     if direction is not None:  # it travels with its case in place of the label
@@ -141,9 +179,12 @@ def explain(
     result = map_chunks(kernel, (key, ensemble, each), batch, chunk, then=summarise)
     if not return_samples:
         return result
-    terms = {name: t for name, t in result._asdict().items() if isinstance(t, Term)}
-    return result._replace(
-        **{n: t._replace(samples=cases_third(t.samples)) for n, t in terms.items()}
+    return jax.tree.map(
+        lambda own: (
+            own._replace(samples=cases_third(own.samples)) if isinstance(own, Term) else own
+        ),
+        result,
+        is_leaf=lambda own: isinstance(own, Term),
     )
 
 
@@ -159,7 +200,11 @@ def explain_kernel(
         if outputs.contributions is None:
             raise UajaxError("this model gives no contributions, so it cannot be explained")
         over_cases = jax.vmap(partial(_chosen, resolved.per_step), (2, 0), 2)
-        return carry, over_cases(outputs._replace(log_prob=None), batch)
+        by_case = outputs._replace(log_prob=None, measurements=None)
+        chosen = over_cases(by_case, Batch(None, batch.y, batch.mask))
+        if outputs.measurements is None:
+            return carry, chosen
+        return carry, chosen._replace(measurements=_along(outputs.measurements, batch))
 
     return scan_draws(keep, lambda _: None, key, resolved, ensemble, batch, plan, each)[1]
 
@@ -167,17 +212,41 @@ def explain_kernel(
 def _chosen(per_step: bool, outputs: Output, case: Batch) -> Output:
     """One case's terms [W, R, ...] for its last real step and along its direction."""
     terms = {name: getattr(outputs, name) for name in ("logits", "bias", "output_noise")}
+    if outputs.unmeasured is not None:
+        terms["unmeasured"] = outputs.unmeasured[:, :1]
     if per_step:
-        real = step_mask(case.mask, case.x.shape[:1])
+        real = step_mask(case.mask, outputs.logits.shape[2:3])
         last = len(real) - 1 - jnp.argmax(real[::-1])
         terms = {name: term[:, :, last] for name, term in terms.items()}
     terms |= {name: getattr(outputs, name) for name in ("contributions", "static_contributions")}
     if case.y is not None:
-        terms = {name: term @ case.y for name, term in terms.items()}
+        terms = {
+            name: term @ case.y ** (1 + (name == "unmeasured")) for name, term in terms.items()
+        }
     return outputs._replace(**terms)
 
 
-def _term(drawn: np.ndarray, *, members: int, level: float, keep: bool) -> Term:
+def _along(own: MeasurementOutput, batch: Batch) -> MeasurementOutput:
+    """The terms of measurements [W, R, ...], along their cases' directions."""
+    if (ragged := ragged_part(batch)) is None:
+        own = own._replace(contributions=None, weights=None, sigma=None, fault_chance=None)
+    else:
+        own = own._replace(
+            weights=own.weights.mean(axis=1, keepdims=True),
+            sigma=own.sigma[:, :1],
+            fault_chance=own.fault_chance[:, :1],
+        )
+    if batch.y is None:
+        return own
+    along = partial(jnp.einsum, "wrn...c,nc->wrn...")
+    return own._replace(
+        contributions=ragged and along(own.contributions, batch.y[ragged.flat()[0]]),
+        measured=along(own.measured, batch.y),
+        intercept=along(own.intercept, batch.y),
+    )
+
+
+def _term(drawn: np.ndarray, *, members: int, level: float, keep: bool, nested: bool) -> Term:
     """Summarise samples [N, S, R, ...]."""
     cases, draws, noise_draws, *shape = drawn.shape
     flat = drawn.reshape(cases, draws * noise_draws, *shape)
@@ -188,12 +257,16 @@ def _term(drawn: np.ndarray, *, members: int, level: float, keep: bool) -> Term:
     tail = int(last * (1 - level) / 2)  # rounded outwards
     agree = np.where(mean > 0, np.sum(ordered > 0, axis=-1), np.sum(ordered < 0, axis=-1))
     share = (agree * (mean != 0) / (last + 1)).astype(mean.dtype)
-    nested = drawn.reshape(cases, members, draws // members, noise_draws, *shape)
+    grouped = drawn.reshape(cases, members, draws // members, noise_draws, *shape)
     low, high = ordered[..., tail].copy(), ordered[..., last - tail].copy()
-    return Term(mean, low, high, share, *_split_variance(nested), samples=drawn if keep else None)
+    return Term(
+        mean, low, high, share, *_split_variance(grouped, nested), samples=drawn if keep else None
+    )
 
 
-def _split_variance(nested: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _split_variance(
+    nested: np.ndarray, own_noise: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The law of total variance on [N, members, weight draws, noise draws, ...].
 
     A mean of few draws still carries some of their variance, which would be booked to the level
@@ -208,7 +281,7 @@ def _split_variance(nested: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndar
     if draws > 1:
         leak = np.minimum(ensemble, dropout / (draws - 1) * (1 - 1 / nested.shape[1]))
         ensemble, dropout = ensemble - leak, dropout + leak
-    if noise_draws > 1:
+    if noise_draws > 1 and own_noise:
         leak = np.minimum(dropout, noise / (noise_draws - 1))
         dropout, noise = dropout - leak, noise + leak
     return dropout, noise, ensemble

@@ -19,6 +19,7 @@ class Moments(NamedTuple):
         mean: of the likelihood's mean, such as a probability.
         variance: its variance over all samples.
         scatter: the part of that which is between a chunk's weight draws.
+        noise: the part that is between the noise draws under one.
         entropy: of each weight draw's prediction, its noise averaged out.
         sigma: the attention's σ.
         residual: the likelihood's own variance, for a real outcome.
@@ -27,6 +28,7 @@ class Moments(NamedTuple):
     mean: Array
     variance: Array
     scatter: Array
+    noise: Array
     entropy: Array
     sigma: Array
     residual: Array
@@ -53,7 +55,7 @@ class Moments(NamedTuple):
         )
         parts = (noise, (per_draw - mean[None]) ** 2, entropy, sigma, residual)
         noise, scatter, *rest = (stable_mean(part, used) for part in parts)
-        return cls(mean, scatter + noise, scatter, *rest)
+        return cls(mean, scatter + noise, scatter, noise, *rest)
 
 
 class Tally(NamedTuple):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from uajax._runtime.batching import size, with_ids
+from uajax._runtime.batching import size, steps_shape, with_ids
 from uajax.errors import UajaxError
 from uajax.inference.contract import Resolved
 from uajax.inference.sampling import draw_batch, mean_over_steps
@@ -107,11 +107,13 @@ def negative_elbo(
 
         mean = pooled(sigma)
         std = jnp.sqrt(jax.lax.stop_gradient(pooled((sigma - mean) ** 2)))
-        if batch.damaged is not None:
+        if batch.sigma_prior is not None:
             # Only σ is read, so the compiler drops the rest of this pass.
             twins = batch._replace(x=batch.damaged)
             sigma = draw_batch(key, resolved, params, twins, hyper, jnp.array([samples]), 1).sigma
             kl = pooled(sigma_divergence(sigma[0], batch.sigma_prior[None]), total_weight)
+    if batch.damaged is not None and batch.sigma_prior is None:
+        kl = resolved.fault_loss(params, batch.damaged)
     loss = nll + penalty + hyper.sigma_weight * kl
     return loss, LossInfo(loss, nll, penalty, kl, mean, std)
 
@@ -120,10 +122,10 @@ def usable_cases(model: Resolved, batch: Batch) -> tuple[Batch, Float[Array, " N
     """The batch with its unknown labels and masked priors made harmless, and each case's weight."""
     if batch.y is None:
         raise UajaxError("the batch has no labels; give Batch(x, y)")
-    if (batch.damaged is None) != (batch.sigma_prior is None):
+    if (batch.damaged is None) != (batch.sigma_prior is None) and not model.takes_batches:
         raise UajaxError("a Batch needs both `damaged` and `sigma_prior`, or neither")
     batch, per_step = jax.tree.map(jnp.asarray, batch), model.per_step
-    if per_step and batch.y.shape[:2] != batch.x.shape[:2]:
+    if per_step and batch.y.shape[:2] != steps_shape(batch):
         raise UajaxError(f"the labels have shape {batch.y.shape}; give one for each step, [N, T]")
     for name, shape in (("weights", (size(batch),)), ("label_mask", batch.y.shape)):
         if (field := getattr(batch, name)) is not None and field.shape != shape:

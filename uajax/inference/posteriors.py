@@ -15,10 +15,10 @@ class Posterior(Protocol):
     averaged, swept and saved with the rest.
     """
 
-    def sample(self, key: Array, params: PyTree) -> PyTree:
+    def sample(self, key: Array, number: Array, params: PyTree) -> PyTree:
         """ω̃ ~ q: the parameters that the model is called with in one weight draw.
 
-        The key follows from the draw's number, and is the same for every case.
+        The key is the same for all draws and cases, so fold the draw's `number` into it.
         """
 
 
@@ -30,7 +30,7 @@ class Dropout:
     handed on whole, and the model draws each case's masks from `keys.dropout`.
     """
 
-    def sample(self, key: Array, params: PyTree) -> PyTree:
+    def sample(self, key: Array, number: Array, params: PyTree) -> PyTree:
         return params
 
 
@@ -44,6 +44,6 @@ class Ensemble:
 
     within: Posterior
 
-    def sample(self, key: Array, params: tuple[PyTree, Array]) -> PyTree:
+    def sample(self, key: Array, number: Array, params: tuple[PyTree, Array]) -> PyTree:
         stacked, member = params
-        return self.within.sample(key, take(stacked, member))
+        return self.within.sample(key, number, take(stacked, member))

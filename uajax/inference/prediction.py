@@ -12,8 +12,9 @@ from uajax._runtime.chunks import map_chunks
 from uajax._runtime.compiling import is_traced, tuned
 from uajax._runtime.planning import Plan
 from uajax.errors import UajaxError
-from uajax.inference.contract import resolve
+from uajax.inference.contract import SHARED_DRAWS, resolve
 from uajax.inference.draws import as_ensemble, cases_third, count_members, plan_draws, scan_draws
+from uajax.inference.intervals import Doubt
 from uajax.inference.moments import Moments, Tally
 from uajax.inference.sampling import mean_over_steps
 from uajax.likelihoods import Bernoulli, Likelihood, is_real
@@ -108,25 +109,33 @@ def predict_kernel(
     """
     resolved, scoring = resolve(model), likelihood or Bernoulli()
 
-    def moments(outputs: Output, used: Array) -> Moments:
+    def moments(outputs: Output, used: Array) -> tuple[Moments, Doubt]:
         sigma = _mean_sigma(outputs, batch, resolved.per_step)
-        return Moments.of(scoring, outputs.logits, temperature, sigma, used)
+        doubt = Doubt.of(scoring, outputs, temperature, used, resolved.per_step)
+        return Moments.of(scoring, outputs.logits, temperature, sigma, used), doubt
 
-    def start(outputs: Output) -> Tally:
+    def start(outputs: Output) -> tuple[Tally, Doubt]:
         if likelihood is None and outputs.logits.ndim > 3 + resolved.per_step:
             raise UajaxError(
                 "this model has several logits; give the likelihood it was fitted with"
             )
-        return Tally.start(moments(outputs, jnp.ones(plan.width, bool)))
+        like, doubt = moments(outputs, jnp.ones(plan.width, bool))
+        return Tally.start(like), jax.tree.map(jnp.zeros_like, doubt)
 
-    def step(tally: Tally, outputs: Output, member: Array, done: Array) -> tuple[Tally, PyTree]:
+    def step(old: PyTree, outputs: Output, member: Array, done: Array) -> tuple[PyTree, PyTree]:
         used = done + jnp.arange(plan.width) < each
-        tally = tally.add(moments(outputs, used), jnp.sum(used), done, member * each + done)
-        return tally, (outputs.logits, outputs.weights) if keep else (None, None)
+        (new, doubt), count, before = moments(outputs, used), jnp.sum(used), member * each + done
+        merged = old[0].add(new, count, done, before), old[1].add(doubt, count, before)
+        return merged, (outputs.logits, outputs.weights) if keep else (None, None)
 
-    tally, kept = scan_draws(step, start, key, resolved, ensemble, batch, plan, each)
+    (tally, doubt), kept = scan_draws(step, start, key, resolved, ensemble, batch, plan, each)
     logits, weights = kept or (None, None)
     result = tally.prediction(scoring, count_members(ensemble), each)
+    if resolved.takes_batches:  # whose noise is drawn anew only for each group of weight draws
+        groups = jnp.asarray(count_members(ensemble) * -(-each // SHARED_DRAWS), result.mean.dtype)
+        noise = tally.total.noise / (groups * max(plan.noise_samples - 1, 1))
+        result = result._replace(standard_error=jnp.sqrt(result.standard_error**2 + noise))
+    result = doubt.interval(result, scoring, plan.noise_samples, nested=not resolved.takes_batches)
     return result._replace(logits=logits, weights=weights)
 
 

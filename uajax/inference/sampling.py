@@ -14,6 +14,7 @@ from uajax.inference.posteriors import Posterior
 from uajax.types import Batch, Hyper, Keys, Output
 
 _OF_POSTERIOR = np.uint32(2**32 - 1)  # beyond any draw's number, which is folded into the same key
+_folded = jax.vmap(jax.random.fold_in, (None, 0))
 
 
 def draw_batch(
@@ -33,15 +34,30 @@ def draw_batch(
     """
     key, posterior = for_vmap(for_mesh(key)), posterior or model.weight_posterior
     cases = batch._replace(y=None, label_mask=None, damaged=None, sigma_prior=None)
-    cases = split(cases, "batch")
+    cases = cases if model.takes_batches else split(cases, "batch")
+    of_posterior = jax.random.fold_in(key, _OF_POSTERIOR)
+
+    def on_whole_batch(number: Array) -> Output:
+        weights, dropout = (
+            posterior.sample(of_posterior, number, params),
+            jax.random.fold_in(key, number),
+        )
+        # The noise follows the first number alone, so the attention is computed once for all.
+        own = _folded(jax.random.fold_in(key, numbers[0]), cases.ids)
+        keys = jax.vmap(_folded, (0, None), 1)(own, jnp.arange(noise_samples))
+        return jax.vmap(lambda noise: model.apply(weights, Keys(dropout, noise), cases, hyper))(
+            keys
+        )
 
     def weight_draw(number: Array) -> Output:
-        own = jax.random.fold_in(jax.random.fold_in(key, _OF_POSTERIOR), number)
-        weights, shared = posterior.sample(own, params), jax.random.fold_in(key, number)
+        weights, shared = (
+            posterior.sample(of_posterior, number, params),
+            jax.random.fold_in(key, number),
+        )
 
         def one_case(case: Batch) -> Output:
             own = jax.random.fold_in(shared, case.ids)
-            keys = jax.vmap(jax.random.fold_in, (None, 0))(own, jnp.arange(noise_samples + 1))
+            keys = _folded(own, jnp.arange(noise_samples + 1))
             dropout = keys[0]
             # Only the noise key is mapped, so what does not use it, like an LSTM, runs once.
             return jax.vmap(lambda noise: model.apply(weights, Keys(dropout, noise), case, hyper))(
@@ -50,6 +66,8 @@ def draw_batch(
 
         return jax.vmap(one_case)(cases)
 
+    if model.takes_batches:
+        return jax.vmap(on_whole_batch)(numbers)
     outputs = split(jax.vmap(weight_draw)(split(numbers, "samples")), "samples", "batch")
     if outputs.sigma is not None and outputs.sigma.ndim != 4:
         raise UajaxError(

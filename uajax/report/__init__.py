@@ -10,6 +10,7 @@ from uajax.report.curves import (
 )
 from uajax.report.maps import plot_attention, plot_contributions, plot_importance, plot_totals
 from uajax.report.page import write_explanation, write_report
+from uajax.report.readings import plot_readings
 from uajax.report.subgroups import subgroups
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "plot_declining",
     "plot_importance",
     "plot_intervals",
+    "plot_readings",
     "plot_reliability",
     "plot_risk_coverage",
     "plot_subgroups",

@@ -9,7 +9,7 @@ import numpy as np
 
 from uajax.inference.explanation import Term
 from uajax.report.maps import value_text
-from uajax.runs.explained import Explained
+from uajax.runs.explained import DOUBTED, Explained
 from uajax.runs.outcomes.base import Account
 
 # Limits that keep the page under 10 MB; the page says so when one of them bites.
@@ -28,14 +28,22 @@ def choose_cases(declined: np.ndarray, wrong: np.ndarray, cells_each: int) -> np
     return np.sort(np.argsort(rank, kind="stable")[:room])
 
 
+def cells_each(explained: Explained) -> int:
+    """The room that a case takes in the page, on average."""
+    if explained.readings is None:
+        return explained.values[0].size
+    return 3 * len(explained.readings.case) // (2 * len(explained.ids)) + 2 * len(
+        explained.features
+    )
+
+
 def browser_data(
     explained: Explained,
     account: Account,
     rows: np.ndarray,
 ) -> dict[str, Any]:
     """What `browser.js` reads, for the cases at `rows`."""
-    terms = explained.terms
-
+    terms, own = explained.terms, explained.terms.measurements
     size = max(float(np.abs(terms.features.mean).max()), 1e-9)
     digits = 2 if explained.scale_name == "logit" else max(2 - math.floor(math.log10(size)), 0)
 
@@ -53,7 +61,7 @@ def browser_data(
         "targets": explained.targets[rows].tolist(),
         "scaleName": explained.scale_name,
         "digits": digits,
-        "bias": numbers(terms.bias.mean + terms.output_noise.mean),
+        "bias": numbers((own.intercept if own else terms.bias).mean + terms.output_noise.mean),
         "logit": numbers(terms.logit.mean),
         "features": explained.features,
         "static": [
@@ -63,28 +71,64 @@ def browser_data(
         "units": [explained.units.get(n, "") for n in (*explained.features, *explained.static)],
         "hours": explained.hours.tolist(),
         "level": explained.level,
-        "cells": _term([terms.contributions], rows),
-        "totals": _term([terms.features, terms.static], rows),
-        "values": _floats(np.where(explained.measured, explained.values, np.nan)[rows]),
-        "attention": _floats(terms.weights.mean[rows]),
-        "sigma": _floats(terms.sigma[rows]),
+        "notes": [
+            " ".join([*account.doubts[row : row + bool(own)], *explained.notes(explained.ids[row])])
+            for row in rows
+        ],
+        "totals": _by_case([terms.features, terms.static, *([own.measured] if own else [])], rows),
+        **(_readings(explained, rows) if own else _tiles(explained, rows)),
     }
 
 
-def _term(parts: list[Term], rows: np.ndarray) -> dict[str, Any]:
-    """A byte for each number, on a square-root scale up to the case's largest one."""
-    mean, low, high, share = (
-        np.concatenate([getattr(part, field)[rows] for part in parts], axis=1).reshape(
-            len(rows), -1
-        )
-        for field in ("mean", "low", "high", "sign_share")
-    )
-    values = np.stack([mean, low, high])
-    scale = np.maximum(np.abs(values).max(axis=(0, 2)), 1e-6)
+def _tiles(explained: Explained, rows: np.ndarray) -> dict[str, Any]:
+    return {
+        "cells": _by_case([explained.terms.contributions], rows),
+        "values": _floats(np.where(explained.measured, explained.values, np.nan)[rows]),
+        "attention": _floats(explained.terms.weights.mean[rows]),
+        "sigma": _floats(explained.terms.sigma[rows]),
+    }
+
+
+def _readings(explained: Explained, rows: np.ndarray) -> dict[str, Any]:
+    readings, own = explained.readings, explained.terms.measurements
+    assert readings is not None and explained.usual is not None
+    each = [explained.places(row) for row in rows]
+    places = np.concatenate(each)
+    places = places[
+        np.lexsort([column[places] for column in (readings.time, readings.variable, readings.case)])
+    ]
+    fields = np.array([field[places] for field in own.contributions[:4]])
+    return {
+        "cells": _term(fields, np.array([len(own) for own in each])),
+        "usual": explained.usual.tolist(),
+        "times": _floats(readings.time[places]),
+        "values": _floats(readings.value[places]),
+        "variables": _floats(readings.variable[places]),
+        "doubted": _floats(own.fault_chance[places] > DOUBTED),
+    }
+
+
+def _by_case(parts: list[Term], rows: np.ndarray) -> dict[str, Any]:
+    fields = np.concatenate([[field[rows] for field in part[:4]] for part in parts], axis=2)
+    return _term(fields.reshape(4, -1), np.full(len(rows), fields[0, 0].size))
+
+
+def _term(fields: np.ndarray, counts: np.ndarray) -> dict[str, Any]:
+    """The mean, its interval and its sign's share, for so many terms of each case in turn.
+
+    A number takes a byte, on a square-root scale up to the case's largest one.
+    """
+    values, share, case = fields[:3], fields[3], np.repeat(np.arange(len(counts)), counts)
+    scale = np.full(len(counts), 1e-6)
+    np.maximum.at(scale, case, np.abs(values).max(axis=0))
     # Never rounded to 0, so that an interval that leaves out zero still does.
-    sizes = np.maximum(np.round(_LEVELS * np.sqrt(np.abs(values) / scale[:, None])), 1)
+    sizes = np.maximum(np.round(_LEVELS * np.sqrt(np.abs(values) / scale[case])), 1)
     codes = np.concatenate([np.sign(values) * sizes, np.floor(100 * share + 1e-3)[None]])
-    return {"scale": [float(f"{s:.4g}") for s in scale], "codes": _pack(codes.astype(np.int8))}
+    return {
+        "scale": [float(f"{s:.4g}") for s in scale],
+        "starts": np.r_[0, np.cumsum(counts)].tolist(),
+        "codes": _pack(codes.astype(np.int8)),
+    }
 
 
 def _floats(values: np.ndarray) -> str:

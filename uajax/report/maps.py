@@ -62,8 +62,7 @@ def plot_contributions(
     painted = PatchCollection(tiles, cmap=style.LOWERS_RAISES, norm=norm)
     painted.set_array(np.array(means))
     ax.add_collection(painted)
-    units = [explained.units.get(name) for name in names]
-    style.name_rows(ax, [f"{a} ({b})" if b else a for a, b in zip(names, units, strict=True)])
+    style.name_rows(ax, [explained.with_unit(name) for name in names])
     ax.set(xlim=(hours[0], hours[-1]), xticks=hours[:: -(-steps // 8)])
     style.label(ax, "hours" if explained.at is None else "hours before the prediction")
     bar = ax.figure.colorbar(painted, cax=colorbar_ax, ax=ax, orientation="horizontal")
@@ -86,14 +85,19 @@ def plot_totals(ax: Axes, explained: Explained, case_id: str, *, top: int = 15) 
     """The same inputs' contributions summed over time, with intervals; hollow where unsure."""
     n = explained.index(case_id)
     rows, names = _strongest(explained, n, top)
-    total, y = _totals(explained, n), np.arange(len(rows))
-    colours = np.where(total.mean[rows] > 0, style.VERMILION, style.BLUE)
-    ax.axvline(0, color=style.GREY, linewidth=0.8)
-    ax.hlines(y, total.low[rows], total.high[rows], colors=colours.tolist())
-    faces = np.where(total.sure[rows], colours, "white").tolist()
-    ax.scatter(total.mean[rows], y, s=22, c=faces, edgecolors=colours.tolist(), zorder=3)
+    draw_totals(ax, np.array(_totals(explained, n)[:3])[:, rows], explained.level)
     style.name_rows(ax, names)
-    style.label(ax, f"total, {explained.level:.0%} interval")
+
+
+def draw_totals(ax: Axes, totals: np.ndarray, level: float) -> None:
+    """A row for each of `totals` [3, rows]: its mean, and its interval's ends."""
+    mean, low, high = totals
+    y, colours = np.arange(len(mean)), np.where(mean > 0, style.VERMILION, style.BLUE)
+    ax.axvline(0, color=style.GREY, linewidth=0.8)
+    ax.hlines(y, low, high, colors=colours.tolist())
+    faces = np.where((low > 0) | (high < 0), colours, "white").tolist()
+    ax.scatter(mean, y, s=22, c=faces, edgecolors=colours.tolist(), zorder=3)
+    style.label(ax, f"total, {level:.0%} interval")
 
 
 def plot_attention(ax: Axes, explained: Explained, case_id: str) -> None:
@@ -140,5 +144,6 @@ def case_figure(explained: Explained, case_id: str, title: str) -> Figure:
     key += "\nA tile can count earlier values"
     axes["key"].text(0, 0.5, key, va="center", fontsize=8, color=style.GREY)
     axes["key"].set_axis_off()
+    figure.supxlabel(" ".join(explained.notes(case_id)), fontsize=8, color=style.GREY)
     figure.suptitle(style.shorten(title, 100), parse_math=False)
     return figure

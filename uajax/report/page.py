@@ -10,8 +10,10 @@ from uajax._runtime.files import write_atomically, write_csv
 from uajax.data.dataset import Dataset
 from uajax.decisions import risk_coverage
 from uajax.errors import UajaxError
+from uajax.inference.contract import resolve
 from uajax.report import curves, maps
-from uajax.report.cases import browser_data, choose_cases
+from uajax.report.cases import browser_data, cells_each, choose_cases
+from uajax.report.readings import readings_figure
 from uajax.report.rendering import figure_of, image, write_page
 from uajax.report.style import png
 from uajax.report.subgroups import SMALLEST, subgroups
@@ -53,7 +55,7 @@ def write_report(
         assess(run, data, prediction, rows, seed),
         subgroups(run, data, whole, seed=seed),
     )
-    shown, rows_shown = take((prediction, rows), _to_explain(run, prediction, rows, seed))
+    shown, rows_shown = take((prediction, rows), _to_explain(run, data, prediction, rows, seed))
     options: dict[str, Any] = {
         "samples": samples,
         "seed": seed,
@@ -73,17 +75,20 @@ def write_report(
     browser = None
     if cases:
         account = outcome.account(shown, run.rule(shown), rows_shown.labels, run.conformal, label)
-        chosen = choose_cases(account.declined, account.wrong, explained.values[0].size)
+        chosen = choose_cases(account.declined, account.wrong, cells_each(explained))
         browser = browser_data(explained, account, chosen)
     content = {"result": result, "figures": figures, "groups": groups, "smallest": SMALLEST}
     write_page(Path(path), run, browser, explained=len(explained.ids), **content)
 
 
-def _to_explain(run: Run, prediction: Prediction, rows: Rows, seed: int) -> np.ndarray:
+def _to_explain(
+    run: Run, data: Dataset, prediction: Prediction, rows: Rows, seed: int
+) -> np.ndarray:
     """One row of each case, for as many random cases as is quick."""
     assert run.preprocessor is not None
     chosen = run.outcome.shown_rows(prediction, rows.case)
     cells = run.preprocessor.steps * len(run.preprocessor.scales)
+    cells += len(data.events.case) // len(data) * resolve(run.model).takes_batches
     room = min(_MOST_EXPLAINED, max(_MOST_EXPLAINED_CELLS // cells, 1))
     return np.sort(np.random.default_rng(seed).permutation(chosen)[:room])
 
@@ -112,17 +117,26 @@ def write_explanation(
     time: float | None = None,
     samples: int | None = None,
     seed: int = 0,
+    by: str = "step",
 ) -> None:
-    """Write what `uajax explain` does: one case, or without an id the importance over all."""
+    """Write what `uajax explain` does: one case, or without an id the importance over all.
+
+    A case's table has a row for each "step" or each "measurement", as `by` says.
+    """
     path = Path(path)
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".html", ".png"):
         raise UajaxError("the name must end in .csv, .html or .png", path=path)
+    if by not in ("step", "measurement"):
+        raise UajaxError(f"an explanation is by step or by measurement, not by {by!r}")
+    if by == "measurement" and case_id is None:
+        raise UajaxError("an explanation by measurement is of one case; give its --id")
     if case_id is not None:
         data = data.take([find_case(data.ids, case_id, data.source)])
     explained = run.explain(data, label=label, time=time, samples=samples, seed=seed)
+    table = explained.measurements if by == "measurement" else explained.table
+    rows = explained.importance() if case_id is None else table(case_id)
     if suffix == ".csv":
-        rows = explained.importance() if case_id is None else explained.table(case_id)
         write_csv(path, list(rows[0]), [list(row.values()) for row in rows])
     elif case_id is None and suffix == ".png":
         write_atomically(path, png(figure_of(maps.plot_importance, explained)))
@@ -151,7 +165,8 @@ def write_case_picture(
     """Draw one of the explained cases, whose own `prediction` this is."""
     when = "" if explained.at is None else f" at hour {explained.at[explained.index(case_id)]:g}"
     title = f"Case {case_id}{when}, {run.task}. {_account(run, prediction, label).sentences[0]}"
-    write_atomically(path, png(maps.case_figure(explained, case_id, title)))
+    draw = maps.case_figure if explained.readings is None else readings_figure
+    write_atomically(path, png(draw(explained, case_id, title)))
 
 
 def _account(run: Run, prediction: Prediction, label: str | None) -> Account:

@@ -39,16 +39,19 @@ def write_page(path: Path, run: Run, browser: dict[str, Any] | None, **content: 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     formats = {"number": ".3f", "percent": ".1%", "amount": run.outcome.words.amount_format}
     environment.filters.update({name: _formatter(own) for name, own in formats.items()})
-    template, script, css = (
+    view = "readings" if resolve(run.model).takes_batches else "tiles"
+    template, css, *scripts = (
         (_ASSETS / name).read_text(encoding="utf-8")
-        for name in ("page.html", "browser.js", "page.css")
+        for name in ("page.html", "page.css", "common.js", f"{view}.js", "browser.js")
     )
+    script = "\n".join(scripts)
     page = environment.from_string(template).render(
         run=run,
         words=run.outcome.words,
         per_step=resolve(run.model).per_step,
         version=uajax.__version__,
         browser=browser and json.loads(to_json(browser)),
+        view=view,
         css=css,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

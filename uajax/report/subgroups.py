@@ -9,8 +9,9 @@ import numpy as np
 from uajax._runtime.batching import take
 from uajax.data.dataset import Dataset
 from uajax.data.descriptors import known
-from uajax.runs.evaluation import intervals, labelled_rows, score
+from uajax.runs.evaluation import labelled_rows
 from uajax.runs.run import Run, seed_key
+from uajax.runs.scoring import score
 from uajax.types import Prediction
 
 SMALLEST = 20
@@ -34,7 +35,7 @@ def subgroups(
         member = cases[rows.case]
         if (count := len(np.unique(rows.case[member]))) < SMALLEST:
             continue
-        values, resampled = score(
+        values, ends = score(
             seed_key(seed), outcome, outcome.headline, *arrays, member, resamples=_RESAMPLES
         )
         own = take(answers, member[answers.rows])
@@ -46,7 +47,7 @@ def subgroups(
                 "observed": float(own.labels.mean()) if outcome.has_mean else None,
                 "predicted": float(own.prediction.mean.mean()) if outcome.has_mean else None,
                 "score": float(values[0]),
-                "interval": intervals(outcome.headline, values, resampled)[0].tolist(),
+                "interval": ends[0].tolist(),
                 "calibration": float(values[1]),
             }
         )

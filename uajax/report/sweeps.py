@@ -53,7 +53,9 @@ def _plot_curves(ax: Axes, rows: _Rows, histories: Sequence[History | None]) -> 
             look: dict[str, Any] = {"color": style.BLUE, "alpha": 0.4, "linewidth": 1}
             if number == np.argmin(losses):
                 look = {"color": style.VERMILION, "zorder": 3, "label": f"member {number}"}
-            ax.plot(np.arange(len(history.criterion)) + 1, history.criterion[:, 0], **look)
+            ax.plot(
+                np.arange(len(history.criterion)) + 1, history.validation_loss.mean(axis=1), **look
+            )
     if np.isfinite(losses).any():
         ax.legend(frameon=False, fontsize="small")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))

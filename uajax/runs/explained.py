@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from uajax.data.dataset import Dataset
+from uajax.data.dataset import Dataset, Events
 from uajax.data.preprocessing import Preprocessor
 from uajax.errors import UajaxError, name_some
 from uajax.inference.explanation import Explanation, Term
@@ -15,7 +15,17 @@ from uajax.inference.explanation import Explanation, Term
 _COLUMNS = (
     *("feature", "time", "mean", "low", "high", "sign_share", "sure"),
     *("time_end", "value", "unit", "source", "attention", "mu", "sigma"),
-    *("dropout_variance", "noise_variance", "ensemble_variance"),
+    *("dropout_variance", "noise_variance", "ensemble_variance", "sure_of"),
+)
+_BY_MEASUREMENT = (
+    *("feature", "time", "value", "unit", "mean", "low", "high", "sign_share", "sure", "sigma"),
+    *("fault_chance", "attention", "source", "unmeasured_variance", "unusual", "sure_of"),
+)
+BEING_MEASURED = "being measured"
+DOUBTED = 0.25  # the chance of a fault at which a reading weighs a hundredth of a trusted one
+SAME_COHORT = (
+    "“Sure” holds for these training cases only: this posterior does not allow for having "
+    "trained on others."
 )
 
 
@@ -37,6 +47,13 @@ class Explained:
         targets: [N], in words, what a positive contribution raises.
         scale_name: what the contributions add up to: the "logit", or the "prediction" itself.
         at: [N], the hour of the explained prediction, if there is one at each step.
+        readings: the measurements that `terms.measurements` are of, if the model attends to them.
+            Their `variable` is an index into `features`.
+        usual: [F, 3], each variable's 2.5, 50 and 97.5% quantiles in training.
+        unusual: [N, F], a variable's median in a case where it is unlike that of the training
+            cases, else NaN; if the model attends to measurements.
+        sure_across_cohorts: whether the intervals allow for having trained on other patients, as
+            those of the Laplace posterior do. If not, "sure" says less than it seems to.
     """
 
     terms: Explanation
@@ -51,6 +68,10 @@ class Explained:
     targets: np.ndarray
     scale_name: str
     at: np.ndarray | None
+    readings: Events | None = None
+    usual: np.ndarray | None = None
+    unusual: np.ndarray | None = None
+    sure_across_cohorts: bool = False
 
     @classmethod
     def of(
@@ -71,6 +92,7 @@ class Explained:
             hours=np.arange(-steps, 1) * clock.step if clock else hours,
             static={name: data.static.get(name, unknown) for name in preprocessor.descriptors},
             units=data.units,
+            usual=np.array([scale[2:] for scale in preprocessor.scales.values()]),
             at=clock.start + clock.step * (lengths - 1) if clock else None,
             **fields,
         )
@@ -98,11 +120,94 @@ class Explained:
                     "sigma": float(terms.sigma[n, t]),
                 }
                 rows.append(self._row(name, terms.contributions, (n, t, f), cell))
+        if self.at is not None and self.readings is not None:
+            earliest = self.readings.time[self.places(n)].min(initial=hours[0])
+            for row in rows:  # the first step holds all that came before it
+                row["time"] = float(earliest) if row["time"] == hours[0] else row["time"]
+        return [{name: row.get(name) for name in _COLUMNS} for row in rows + self._other_rows(n)]
+
+    def measurements(self, case_id: str) -> list[dict[str, Any]]:
+        """One case's terms with a row for each reading; the `mean`s add up as those of `table` do.
+
+        A reading's row has its `time`, `value`, contribution (`mean`, `low`, `high`), `sigma` and
+        `fault_chance`. After them come each variable's term of being measured, with the
+        `unmeasured_variance` that measuring it more could remove, the static inputs and the bias.
+        """
+        n, own, readings = self.index(case_id), self.terms.measurements, self.readings
+        places, rows = self.places(n), []
+        assert readings is not None
+        for i in places[np.lexsort((readings.time[places], readings.variable[places]))]:
+            cell = {
+                "time": float(readings.time[i]),
+                "value": float(readings.value[i]),
+                "source": "measured",
+                "sigma": float(own.sigma[i]),
+                "fault_chance": float(own.fault_chance[i]),
+                "attention": float(own.weights[i]),
+            }
+            rows.append(
+                self._row(self.features[readings.variable[i]], own.contributions, (i,), cell)
+            )
+        return [
+            {name: row.get(name) for name in _BY_MEASUREMENT} for row in rows + self._other_rows(n)
+        ]
+
+    def measure_next(self, case_id: str) -> str | None:
+        """The variable whose missing readings leave the most doubt, if the model can tell."""
+        own = self.terms.measurements
+        return own and self.features[own.unmeasured[self.index(case_id)].argmax()]
+
+    def notes(self, case_id: str) -> list[str]:
+        """What a reader of one case should be told beside its terms, a sentence each."""
+        n, notes = self.index(case_id), []
+        if self.readings is not None and self.unusual is not None:
+            notes += [
+                f"{self.features[f]} is unlike the training data: its median is "
+                f"{self.unusual[n, f]:.4g}. Check its unit."
+                for f in np.flatnonzero(~np.isnan(self.unusual[n]))
+            ]
+            places, chance = self.places(n), self.terms.measurements.fault_chance
+            places = places[np.argsort(-chance[places], kind="stable")]
+            _, time, variable, value = self.readings.where(places[chance[places] > DOUBTED])
+            if len(time):
+                texts = (
+                    f"{self.features[f]} {reading:.4g} at hour {hour:.1f}"
+                    for f, reading, hour in zip(variable, value, time, strict=True)
+                )
+                notes.append(f"Doubted, and mostly ignored: {name_some(texts, 6)}.")
+            notes.append(f"Measuring {self.measure_next(case_id)} would narrow the interval most.")
+        return notes if self.sure_across_cohorts else [*notes, SAME_COHORT]
+
+    def places(self, n: int) -> np.ndarray:
+        """Where case n's measurements are in `readings`."""
+        if self.readings is None:
+            raise UajaxError(
+                "this model attends to steps, not to measurements; explain it by step, or train "
+                "with --model events"
+            )
+        return np.arange(*np.searchsorted(self.readings.case, np.array([n, n + 1], np.int32)))
+
+    def with_unit(self, name: str) -> str:
+        """An input's name for a reader."""
+        return f"{name} ({unit})" if (unit := self.units.get(name)) else name
+
+    def _other_rows(self, n: int) -> list[dict[str, Any]]:
+        terms, own, rows = self.terms, self.terms.measurements, []
+        for f, name in enumerate(self.features if own else ()):
+            cell = {
+                "source": BEING_MEASURED,
+                "unit": None,
+                "unmeasured_variance": float(own.unmeasured[n, f]),
+            }
+            cell["unusual"] = int(self.unusual is not None and not np.isnan(self.unusual[n, f]))
+            rows.append(self._row(name, own.measured, (n, f), cell))
         for g, (name, column) in enumerate(self.static.items()):
             value = column[n].item()
             cell = {"value": value, "source": "static" if value == value != "" else "missing"}
             rows.append(self._row(name, terms.static, (n, g), cell))
-        rows.append(self._row("(bias)", terms.bias, (n,), {"source": "model"}))
+        rows.append(
+            self._row("(bias)", own.intercept if own else terms.bias, (n,), {"source": "model"})
+        )
         if terms.output_noise.noise_variance[n] or terms.output_noise.mean[n]:
             rows.append(self._row("(output noise)", terms.output_noise, (n,), {"source": "model"}))
         return rows
@@ -113,9 +218,13 @@ class Explained:
         row = {
             field: float(getattr(term, field)[index]) for field in _COLUMNS if field in Term._fields
         }
-        sure = int(row["low"] > 0 or row["high"] < 0)
-        known = {"feature": name, "unit": self.units.get(name), "sure": sure, **row, **cell}
-        return {column: known.get(column) for column in _COLUMNS}
+        sure = {
+            "sure": int(row["low"] > 0 or row["high"] < 0),
+            "sure_of": "other training cases"
+            if self.sure_across_cohorts
+            else "these training cases",
+        }
+        return {"feature": name, "unit": self.units.get(name), **sure, **row, **cell}
 
     def importance(self) -> list[dict[str, Any]]:
         """The inputs by their mean absolute contribution over the cases, largest first.
@@ -123,12 +232,14 @@ class Explained:
         `low` and `high` are a 95% interval of that mean; `sure` is the share of cases in which
         the input's own interval leaves out zero.
         """
-        both = (self.terms.features, self.terms.static)
+        both, names = [self.terms.features, self.terms.static], [*self.features, *self.static]
+        if own := self.terms.measurements:
+            both.append(own.measured)
+            names += [f"{name} ({BEING_MEASURED})" for name in self.features]
         sizes = np.abs(np.concatenate([term.mean for term in both], axis=1), dtype=float)
         sure = np.concatenate([term.sure for term in both], axis=1).mean(axis=0)
         mean = sizes.mean(axis=0)
         margin = 1.96 * sizes.std(axis=0) / math.sqrt(len(sizes) - 1 or math.nan)
-        names = [*self.features, *self.static]
         return [
             {
                 "feature": names[k],

@@ -2,7 +2,9 @@
 
 import json
 import platform
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -18,16 +20,18 @@ from uajax.calibration import fit_temperature
 from uajax.decisions import Rule, rule_for_coverage, rule_for_risk
 from uajax.errors import warn
 from uajax.inference.contract import resolve
+from uajax.runs.left_out import LeftOut
 from uajax.runs.outcomes.base import Answers
 from uajax.runs.preparing import Job
 from uajax.runs.rows import rows_first
 from uajax.runs.run import Run
 from uajax.runs.settings import Settings
 from uajax.training.progress import Progress
-from uajax.types import Prediction
+from uajax.types import Prediction, TrainState
 
 DEFAULT_COVERAGE = 0.8
 _MOST_CALIBRATED = 20_000
+Validator = Callable[..., tuple[Prediction, np.ndarray]]
 
 
 def finish(job: Job, progress: Progress) -> Run:
@@ -38,23 +42,25 @@ def finish(job: Job, progress: Progress) -> Run:
     run = Run(
         job.recipe.objective.model, state, job.preprocessor, s, history=progress.history, **about
     )
+    validate = validator(job, state)
     if job.units:
         run = _rescaled(run, job.units.slope, job.units.shift)
     if s.rescale:
         # Input dropout and the penalty shrink the logits. Stretching w and b undoes that, and
         # keeps the contributions exact.
-        run = _rescaled(run, *outcome.fit_line(*_sampled_logits(run, job)))
+        run = _rescaled(run, *outcome.fit_line(*_sampled_logits(run, validate)))
     if s.calibrate:
-        logits, labels = _sampled_logits(run, job)
+        logits, labels = _sampled_logits(run, validate)
         known = ~np.isnan(labels)
         run = replace(
             run, temperature=fit_temperature(logits[:, known], labels[known], sampled=True)
         )
     # These two scores measure how the members differ, so no member can give them alone.
     together = s.score in ("epistemic", "spread")
-    answers = reference = outcome.answers(*validate(run, job, together=together))
+    answers = reference = outcome.answers(*validate(run, together=together))
     rule = rule_for_coverage(answers.prediction, s.coverage or DEFAULT_COVERAGE, score=s.score)
     cases = "training" if together and not _share_validation(job) else "validation"
+    cases = cases if len(job.splits[0].validation) else "left-out"
     conformal, trained = None, job.data.labelled()[1]
     if job.holdout is not None:
         answers, cases = _held_out(run, job), "held-out"
@@ -63,7 +69,7 @@ def finish(job: Job, progress: Progress) -> Run:
     if s.conformal is not None:
         conformal = outcome.fit_sets(answers, s.conformal, s.conformal_by_class, trained)
     elif outcome.miss_rate is not None:
-        unseen = outcome.answers(*validate(run, job)) if together else reference
+        unseen = outcome.answers(*validate(run)) if together else reference
         conformal = outcome.fit_sets(unseen, outcome.miss_rate, False, trained)
     if conformal is not None and outcome.excludes_nothing(conformal):
         warn("too few cases for this conformal level, so the sets or intervals exclude nothing")
@@ -77,8 +83,8 @@ def _rescaled(run: Run, slope: ArrayLike, shift: ArrayLike) -> Run:
     return replace(run, state=run.state._replace(params=params))
 
 
-def _sampled_logits(run: Run, job: Job) -> tuple[np.ndarray, np.ndarray]:
-    drawn, labels = validate(run, job, samples=min(run.samples, 10), return_samples=True)
+def _sampled_logits(run: Run, validate: Validator) -> tuple[np.ndarray, np.ndarray]:
+    drawn, labels = validate(run, samples=min(run.samples, 10), return_samples=True)
     rows = np.sort(np.random.default_rng(0).permutation(len(labels))[:_MOST_CALIBRATED])
     logits = drawn.logits[rows].reshape(len(rows), -1, *drawn.logits.shape[3:])
     return logits.swapaxes(0, 1), labels[rows]
@@ -88,13 +94,18 @@ def _share_validation(job: Job) -> bool:
     return all(np.array_equal(split.validation, job.splits[0].validation) for split in job.splits)
 
 
-def validate(
-    run: Run, job: Job, *, together: bool = False, **options: Any
-) -> tuple[Prediction, np.ndarray]:
-    """The validation cases' prediction, with labelled rows first in every field, and the labels.
+def validator(job: Job, state: TrainState) -> Validator:
+    """A function of a run with this state, rescaled or not, that gives its prediction for cases
+    which it did not train on, with labelled rows first in every field, and their labels."""
+    if len(job.splits[0].validation):
+        return partial(_on_validation, job)
+    return LeftOut.of(job, state).predict
 
-    Unless `together`, a case is predicted only by the members that did not train on it.
-    """
+
+def _on_validation(
+    job: Job, run: Run, *, together: bool = False, **options: Any
+) -> tuple[Prediction, np.ndarray]:
+    """Unless `together`, a case is predicted only by the members that did not train on it."""
     everyone = np.arange(len(job.splits))
     if together or _share_validation(job):
         parts = [(everyone, np.unique(np.concatenate([s.validation for s in job.splits])))]

@@ -34,6 +34,11 @@ def write_predictions(
         error = prediction.standard_error
         columns["standard_error"] = error.max(axis=1) if error.ndim > made.ndim else error
         columns["samples_needed"] = prediction.samples_needed(precision).astype(str)
+    columns |= run.outcome.doubt_columns(prediction)
+    if run.preprocessor and (medians := run.preprocessor.unusual(data)) is not None:
+        names = np.array(list(run.preprocessor.scales))
+        texts = np.array(["; ".join(names[~np.isnan(own)]) for own in medians])
+        columns["unusual"] = texts[rows.case]
     flat = [
         np.broadcast_to(c.reshape(len(c), -1), (len(c), made[0].size)) for c in columns.values()
     ]

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from uajax.data.damage import with_damage
 from uajax.data.dataset import Dataset, concatenate
 from uajax.data.preprocessing import Preprocessor
+from uajax.data.records import RecordPreprocessor
 from uajax.errors import UajaxError, name_some, warn
+from uajax.inference.contract import resolve
 from uajax.inference.objective import Bound, Objective
 from uajax.models import MODELS
 from uajax.models.kinds import get_kind
 from uajax.runs.outcomes.base import Outcome, Units
-from uajax.runs.outcomes.choosing import infer_outcome, outcome_type
+from uajax.runs.outcomes.choosing import infer_outcome
 from uajax.runs.run import seed_key
 from uajax.runs.settings import Settings
 from uajax.training.epoch import Recipe
@@ -52,6 +53,8 @@ class Job(NamedTuple):
         s, per_step = self.settings, self.preprocessor.clock is not None
         values: dict[str, Any] = dataclasses.asdict(s) | {"classes": self.outcome.outputs}
         values |= {"per_step": per_step, "reverse": s.reverse and not per_step}
+        values |= {"num_variables": len(self.preprocessor.scales)}
+        values |= {"posterior": "laplace" if s.posterior == "auto" else s.posterior}
         kind = resolve_name(MODELS[s.model])
         model = kind(
             **{f.name: values[f.name] for f in dataclasses.fields(kind) if f.name in values}
@@ -66,25 +69,22 @@ class Job(NamedTuple):
         # A case's steps say much the same, so together they count as one label does against the
         # penalty, and against σ's own loss.
         labels = len(self.data if self.data.timed is None else self.data.timed.case)
+        refits = resolve(
+            recipe.objective.model
+        ).has_linear_readout  # and then finds that out itself
         for member, split in enumerate(self.splits):
             hyper = Hyper(**{name: getattr(s, name) for name in Hyper._fields})
             cases = len(split.train) * len(self.data) / len(self.labels)
-            hyper = hyper._replace(
-                penalty=(s.penalty + s.penalty_per_case * cases) * labels / len(self.data),
-                sigma_weight=s.sigma_weight * labels / len(self.labels),
-            )
+            if not refits:
+                hyper = hyper._replace(
+                    penalty=(s.penalty + s.penalty_per_case * cases) * labels / len(self.data),
+                    sigma_weight=s.sigma_weight * labels / len(self.labels),
+                )
             init_key, train_key = jax.random.split(jax.random.fold_in(seed_key(s.seed), member))
             state = fresh_state(init_key, recipe, self.batch, split, hyper)
             members.append((split, train_key, state))
         schedule = Schedule(s.epochs, s.patience, s.batch_size)
         return Members.team(recipe, schedule, self.batch, members)
-
-
-def default_preset(data: Dataset, outcome: str = "auto") -> str:
-    """The preset that suits this data's labels."""
-    if data.timed is not None:
-        return "per-step"
-    return "default" if data.labels is None else outcome_type(data, data.labels, outcome).preset
 
 
 def training_parts(data: Dataset, validation: Dataset | None) -> tuple[Dataset, Dataset | None]:
@@ -107,10 +107,15 @@ def _comes_split(data: Dataset) -> bool:
     return data.parts is not None and len(set(data.parts)) > 1
 
 
+def _leaves_out(settings: Settings) -> bool:
+    """Whether it is validated by leaving each subject out, which takes a Laplace posterior."""
+    return settings.model == "events" and settings.ensemble == 1 and settings.posterior != "dropout"
+
+
 def inputs_key(settings: Settings) -> tuple[Any, ...]:
     """All that `prepare` reads of the settings, so that a sweep's members can share its work."""
     s, kind = settings, get_kind(settings.attention)
-    splits = (s.seed, s.ensemble, s.validation, s.needs_holdout and s.holdout)
+    splits = (s.seed, s.ensemble, s.validation, s.needs_holdout and s.holdout, _leaves_out(s))
     sigma = bool(s.sigma_weight and kind.sigma)
     return (*splits, sigma, s.outcome, *(getattr(s, name) for name in _OF_INPUTS))
 
@@ -132,7 +137,7 @@ def prepare(data: Dataset, settings: Settings, validation: Dataset | None = None
     check_settings(settings, outcome)
     data = outcome.recode(data)
     outcome.check(data.labelled()[1], data)
-    holdout = None
+    holdout, is_listed = None, not settings.channels
     if settings.needs_holdout:
         # Not stratified: the guarantees assume a plain random sample.
         data, holdout = map(
@@ -143,6 +148,8 @@ def prepare(data: Dataset, settings: Settings, validation: Dataset | None = None
         _check_apart(validation, data, holdout)
         split = Split(np.arange(len(data)), len(data) + np.arange(len(validation)))
         data, splits = concatenate([data, validation]), [split] * settings.ensemble
+    elif _leaves_out(settings):
+        splits = [Split(np.arange(len(data)), np.arange(0))]
     elif settings.ensemble == 1:
         splits = [hold_out(split_rng, data.subject_ids, strata(data), settings.validation)]
     else:
@@ -157,7 +164,7 @@ def prepare(data: Dataset, settings: Settings, validation: Dataset | None = None
 
     rows = np.unique(np.concatenate([split.train for split in splits]))
     training = data if len(rows) == len(data) else data.take(rows)
-    preprocessor = Preprocessor.fit(
+    preprocessor = (RecordPreprocessor if is_listed else Preprocessor).fit(
         training, **{name: getattr(settings, name) for name in _OF_INPUTS}
     )
     batch = preprocessor(data)
@@ -165,9 +172,14 @@ def prepare(data: Dataset, settings: Settings, validation: Dataset | None = None
     if units := outcome.units(training.labelled()[1]):
         batch = batch._replace(y=(labels - np.float32(units.centre)) / np.float32(units.spread))
     if settings.sigma_weight and get_kind(settings.attention).sigma:
-        batch = with_damage(damage_rng, batch, data, preprocessor)
+        batch = preprocessor.with_damage(damage_rng, batch, data)
     case = preprocessor.segments(preprocessor.lengths(data))[0]
     splits = [Split(*(np.flatnonzero(np.isin(case, part)) for part in split)) for split in splits]
+    batch = (
+        batch._replace(subjects=np.unique(data.subject_ids, return_inverse=True)[1][case])
+        if is_listed
+        else batch
+    )
     parts = (batch, splits, data.subject_ids[case], labels, units)
     return Job(settings, outcome, data, holdout, preprocessor, *parts)
 

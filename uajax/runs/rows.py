@@ -1,6 +1,5 @@
 """A dataset's predictions have a row for each case or, with timed labels, for each step."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +8,7 @@ import numpy as np
 from uajax.data.dataset import Dataset
 from uajax.data.preprocessing import Preprocessor
 from uajax.data.timeline import ranks_within
-from uajax.types import Batch, Prediction
+from uajax.types import Prediction
 
 
 class Rows(NamedTuple):
@@ -46,20 +45,3 @@ def rows_first(prediction: Prediction, real: np.ndarray | None) -> Prediction:
     logits = None if logits is None else np.moveaxis(logits, 3, 1)
     steps = prediction._replace(logits=logits, weights=None, draws=draws)
     return jax.tree.map(lambda leaf: leaf[real], steps)
-
-
-def last_segments(
-    data: Dataset, preprocessor: Preprocessor, lengths: np.ndarray
-) -> tuple[Batch, Callable[[np.ndarray], np.ndarray]]:
-    """Each case's last segment, moved so that it ends with the case's last step; and a function
-    that does the same to any array [rows, T, ...] on that grid."""
-    batch = preprocessor(data, lengths)
-    steps, last = preprocessor.steps, np.cumsum(-(-lengths // preprocessor.steps)) - 1
-    columns = (np.arange(steps) + lengths[:, None]) % steps
-
-    def move(grid: np.ndarray) -> np.ndarray:
-        return grid[last[:, None], columns]
-
-    static = None if batch.static is None else batch.static[last]
-    x, mask, times = move(batch.x), move(batch.mask), move(batch.times)
-    return Batch(x, mask=mask, static=static, times=times, ids=batch.ids[last]), move

@@ -23,7 +23,7 @@ from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.runs.explained import Explained
 from uajax.runs.outcomes.base import Outcome
 from uajax.runs.outcomes.choosing import outcome_of
-from uajax.runs.rows import Rows, last_segments, rows_first
+from uajax.runs.rows import Rows, rows_first
 from uajax.runs.settings import Settings
 from uajax.training.progress import History
 from uajax.types import Batch, Prediction, TrainState
@@ -126,7 +126,7 @@ class Run:
             return predict(*arguments, data, **options)
         parts = []
         for batch in self._prepared_for(data).batches(data):
-            options.setdefault("batch_size", prediction_chunk(len(batch.x)))
+            options.setdefault("batch_size", prediction_chunk(len(batch.ids)))
             parts.append(rows_first(predict(*arguments, batch, **options), batch.mask))
         whole = concatenate(parts)
         logits, weights = jax.tree.map(cases_third, (whole.logits, whole.weights))
@@ -164,9 +164,8 @@ class Run:
                     path=data.source,
                 )
             lengths = chosen
-        batch, move = (
-            last_segments(data, preprocessor, lengths) if clock else (self.batch(data), None)
-        )
+        ending = preprocessor.ending(data, lengths)
+        batch = ending.batch
 
         def mean() -> np.ndarray:
             predicted = self.predict(batch, samples=samples, seed=seed).mean
@@ -176,12 +175,16 @@ class Run:
         options = {"samples": self.samples if samples is None else samples, **options}
         arguments = (seed_key(seed), self.model, self.state, batch)
         terms = explain(*arguments, level=level, direction=direction, **options)
-        values, measured = preprocessor.originals(data, lengths)
-        if move:
-            real = batch.mask[..., None]
-            values, measured = np.where(real, move(values), np.nan), real & move(measured)
-        about = {"level": level, "targets": np.broadcast_to(target, len(data))}
-        about["scale_name"] = self.outcome.words.scale
         return Explained.of(
-            terms, data, preprocessor, lengths, values=values, measured=measured, **about
+            terms,
+            data,
+            preprocessor,
+            lengths,
+            **{name: own for name, own in ending._asdict().items() if name != "batch"},
+            level=level,
+            targets=np.broadcast_to(target, len(data)),
+            scale_name=self.outcome.words.scale,
+            sure_across_cohorts=getattr(
+                resolve(self.model).weight_posterior, "spans_cohorts", False
+            ),
         )

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from uajax.errors import MOST_SAMPLES, UajaxError
 from uajax.models import MODELS
 from uajax.runs.outcomes import OUTCOMES
 
+POSTERIORS = ("auto", "laplace", "dropout", "ensemble")
 SCORES = ("confidence", "entropy", "epistemic", "spread", "sigma")
 
 
@@ -15,10 +16,12 @@ SCORES = ("confidence", "entropy", "epistemic", "spread", "sigma")
 class Settings:
     """The default model. `docs/settings.md` describes each field."""
 
-    # The model: see `Retain` and `Transformer`.
-    model: str = "retain"
+    # The model: see `EventAttention`, `Retain` and `Transformer`.
+    model: str = "auto"
     outcome: str = "auto"
     attention: str = "ua"
+    posterior: str = "auto"
+    pooling: str = "learnt"
     embedding_size: int = 32
     hidden_size: int = 16
     layers: int = 1
@@ -70,6 +73,15 @@ class Settings:
     conformal_by_class: bool = False
     holdout: float = 0.25
 
+    # The names that the caller chose. No other field counts against a model's own defaults.
+    _chosen: ClassVar[frozenset[str]] = frozenset()
+
+    def __new__(cls, **values: Any) -> "Settings":
+        self = super().__new__(cls)
+        if len(values) < len(fields(cls)):  # or else it is a copy, or was saved
+            object.__setattr__(self, "_chosen", frozenset(values))
+        return self
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "channels", tuple(self.channels))
         for field in fields(self):
@@ -84,13 +96,21 @@ class Settings:
             raise UajaxError("give either a coverage or a bound on errors, not both")
         if self.conformal_by_class and self.conformal is None:
             raise UajaxError("conformal sets by class need an error rate; give conformal too")
+        if self.asks_for_events and self.model not in ("auto", "events"):
+            raise UajaxError(f"posterior and pooling are for the events model, not {self.model}")
+        self._follow_retains()
+
+    def _follow_retains(self) -> None:
+        if self.model == "auto" and not self.asks_for_events and _has_retains(self):
+            object.__setattr__(self, "model", "retain")
 
     @classmethod
     def preset(cls, name: str = "default", **changes: Any) -> "Settings":
         """A preset, `default`, `regression`, `per-step` or `paper`, with some fields changed."""
         if name not in PRESETS:
             raise UajaxError(f"the preset is {name!r}; choose one of {', '.join(PRESETS)}")
-        return cls(**PRESETS[name]).changed(**changes)
+        usual = {field.name: field.default for field in fields(cls)}
+        return cls(**usual | PRESETS[name]).changed(**changes)
 
     def changed(self, **changes: Any) -> "Settings":
         """A copy with some fields changed. A `penalty` replaces both kinds of penalty."""
@@ -98,7 +118,15 @@ class Settings:
             raise UajaxError(f"no setting is named {min(unknown)!r}; see docs/settings.md")
         if "penalty" in changes:
             changes = {"penalty_per_case": 0.0, **changes}
-        return replace(self, **changes)
+        new = replace(self, **changes)
+        object.__setattr__(new, "_chosen", self._chosen | changes.keys())
+        new._follow_retains()
+        return new
+
+    @property
+    def asks_for_events(self) -> bool:
+        """Whether it has a setting that only `EventAttention` has."""
+        return (self.posterior, self.pooling) != (Settings.posterior, Settings.pooling)
 
     @property
     def bounds_errors(self) -> bool:
@@ -109,6 +137,30 @@ class Settings:
     def needs_holdout(self) -> bool:
         """Whether a guarantee is asked for, which takes cases that nothing else has seen."""
         return self.bounds_errors or self.conformal is not None
+
+
+# What the default model does not have. Setting any of them makes `auto` mean RETAIN.
+RETAINS = (
+    *("embedding_size", "hidden_size", "layers", "heads", "reverse", "time_aware", "sigma_from"),
+    *("gate_start", "relevance", "encoder_penalty", "channels", "ranks", "penalty"),
+    *("penalty_per_case", "dropout", "input_dropout", "averaging", "ensemble", "validation"),
+)
+_ALONE = ("ensemble", 1)
+
+
+def _has_retains(settings: Settings) -> bool:
+    """Whether a setting or a kind of attention that only RETAIN has was asked for. A copy does not
+    know what was chosen, but then differs from each preset."""
+    values = {(name, getattr(settings, name)) for name in RETAINS} - {_ALONE}
+
+    def fits(preset: dict[str, Any]) -> bool:
+        return all(value == preset.get(name, getattr(Settings, name)) for name, value in values)
+
+    return (
+        settings.attention in ("bernoulli", "multinomial", "mc-dropout")
+        or any(name in settings._chosen for name, _ in values)
+        or not any(fits(preset) for preset in PRESETS.values() if "model" not in preset)
+    )
 
 
 _RANGES = {
@@ -126,7 +178,9 @@ _RANGES = {
         "at most 20,000",
     ),
     "batch_size epochs patience max_variables": (lambda v: v <= 10**9, "at most 1,000,000,000"),
-    "model": (lambda v: v in [*MODELS], " or ".join(MODELS)),
+    "model": (lambda v: v in ["auto", *MODELS], f"one of auto, {', '.join(MODELS)}"),
+    "posterior": (lambda v: v in POSTERIORS, f"one of {', '.join(POSTERIORS)}"),
+    "pooling": (lambda v: v in ("learnt", "fixed", "mean"), "learnt, fixed or mean"),
     "outcome": (lambda v: v in ["auto", *OUTCOMES], f"one of auto, {', '.join(OUTCOMES)}"),
     "seed": (lambda v: isinstance(v, int) and 0 <= v < 2**31, "a whole number from 0 to 2^31 - 1"),
     "learning_rate window step_hours": (lambda v: 0 < v < math.inf, "above 0"),
@@ -159,6 +213,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     # A real label says more than a class does, so it needs less noise and learns for longer.
     "regression": {"epochs": 200, "patience": 20, "dropout": 0.05, "input_dropout": 0.05},
     "paper": {
+        "model": "retain",
         "embedding_size": 33,
         "hidden_size": 33,
         "reverse": True,

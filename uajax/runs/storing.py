@@ -14,6 +14,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from uajax._runtime import archives
 from uajax._runtime.files import write_atomically
 from uajax.data.preprocessing import Preprocessor
+from uajax.data.records import RecordPreprocessor
 from uajax.decisions import Rule
 from uajax.errors import UajaxError, warn
 from uajax.inference.draws import as_ensemble
@@ -112,6 +113,10 @@ def _checksum(manifest: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()
 
 
+def _preprocessor(saved: dict[str, Any]) -> Preprocessor:
+    return (RecordPreprocessor if "habits" in saved else Preprocessor).from_json(saved)
+
+
 def _build(manifest: dict[str, Any], arrays: dict[str, Any]) -> Run:
     options = {key: value for key, value in manifest["model"].items() if key != "type"}
     negative, positive = map(float, manifest["rule"]["thresholds"])
@@ -119,7 +124,7 @@ def _build(manifest: dict[str, Any], arrays: dict[str, Any]) -> Run:
     return Run(
         model=resolve_name(MODELS[manifest["model"]["type"]])(**options),
         state=TrainState(arrays["params"], None, arrays["step"], Hyper(**arrays["hyper"])),
-        preprocessor=manifest["preprocessor"] and Preprocessor.from_json(manifest["preprocessor"]),
+        preprocessor=manifest["preprocessor"] and _preprocessor(manifest["preprocessor"]),
         settings=manifest["settings"] and Settings(**manifest["settings"]),
         temperature=manifest["temperature"],
         rule=Rule(manifest["rule"]["score"], (negative, positive)),

@@ -9,9 +9,10 @@ from typing import Any
 from uajax._runtime.locks import one_at_a_time
 from uajax.data.dataset import Dataset
 from uajax.errors import UajaxError
+from uajax.runs.defaults import default_preset, settle
 from uajax.runs.finishing import finish
 from uajax.runs.folder import CHECKPOINT, MANIFEST, RUN, UNFINISHED
-from uajax.runs.preparing import default_preset, prepare, training_parts
+from uajax.runs.preparing import prepare, training_parts
 from uajax.runs.run import Run
 from uajax.runs.settings import Settings
 from uajax.runs.storing import save
@@ -56,6 +57,11 @@ def train(
         folder.mkdir(parents=True, exist_ok=True)
     settings = settings or Settings.preset(default_preset(data))
     data, validation = training_parts(data, validation)
+    if resume and settings.model == "auto" and folder and (saved := saved_training(folder)):
+        settings = settings.changed(
+            model=saved[1].model
+        )  # which an earlier release may have chosen
+    settings = settle(settings, data)
     job = prepare(data, settings, validation)
     splits = json.dumps([split.validation.tolist() for split in job.splits])
     header = {

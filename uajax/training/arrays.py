@@ -4,7 +4,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from uajax._runtime.batching import check_times, concatenate, size, with_ids
+from uajax._runtime.batching import check_times, concatenate, size, steps_shape, with_ids
+from uajax._runtime.ragged import is_ragged
 from uajax.errors import UajaxError
 from uajax.inference.contract import resolve
 from uajax.likelihoods import Likelihood, check_labels
@@ -45,7 +46,7 @@ def _join(train: Batch, validation: Batch | float) -> tuple[Batch, Split | float
         _with_defaults(train, train, validation),
         _with_defaults(validation, train, validation),
     ]
-    shapes = [jax.tree.map(lambda leaf: leaf.shape[1:], part) for part in parts]
+    shapes = [jax.tree.map(lambda leaf: leaf.shape[1:], part, is_leaf=is_ragged) for part in parts]
     differing = [name for name, a, b in zip(Batch._fields, *shapes, strict=True) if a != b]
     if differing:
         raise UajaxError(
@@ -62,7 +63,7 @@ def _with_defaults(batch: Batch, *both: Batch) -> Batch:
     defaults = {
         "weights": lambda: np.ones(cases, np.float32),
         "label_mask": lambda: np.ones(np.shape(batch.y), bool),
-        "mask": lambda: np.ones(batch.x.shape[:2], bool),
+        "mask": lambda: np.ones(steps_shape(batch), bool),
         "damaged": lambda: batch.x,
         "sigma_prior": lambda: np.ones(batch.x.shape[:2], np.float32),
     }
@@ -84,7 +85,7 @@ def _check(model: Model, data: Batch, likelihood: Likelihood) -> None:
     if data.weights is not None and not (np.all(data.weights >= 0) and np.any(data.weights)):
         raise UajaxError("example weights must be at least 0, and not all 0")
     if isinstance(data.x, np.ndarray):
-        bad = ~np.isfinite(data.x)
+        bad = np.isinf(data.x) if resolved.takes_batches else ~np.isfinite(data.x)
         if data.mask is not None and data.mask.shape == bad.shape[: data.mask.ndim]:
             bad[~data.mask.astype(bool)] = False
         if bad.any():

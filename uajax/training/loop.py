@@ -15,7 +15,7 @@ from uajax.types import TrainState
 
 Callback = Callable[[Progress], bool | None]
 # Trains the members of these numbers for one more epoch, and gives their states, the parameters
-# that are validated and kept, and their figures. The loop sets the figures' `criterion`.
+# that are validated and kept, and their figures. The loop averages their `criterion` by team.
 Epoch = Callable[[Progress, np.ndarray], tuple[TrainState, PyTree, History]]
 
 
@@ -53,9 +53,9 @@ def run_epochs(
 
 
 def _by_team(figures: History, teams: np.ndarray) -> History:
-    """A team stops by its mean validation loss, and diverges as one."""
+    """A team stops by its mean criterion, and diverges as one."""
     loss = figures.validation_loss
-    pooled = np.array([loss[teams == team].mean() for team in teams])
+    pooled = np.array([figures.criterion[teams == team].mean() for team in teams])
     loss = np.where(np.isinf(pooled), pooled, loss)
     return figures._replace(validation_loss=loss, criterion=pooled)
 

@@ -9,8 +9,11 @@ from jax import Array
 from jaxtyping import PyTree
 
 from uajax._runtime.batching import concatenate, size, stack, with_ids
+from uajax._runtime.ragged import is_ragged
 from uajax.errors import UajaxError
+from uajax.inference.contract import resolve
 from uajax.training.epoch import Recipe, gradient_epoch
+from uajax.training.evidence_epoch import evidence_epoch
 from uajax.training.loop import Callback, Schedule, run_epochs
 from uajax.training.progress import Progress
 from uajax.training.splits import Split
@@ -48,8 +51,8 @@ class Members(NamedTuple):
     @property
     def signature(self) -> tuple[object, ...]:
         """What members must have in common to be joined."""
-        leaves, structure = jax.tree.flatten((self.data, self.states))
-        shapes = tuple((leaf.shape[1:], leaf.dtype.kind) for leaf in leaves)
+        leaves, structure = jax.tree.flatten((self.data, self.states), is_ragged)
+        shapes = tuple((leaf.shape[1:], leaf.dtype.kind) for leaf in leaves if not is_ragged(leaf))
         return self.recipe, self.schedule, structure, shapes
 
     def train(
@@ -62,7 +65,10 @@ class Members(NamedTuple):
                 "epochs, patience, batch size and samples must be ≥ 1, and averaging < 1"
             )
         _check_rates(self.states.hyper)
-        epoch = gradient_epoch(recipe, self.data, self.splits, self.keys, schedule.batch_size)
+        refits = resolve(recipe.objective.model).has_linear_readout
+        epoch = (evidence_epoch if refits else gradient_epoch)(
+            recipe, self.data, self.splits, self.keys, schedule.batch_size
+        )
         start = start or Progress.start(self.states)
         return run_epochs(epoch, start, schedule, self.teams, callback=callback, show=show)
 

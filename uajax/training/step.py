@@ -4,12 +4,13 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, PyTree
 
-from uajax._runtime.batching import size, take, with_ids
-from uajax._runtime.chunks import gradient_chunk, sum_chunks
-from uajax._runtime.compiling import tuned
+from uajax._runtime.batching import ragged_part, size, take, with_ids
+from uajax._runtime.chunks import gradient_chunk, sum_chunks, take_chunk
+from uajax._runtime.compiling import is_traced, tuned
 from uajax._runtime.keys import for_mesh
 from uajax.inference.contract import resolve
 from uajax.inference.objective import Bound, LossInfo, Objective, usable_cases
@@ -53,6 +54,8 @@ def init(
         params = params(key)
     hyper = Hyper(*(jnp.asarray(value, jnp.float32) for value in hyper))
     batch = with_ids(batch)._replace(subjects=None, damaged=None, sigma_prior=None)
+    if ragged_part(batch) and not is_traced(batch):  # whose entries do not change any shape
+        batch = batch._replace(x=take_chunk(Batch(batch.x), np.full(size(batch), -1), 1).x)
     kernel = tuned(init_kernel, model=model, optimizer=optimizer, likelihood=likelihood)
     return kernel(key, batch, hyper, params)
 
@@ -71,7 +74,7 @@ def init_kernel(
     """`init`, once its arguments are arrays."""
     resolved = resolve(model)
     if params is None:
-        params = resolved.init(key, take(batch, 0), hyper)
+        params = resolved.init(key, take(batch, np.s_[:1] if resolved.takes_batches else 0), hyper)
         if batch.y is not None:
             batch, weights = usable_cases(resolved, batch)
             known = True if batch.label_mask is None else batch.label_mask
@@ -104,10 +107,10 @@ def train_step(
     The step's number is folded into `key`, so one key can serve a whole run. It works inside
     `jit`, `vmap` and `scan` too; outside them, a CPU's cores share a step with many samples.
     """
-    resolve(model)
+    whole = resolve(model).takes_batches
     objective = Objective(model, likelihood, samples, noise_samples, bound)
     inputs, summed = StepInputs(for_mesh(key), state, batch, num_train, total_weight), None
-    if most := gradient_chunk(size(batch), samples):
+    if not whole and (most := gradient_chunk(size(batch), samples)):
         summed = sum_chunks(chunk_gradient, inputs, size(batch), most, objective=objective)
     return tuned(step_kernel, objective=objective, optimizer=optimizer)(inputs, summed)
 

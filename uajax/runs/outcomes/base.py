@@ -1,6 +1,6 @@
 """What every kind of outcome provides. The defaults are those of classification."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -18,11 +18,17 @@ from uajax.types import Prediction
 
 
 class Metric(NamedTuple):
-    """A metric's name and meaning for a reader, and its function of `Outcome.scored`."""
+    """A metric's name and meaning for a reader, and its function of `Outcome.scored`.
+
+    An error of calibration also has a function that gives its `ReliabilityBins`, from which its
+    interval is made; it is their mean gap or else their `largest`.
+    """
 
     name: str
     meaning: str
     function: metrics.MetricFunction
+    bins: Callable[..., metrics.ReliabilityBins] | None = None
+    largest: bool = False
 
 
 class Answers(NamedTuple):
@@ -34,13 +40,15 @@ class Answers(NamedTuple):
 
 
 class Account(NamedTuple):
-    """Cases in words: a number to sort by, a few characters, a sentence, and how it went."""
+    """Cases in words: a number to sort by, a few characters, a sentence, how it went, and a
+    sentence on the sources of doubt."""
 
     order: np.ndarray
     captions: list[str]
     sentences: list[str]
     declined: np.ndarray
     wrong: np.ndarray
+    doubts: Sequence[str] = ()
 
 
 class Units(NamedTuple):
@@ -235,6 +243,11 @@ class Outcome:
             columns["set"] = np.reshape(texts, made.shape)
         return columns
 
+    def doubt_columns(self, prediction: Prediction) -> dict[str, np.ndarray]:
+        """The columns of the prediction's interval, and of its variance by source."""
+        sources = ("training_variance", "readings_variance", "unmeasured_variance")
+        return {name: getattr(prediction, name) for name in ("low", "high", *sources)}
+
     def _probabilities(self, prediction: Prediction) -> dict[str, np.ndarray]:
         return {"probability": prediction.mean, "std": prediction.std}
 
@@ -276,6 +289,19 @@ def label_texts(values: np.ndarray, data: Dataset) -> tuple[str, ...]:
 def percent(share: float) -> str:
     """A probability, with a decimal where it is small."""
     return f"{share:.1%}" if 0 < share < 0.1 else f"{share:.0%}"
+
+
+def doubts(prediction: Prediction) -> list[str]:
+    """A sentence for each row of one label, on where its doubt comes from."""
+    sources = {
+        "too few training cases": prediction.training_variance,
+        "doubtful readings": prediction.readings_variance,
+        "what was not measured": prediction.unmeasured_variance,
+    }
+    variances = np.stack(list(sources.values()), axis=1)
+    shares = variances / np.maximum(variances.sum(axis=1, keepdims=True), 1e-30)
+    parts = (zip(sources, row, strict=True) for row in shares)
+    return [f"Its doubt: {', '.join(f'{s:.0%} {name}' for name, s in own)}." for own in parts]
 
 
 def verdict(answer: str | None, truth: str | None) -> str:

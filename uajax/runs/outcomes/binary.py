@@ -21,13 +21,14 @@ from uajax.runs.outcomes.base import (
     Metric,
     Outcome,
     Words,
+    doubts,
     label_texts,
     percent,
     verdict,
 )
 from uajax.types import Prediction
 
-_ece = metrics.expected_calibration_error
+_ece, _bins = metrics.expected_calibration_error, metrics.reliability_bins
 METRICS = {
     "auroc": Metric(
         "AUROC",
@@ -53,26 +54,32 @@ METRICS = {
         "ECE, positive class",
         "The mean gap between stated and observed risk, in ten equal bins.",
         _ece,
+        _bins,
     ),
     "ece_top": Metric(
         "ECE, top label",
         "The same gap for the confidence in the likelier class.",
         partial(_ece, kind="top"),
+        partial(_bins, kind="top"),
     ),
     "ece_equal_mass": Metric(
         "ECE, equal-mass bins",
         "The same as ECE, in bins of equally many cases.",
         partial(_ece, binning="mass"),
+        partial(_bins, binning="mass"),
     ),
     "ece_debiased": Metric(
         "ECE, debiased",
         "ECE less the part that chance is estimated to add.",
         partial(_ece, debiased=True),
+        _bins,
     ),
     "mce": Metric(
         "MCE",
         "The largest gap in any bin, however few cases it has.",
         metrics.maximum_calibration_error,
+        _bins,
+        largest=True,
     ),
 }
 CLASS_WORDS = {"0": "Without the outcome", "1": "With the outcome"}
@@ -158,12 +165,16 @@ class Binary(Outcome):
         label: str | None,
     ) -> Account:
         words = self.names or ("no", "yes")
+        risks = (map(percent, own) for own in (prediction.mean, prediction.low, prediction.high))
         sentences = [
-            f"Risk {percent(p)} ± {percent(std)}. "
+            f"Risk {p} (90% interval {low} to {high}). "
             + verdict(None if d == UNKNOWN else words[d], None if np.isnan(y) else words[int(y)])
-            for p, std, d, y in zip(prediction.mean, prediction.std, made, labels, strict=True)
+            for p, low, high, d, y in zip(*risks, made, labels, strict=True)
         ]
-        wrong = (made != UNKNOWN) & (made == 1 - labels)
+        captions, wrong = (
+            list(map(percent, prediction.mean)),
+            (made != UNKNOWN) & (made == 1 - labels),
+        )
         return Account(
-            prediction.mean, list(map(percent, prediction.mean)), sentences, made == UNKNOWN, wrong
+            prediction.mean, captions, sentences, made == UNKNOWN, wrong, doubts(prediction)
         )

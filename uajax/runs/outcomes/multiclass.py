@@ -22,11 +22,12 @@ from uajax.runs.outcomes.base import (
     Account,
     Metric,
     Outcome,
+    doubts,
     label_texts,
     percent,
     verdict,
 )
-from uajax.runs.outcomes.multilabel import averaged
+from uajax.runs.outcomes.multilabel import averaged, column
 from uajax.types import Prediction
 
 MAX_CLASSES = 100
@@ -48,6 +49,10 @@ def _against_the_rest(key: str) -> Metric:
     return mean._replace(function=function)
 
 
+def _likeliest(prediction: Prediction) -> Prediction:
+    return column(prediction, np.arange(len(prediction.mean)), prediction.mean.argmax(axis=1))
+
+
 @dataclass(frozen=True)
 class Multiclass(Outcome):
     """A class is explained by its logit less the mean of all, since only differences count."""
@@ -66,6 +71,7 @@ class Multiclass(Outcome):
             "ECE, top label",
             "The mean gap between the likeliest class's probability and how often it is right.",
             partial(metrics.expected_calibration_error, kind="top"),
+            partial(metrics.reliability_bins, kind="top"),
         ),
     }
 
@@ -101,6 +107,9 @@ class Multiclass(Outcome):
         each = {f"probability_{name}": prediction.mean[:, c] for c, name in enumerate(self.names)}
         return {**each, "std": uncertainty_score(prediction, "spread")}
 
+    def doubt_columns(self, prediction: Prediction) -> dict[str, np.ndarray]:
+        return super().doubt_columns(_likeliest(prediction))
+
     def calibration_caption(self, miss_rate: float | None) -> str:
         return (
             "Where the likeliest class is given 70%, it should be right about 70% of the time. "
@@ -123,12 +132,15 @@ class Multiclass(Outcome):
         thresholds: np.ndarray | None,
         label: str | None,
     ) -> Account:
-        captions, sentences = [], []
-        for probs, d, y in zip(prediction.mean, made, labels, strict=True):
+        captions, sentences, top = [], [], _likeliest(prediction)
+        for probs, low, high, d, y in zip(
+            prediction.mean, top.low, top.high, made, labels, strict=True
+        ):
             likeliest = [f"{self.names[c]} {percent(probs[c])}" for c in np.argsort(-probs)[:4]]
             answer = None if d == UNKNOWN else self.names[d]
             truth = None if np.isnan(y) else self.names[int(y)]
             captions.append(likeliest[0])
+            likeliest[0] += f" (90% interval {percent(low)} to {percent(high)})"
             sentences.append(f"{', '.join(likeliest)}. {verdict(answer, truth)}")
         wrong = (made != UNKNOWN) & ~np.isnan(labels) & (made != labels)
-        return Account(prediction.mean.max(axis=1), captions, sentences, made == UNKNOWN, wrong)
+        return Account(top.mean, captions, sentences, made == UNKNOWN, wrong, doubts(top))

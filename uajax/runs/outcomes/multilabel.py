@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -26,12 +27,12 @@ from uajax.types import Prediction
 
 
 def for_each_label(
-    metric: Metric, probs: Array, labels: Array, weights: Array | None = None
-) -> Array:
+    function: Callable[..., Any], probs: Array, labels: Array, weights: Array | None = None
+) -> Any:
     """A binary metric of each column, on the cases whose label in it is known."""
     known = ~jnp.isnan(labels)
     counts = jnp.where(known, 1.0 if weights is None else weights[:, None], 0)
-    one = jax.vmap(lambda p, y, w: metric.function(p, y, weights=w), 1)
+    one = jax.vmap(lambda p, y, w: function(p, y, weights=w), 1)
     return one(probs, jnp.where(known, labels, 0), counts)
 
 
@@ -39,9 +40,10 @@ def averaged(metric: Metric, over: str = "labels") -> Metric:
     """Its mean over the columns in which it is defined."""
 
     def function(probs: Array, labels: Array, *, weights: Array | None = None) -> Array:
-        return jnp.nanmean(for_each_label(metric, probs, labels, weights))
+        return jnp.nanmean(for_each_label(metric.function, probs, labels, weights))
 
-    return Metric(metric.name, f"{metric.meaning} Averaged over the {over}.", function)
+    bins = metric.bins and partial(for_each_label, metric.bins)
+    return Metric(metric.name, f"{metric.meaning} Averaged over the {over}.", function, bins)
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,8 @@ class Multilabel(Outcome):
         return np.stack([columns.get(name.casefold(), unknown) for name in self.names], axis=1)
 
     def check(self, labels: np.ndarray, data: Dataset) -> None:
-        for name, column in zip(self.names, labels.T, strict=True):
-            binary.Binary().check(column, data, name)
+        for name, own in zip(self.names, labels.T, strict=True):
+            binary.Binary().check(own, data, name)
 
     def fit_line(self, logits: np.ndarray, labels: np.ndarray) -> tuple[ArrayLike, ArrayLike]:
         lines = [binary.Binary().fit_line(logits[..., k], y) for k, y in enumerate(labels.T)]
@@ -87,7 +89,7 @@ class Multilabel(Outcome):
 
     def answers(self, prediction: Prediction, labels: np.ndarray) -> Answers:
         rows, columns = np.nonzero(~np.isnan(labels))
-        return Answers(_column(prediction, rows, columns), labels[rows, columns], rows)
+        return Answers(column(prediction, rows, columns), labels[rows, columns], rows)
 
     def more_figures(self, key: Array, scored: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
         each = np.array(tuned(_by_label)(scored, labels), float).T.tolist()
@@ -112,16 +114,19 @@ class Multilabel(Outcome):
         label: str | None,
     ) -> Account:
         k = self.position(label or self.names[0])
-        own = _column(prediction, np.arange(len(made)), k)
+        own = column(prediction, np.arange(len(made)), k)
         told = binary.Binary().account(own, made[:, k], labels[:, k], None, None)
         return told._replace(sentences=[f"{self.names[k]}: {text}" for text in told.sentences])
 
 
 def _by_label(probs: Array, labels: Array) -> Array:
-    return jnp.stack([for_each_label(binary.METRICS[n], probs, labels) for n in Multilabel.metrics])
+    return jnp.stack(
+        [for_each_label(binary.METRICS[n].function, probs, labels) for n in Multilabel.metrics]
+    )
 
 
-def _column(prediction: Prediction, rows: np.ndarray, columns: int | np.ndarray) -> Prediction:
+def column(prediction: Prediction, rows: np.ndarray, columns: int | np.ndarray) -> Prediction:
+    """The prediction of one label or class in each row."""
     return jax.tree.map(
         lambda leaf: leaf[rows, columns] if leaf.ndim > 1 else leaf[rows], prediction
     )

@@ -22,6 +22,7 @@ from uajax.runs.outcomes.base import (
     Outcome,
     Units,
     Words,
+    doubts,
     verdict,
 )
 from uajax.types import Prediction
@@ -187,6 +188,12 @@ class Regression(Outcome):
             "decision": decision,
         }
 
+    def doubt_columns(self, prediction: Prediction) -> dict[str, np.ndarray]:
+        names = {"low": "mean_low", "high": "mean_high"}  # `low` and `high` are the label's own
+        return {
+            names.get(name, name): own for name, own in super().doubt_columns(prediction).items()
+        }
+
     def calibration_caption(self, miss_rate: float | None) -> str:
         return (
             "Cases are binned by their prediction. Points on the dotted line mean that predictions "
@@ -216,4 +223,5 @@ class Regression(Outcome):
             for m, a, b, d, y in zip(mean, low, high, made, labels, strict=True)
         ]
         wrong = (made != UNKNOWN) & ((labels < low) | (labels > high))
-        return Account(mean, [f"{m:.4g}" for m in mean], sentences, made == UNKNOWN, wrong)
+        captions = [f"{m:.4g}" for m in mean]
+        return Account(mean, captions, sentences, made == UNKNOWN, wrong, doubts(prediction))

@@ -8,23 +8,23 @@ import numpy as np
 
 from uajax._runtime.locks import one_at_a_time
 from uajax.data.dataset import Dataset, concatenate
-from uajax.runs.evaluation import score
-from uajax.runs.finishing import finish, validate
+from uajax.runs.defaults import default_preset, settle
+from uajax.runs.finishing import finish, validator
 from uajax.runs.outcomes.choosing import outcome_type
 from uajax.runs.preparing import (
     Job,
     check_settings,
-    default_preset,
     inputs_key,
     prepare,
     strata,
     training_parts,
 )
 from uajax.runs.run import Run, seed_key
+from uajax.runs.scoring import score
 from uajax.runs.settings import Settings
 from uajax.runs.sweeps.results import Sweep, conclude, row_of
 from uajax.training.grid import Grid, points
-from uajax.training.groups import SWEEP, train_groups
+from uajax.training.groups import SWEEP, began_in_version, train_groups
 from uajax.training.loop import Callback
 from uajax.training.splits import folds as make_folds
 
@@ -69,6 +69,11 @@ def train_sweep(
     chosen = [settings.changed(**{k: v for k, v in p.items() if k != "fold"}) for p in members]
     folder = SWEEP.open(out, resume=resume, overwrite=overwrite)
     data, labels = data.labelled()
+    # `auto` means one model throughout, and RETAIN in a sweep that the first release began.
+    is_old = resume and folder is not None and began_in_version(folder) == 1
+    if is_old or ("model" not in grid and any(own.model == "retain" for own in chosen)):
+        chosen = [replace(own, model="retain") if own.model == "auto" else own for own in chosen]
+    chosen = [settle(own, data) for own in chosen]
     prepared: dict[Any, Job] = {}
 
     def job_of(own: Settings, fold: int | None) -> Job:
@@ -85,7 +90,7 @@ def train_sweep(
         return prepared[name]._replace(settings=own)
 
     jobs = [job_of(own, point.get("fold")) for own, point in zip(chosen, members, strict=True)]
-    description = [asdict(replace(own, epochs=1)) for own in chosen]
+    description = [_describe(own) for own in chosen]
     teams, results = [job.members() for job in jobs], {}
     trained = train_groups(
         teams, description, folder, resume=resume, callback=callback, show=progress
@@ -97,9 +102,15 @@ def train_sweep(
     return conclude(list(members[0]), results, folder)
 
 
+def _describe(settings: Settings) -> dict[str, Any]:
+    """What must stay the same to resume, spelt as in checkpoints of every format version."""
+    later = () if settings.model == "events" else ("posterior", "pooling")
+    return {k: v for k, v in asdict(replace(settings, epochs=1)).items() if k not in later}
+
+
 def _scores(run: Run, job: Job) -> dict[str, float]:
     """The finished run's accuracy and calibration on its validation cases."""
-    prediction, labels = validate(run, job)
+    prediction, labels = validator(job, run.state)(run)
     outcome, names = job.outcome, job.outcome.headline
     arrays = (outcome.scored(prediction, run.conformal), labels, np.arange(len(labels)))
     values, _ = score(seed_key(0), outcome, names, *arrays, resamples=0)

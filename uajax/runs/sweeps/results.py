@@ -69,7 +69,9 @@ def row_of(
         "status": "diverged" if diverged else status,
         "epochs": epochs,
         "best_epoch": None if diverged else best + 1,
-        "validation_loss": float("nan") if diverged else float(history.criterion[best, 0]),
+        "validation_loss": float("nan")
+        if diverged
+        else float(history.validation_loss[best].mean()),
     }
 
 

@@ -1,0 +1,85 @@
+"""The interval on a prediction, from running moments of its logit, split by the source of doubt."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+
+from uajax.likelihoods import Likelihood, from_link, to_link
+from uajax.types import Output, Prediction
+from uajax.uncertainty import stable_mean
+
+_Z90 = 1.6449
+
+
+class Doubt(NamedTuple):
+    """Means over weight draws, on the scale of `likelihoods.to_link` and with cases first.
+
+    Attributes:
+        centre: the mean.
+        between: the variance between weight draws.
+        within: the variance between the noise draws under one.
+        unmeasured: the variance from what was not measured.
+    """
+
+    centre: Array
+    between: Array
+    within: Array
+    unmeasured: Array
+
+    @classmethod
+    def of(
+        cls,
+        likelihood: Likelihood,
+        outputs: Output,
+        temperature: float | Array,
+        used: Bool[Array, " W"],
+        per_step: bool,
+    ) -> "Doubt":
+        """Those of a chunk's `used` weight draws, from outputs [W, R, N, ...]."""
+        link = jax.vmap(jax.vmap(jax.vmap(partial(to_link, likelihood))))
+        logits, noise = outputs.logits, outputs.output_noise
+        noise = jnp.zeros_like(logits) if noise is None else noise.astype(logits.dtype)
+        logits -= noise
+        if outputs.unmeasured is not None:
+            # A step of one standard deviation carries the variance through the link. Its signs
+            # matter only among classes, whose steps should cancel as independent ones do.
+            spread = jnp.sqrt(outputs.unmeasured.sum(axis=3 + per_step))
+            cases = (1,) * (1 + per_step)
+            shape = (*logits.shape[:2], *cases, *logits.shape[3 + per_step :])
+            noise = spread * np.random.default_rng(0).choice(np.array([-1, 1], "f4"), shape)
+        links = link(logits / temperature)
+        per_draw = jax.vmap(stable_mean)(links)
+        centre = stable_mean(per_draw, used)
+        squares = (
+            (links - per_draw[:, None]) ** 2,
+            (link((logits + noise) / temperature) - links) ** 2,
+        )
+        parts = (per_draw - centre[None]) ** 2, *(jnp.mean(own, axis=1) for own in squares)
+        return cls(centre, *(stable_mean(part, used) for part in parts))
+
+    def add(self, new: "Doubt", count: Array, before: Array) -> "Doubt":
+        """Merge `count` draws that follow `before` others."""
+        share = count.astype(new.centre.dtype) / (before + count).astype(new.centre.dtype)
+        merged = jax.tree.map(lambda a, b: a + (b - a) * share, self, new)
+        apart = share * (1 - share) * (new.centre - self.centre) ** 2
+        return merged._replace(between=merged.between + apart)
+
+    def interval(
+        self, prediction: Prediction, likelihood: Likelihood, noise_samples: int, *, nested: bool
+    ) -> Prediction:
+        """The prediction with its interval. Unless weight draws share their noise draws, these are
+        `nested`, and part of their variance shows between the weight draws."""
+        readings = self.within * noise_samples / max(noise_samples - 1, 1)
+        training = jnp.maximum(self.between - nested * readings / noise_samples, 0)
+        reach = _Z90 * jnp.sqrt(training + readings + self.unmeasured)
+        return prediction._replace(
+            low=jnp.minimum(from_link(likelihood, self.centre - reach), prediction.mean),
+            high=jnp.maximum(from_link(likelihood, self.centre + reach), prediction.mean),
+            training_variance=training,
+            readings_variance=readings,
+            unmeasured_variance=self.unmeasured,
+        )

@@ -1,0 +1,113 @@
+"""Metrics with their 95% intervals, from a bootstrap of the subjects."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from uajax._runtime.compiling import tuned
+from uajax.metrics import ReliabilityBins, bootstrap
+from uajax.runs.outcomes.base import Metric, Outcome
+
+_TAIL, _Z = 0.025, 1.96
+
+
+def score(
+    key: Array,
+    outcome: Outcome,
+    names: tuple[str, ...],
+    scored: np.ndarray,
+    labels: np.ndarray,
+    groups: np.ndarray,
+    member: np.ndarray | None = None,
+    *,
+    resamples: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The named metrics and their intervals [metrics, 2], among the `member` rows if given. Those
+    are weights, so that groups of any size share one compilation."""
+    chosen = tuple(outcome.metrics[name] for name in names)
+    kernel = tuned(_score, chosen=chosen, resamples=resamples)
+    values, found, drawn = jax.device_get(kernel(key, scored, labels, groups, member))
+    ends = np.full((len(chosen), 2), np.nan)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # undefined metrics
+        for k, metric in enumerate(chosen if resamples else ()):
+            if metric.bins is None:
+                ends[k] = np.nanquantile(drawn[k], [_TAIL, 1 - _TAIL])
+            else:
+                ends[k] = (mce_interval if metric.largest else ece_interval)(found[k], drawn[k])
+    return np.array(values, float), ends
+
+
+def _score(
+    key: Array,
+    scored: Array,
+    labels: Array,
+    groups: Array,
+    member: Array | None,
+    *,
+    chosen: Sequence[Metric],
+    resamples: int,
+) -> tuple[Any, Any, Any]:
+    def among(weights: Array | None) -> Array | None:
+        if member is None:
+            return weights
+        return member.astype(scored.dtype) * (1 if weights is None else weights)
+
+    def parts(scored: Array, labels: Array, weights: Array | None = None) -> Any:
+        return [
+            (own.bins or own.function)(scored, labels, weights=among(weights)) for own in chosen
+        ]
+
+    values = jnp.stack([own.function(scored, labels, weights=among(None)) for own in chosen])
+    if not resamples:
+        return values, None, None
+    drawn = bootstrap(key, parts, scored, labels, groups=groups, resamples=resamples)
+    return values, parts(scored, labels), drawn
+
+
+def _signed_parts(bins: ReliabilityBins) -> np.ndarray:
+    """Each bin's signed part of the ECE, averaged over any labels on the axis before the bins."""
+    total = bins.cases.sum(axis=-1, keepdims=True)
+    return np.nan_to_num((bins.frequency - bins.confidence) * bins.cases / total).astype(float)
+
+
+def ece_interval(bins: ReliabilityBins, resampled: ReliabilityBins) -> tuple[float, float]:
+    """For the ECE that endless cases would show in these bins.
+
+    ECE is a sum of absolute values, so noise raises it, and percentiles of its resamples miss a
+    true 0 nearly always. But it lies above the truth by at most the summed sizes of its parts'
+    errors, and below it by at most their sum with the true signs. A lower end above 0 is a test
+    that rejects perfect calibration.
+    """
+    labels = max(np.count_nonzero(bins.cases.sum(axis=-1)), 1)
+    parts = _signed_parts(bins).ravel() / labels
+    errors = _signed_parts(resampled).reshape(len(resampled.cases), -1) / labels - parts
+    value, over = np.abs(parts).sum(), np.quantile(np.abs(errors).sum(axis=1), 1 - _TAIL)
+    under = _Z * np.sqrt(np.abs(errors.T @ errors).sum() / len(errors))  # for the worst signs
+    return max(value - over, 0), min(value + under, 1)
+
+
+def mce_interval(bins: ReliabilityBins, resampled: ReliabilityBins) -> tuple[float, float]:
+    """Likewise for the largest gap, which is often that of a bin too small to resample.
+
+    So each bin gets Clopper and Pearson's interval, with fewer cases where resampling the subjects
+    shows that they are not independent.
+    """
+    from scipy.special import betaincinv
+
+    used = bins.cases > 0
+    stated, seen, cases = (np.asarray(part, float)[used] for part in bins)
+    spread = np.nanvar((resampled.frequency - resampled.confidence)[:, used], axis=0)
+    cases = np.fmin(cases, seen * (1 - seen) / np.where(seen * (1 - seen) > 0, spread, np.nan))
+
+    def gaps(tail: float) -> np.ndarray:
+        low = betaincinv(cases * seen, cases * (1 - seen) + 1, tail)
+        high = betaincinv(cases * seen + 1, cases * (1 - seen), 1 - tail)
+        return np.array([np.where(seen > 0, low, 0), np.where(seen < 1, high, 1)]) - stated
+
+    low, high = gaps(_TAIL / (2 * len(cases)))  # any bin could raise the lower end by chance
+    return max(low.max(), -high.min(), 0), np.abs(gaps(_TAIL)).max()

@@ -1,0 +1,105 @@
+"""The epoch of a model with a linear readout: steps on the ELBO, then Newton and evidence steps."""
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from uajax._runtime.batching import size, stack, take, with_ids
+from uajax._runtime.chunks import cut, take_chunk
+from uajax._runtime.devices import put
+from uajax.likelihoods import with_exact_gradient
+from uajax.training.epoch import Recipe
+from uajax.training.loop import Epoch
+from uajax.training.progress import History, Progress
+from uajax.training.refitting import Refitter
+from uajax.training.splits import Split
+from uajax.training.step import train_step
+from uajax.types import Batch, TrainState
+
+# An epoch is one pass over the cases, within these bounds. σ's network needs its steps however few
+# the cases are, and with very many the heads have settled long before a pass ends.
+_STEPS = (48, 96)
+
+
+def refitter(
+    recipe: Recipe, data: Batch, split: Split, params: PyTree, batch_size: int
+) -> Refitter:
+    """That of one member."""
+    data, objective = with_ids(jax.device_get(data)), recipe.objective
+    cases = size(data)
+    data = data._replace(
+        weights=np.asarray(np.ones(cases) if data.weights is None else data.weights, np.float32),
+        subjects=np.arange(cases) if data.subjects is None else data.subjects,
+    )
+    likelihood = with_exact_gradient(objective.likelihood)
+    return Refitter(objective.model, likelihood, data, split, params, batch_size)  # type: ignore[arg-type]
+
+
+def evidence_epoch(
+    recipe: Recipe, data: Batch, splits: Sequence[Split], keys: Sequence[Array], batch_size: int
+) -> Epoch:
+    """The epoch of members that each have a split of `data` and a key."""
+    refitters: dict[int, Refitter] = {}
+
+    def one(member: int, state: TrainState, number: int) -> tuple[TrainState, PyTree, History]:
+        key, split = keys[member], splits[member]
+        if member not in refitters:
+            refitters[member] = refitter(recipe, data, split, state.params, batch_size)
+        own = refitters[member]
+        if not number:
+            state = state._replace(params=own.refit(key, state.params)[0])
+        rng = np.random.default_rng([*np.asarray(jax.random.key_data(key)), number])
+        state, info = _steps(rng, key, state, own, split, recipe)
+        loss = np.float32(np.inf)
+        if np.isfinite(info.loss) and all(
+            np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.params)
+        ):
+            params, nll = own.refit(key, state.params)
+            state, loss = (
+                state._replace(params=params),
+                np.float32(nll if np.isfinite(nll) else np.inf),
+            )
+        # σ is part of the model, so an epoch is also the better for finding faults.
+        criterion = loss + state.hyper.sigma_weight * info.sigma_kl
+        criterion = np.where(np.isfinite(loss), criterion, loss)
+        return (
+            state,
+            state.params,
+            History(info.loss, loss, info.sigma_mean, info.sigma_std, criterion),
+        )
+
+    def epoch(now: Progress, running: np.ndarray) -> tuple[TrainState, PyTree, History]:
+        return stack([one(member, take(now.state, member), now.epoch) for member in running])
+
+    return epoch
+
+
+def _steps(
+    rng: np.random.Generator,
+    key: Array,
+    state: TrainState,
+    own: Refitter,
+    split: Split,
+    recipe: Recipe,
+) -> tuple[TrainState, PyTree]:
+    """The state after an epoch's steps, and their mean figures."""
+    data = own.data._replace(subjects=None)
+    chunks: list[tuple[np.ndarray, int]] = []
+    while len(chunks) < _STEPS[0]:
+        chunks += cut(data, rng.permutation(split.train), own.chunk)
+    chunks = chunks[: _STEPS[1]]
+    cases = np.mean([np.sum(rows >= 0) for rows, _ in chunks])
+    options = {
+        **recipe.objective._replace(likelihood=own.likelihood)._asdict(),
+        "optimizer": recipe.optimizer,
+        "num_train": np.float32(data.weights[split.train].sum()),
+        "total_weight": np.float32(cases * data.weights[split.train].mean()),
+    }
+    state, infos = put(state), []
+    for chunk in chunks:
+        state, info = train_step(key, state=state, batch=take_chunk(data, *chunk), **options)
+        infos.append(info)
+    state, infos = jax.device_get((state, infos))
+    return state, jax.tree.map(np.mean, stack(infos))
