@@ -5,10 +5,13 @@ it was. Delete that folder after changing the model.
 """
 
 import argparse
+import warnings
 
+import uajax
 from experiments import (
     ablation,
     claims,
+    coverage,
     explanations,
     guarantees,
     headline,
@@ -16,9 +19,22 @@ from experiments import (
     tables,
     yaib,
 )
+from experiments.events import accuracy, faults, intervals, reasons
+from experiments.events import claims as events_claims
 from experiments.images import comparison
 
 STAGES = {
+    "mortality": accuracy.mortality,
+    "tasks": accuracy.other_tasks,
+    "sepsis": accuracy.sepsis,
+    "beside-retain": accuracy.beside_retain,
+    "pooling": accuracy.ablation,
+    "reasons": reasons.run,
+    "intervals": intervals.run,
+    "faults": faults.run,
+    "claims": events_claims.run,
+    "coverage": coverage.run,
+    # The rest are of RETAIN, the transformer and the layers.
     "cross-validation": headline.run_cross_validation,
     "ablation": ablation.run,
     "headline": headline.run,
@@ -36,6 +52,7 @@ parser.add_argument("stages", nargs="*", metavar="STAGE", help=", ".join(STAGES)
 stages = parser.parse_args().stages or list(STAGES)
 if unknown := set(stages) - set(STAGES):
     parser.error(f"no stage is named {min(unknown)}; choose from {', '.join(STAGES)}")
+warnings.simplefilter("ignore", uajax.UajaxWarning)  # much of the data here is damaged on purpose
 for stage in stages:
     STAGES[stage]()
 tables.refresh_docs()

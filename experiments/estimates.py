@@ -11,6 +11,8 @@ import numpy as np
 from jax import Array
 
 from uajax import metrics
+from uajax.runs.outcomes.binary import Binary
+from uajax.runs.scoring import score
 
 RESAMPLES = 512
 Metric = Callable[..., Array]
@@ -28,6 +30,7 @@ class Estimate:
 
     value: float
     resamples: np.ndarray
+    ends: tuple[float, float] | None = None  # where percentiles would not cover
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         return Estimate(self.value - other.value, self.resamples - other.resamples)
@@ -36,8 +39,8 @@ class Estimate:
         return Estimate(self.value / other.value, self.resamples / other.resamples)
 
     def to_json(self) -> list[float]:
-        """The figure and its 95% percentile interval."""
-        ends = np.nanquantile(self.resamples, [0.025, 0.975])
+        """The figure and its 95% interval."""
+        ends = self.ends or np.nanquantile(self.resamples, [0.025, 0.975])
         return [round(float(number), 5) for number in (self.value, *ends)]
 
 
@@ -61,9 +64,16 @@ def estimate(metric: Metric, scores: Any, targets: Any = None, *, groups: Any = 
         draws.append(metrics.bootstrap(key, metric, *pair, groups=groups, resamples=RESAMPLES))
     seeds = np.random.default_rng(0).integers(len(scores), size=(len(scores), RESAMPLES))
     resamples = np.take_along_axis(np.array(draws), seeds, axis=0).mean(axis=0)
-    if metric is metrics.expected_calibration_error:  # resampling's noise can only raise it
-        resamples = np.maximum(resamples - resamples.mean() + np.mean(values), 0)
-    return Estimate(float(np.mean(values)), resamples)
+    if metric is not metrics.expected_calibration_error:
+        return Estimate(float(np.mean(values)), resamples)
+    # Resampling's noise can only raise it.
+    resamples = np.maximum(resamples - resamples.mean() + np.mean(values), 0)
+    subjects = np.arange(scores.shape[1]) if groups is None else groups
+    ends = [
+        score(key, Binary(), ("ece",), *pair, subjects, resamples=RESAMPLES)[1][0]
+        for pair in zip(scores, targets, strict=True)
+    ]
+    return Estimate(float(np.mean(values)), resamples, tuple(np.mean(ends, axis=0)))
 
 
 @cache

@@ -22,10 +22,10 @@ def _all_stays(task: str) -> tuple[np.ndarray, np.ndarray]:
     assert sets[0].variables == sets[1].variables
     ids = np.concatenate([data.ids for data in sets])
     order = np.argsort(ids)
-    return ids[order], np.concatenate([_summarise(data) for data in sets])[order]
+    return ids[order], np.concatenate([summarise(data) for data in sets])[order]
 
 
-def _summarise(data: Dataset) -> np.ndarray:
+def summarise(data: Dataset) -> np.ndarray:
     """Thirteen statistics of each variable, and the descriptors."""
     events = data.events.where(np.argsort(data.events.time, kind="stable"))
     shape = (len(data), len(data.variables))

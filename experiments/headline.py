@@ -17,7 +17,12 @@ OURS = "uajax"
 
 def fit(name: str, data: Dataset, **changes: Any) -> uajax.Run:
     """The default model with some settings changed, kept under `name`."""
-    return trained(name, partial(uajax.train, data, uajax.Settings(**changes), progress=False))
+    return trained(
+        name,
+        partial(
+            uajax.train, data, uajax.Settings(**{"model": "retain", **changes}), progress=False
+        ),
+    )
 
 
 def default_run(seed: int) -> uajax.Run:

@@ -17,6 +17,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import uajax
+from experiments import boosting
 from experiments.common import SEEDS, cached, labels, physionet, split
 from experiments.features import summary_features
 from uajax.data import Dataset, Preprocessor
@@ -48,11 +49,8 @@ def _logistic(train: Dataset, _: Dataset, seed: int, *, c: float, ranks: bool) -
 
 
 def _lightgbm(train: Dataset, validation: Dataset, seed: int, **options: Any) -> Predictor:
-    fixed = {"objective": "binary", "learning_rate": 0.025, "subsample": 0.8, "subsample_freq": 1}
-    fixed |= {"reg_lambda": 5, "max_bin": 63, "seed": seed, "verbose": -1, "deterministic": True}
     sets = [lightgbm.Dataset(summary_features(part), labels(part)) for part in (train, validation)]
-    stop = lightgbm.early_stopping(80, verbose=False)
-    model = lightgbm.train(fixed | options, sets[0], 2000, valid_sets=sets[1:], callbacks=[stop])
+    model = boosting.fit_trees(*sets, seed=seed, **options)
     return lambda data: np.asarray(model.predict(summary_features(data)))
 
 
@@ -89,10 +87,7 @@ PEERS: dict[str, tuple[Callable[..., Predictor], list[dict[str, Any]]]] = {
         _logistic,
         _grid(c=(0.001, 0.003, 0.01, 0.03, 0.1), ranks=(False, True)),
     ),
-    "LightGBM": (
-        _lightgbm,
-        _grid(num_leaves=(6, 16), colsample_bytree=(0.08, 0.25), extra_trees=(False, True)),
-    ),
+    "LightGBM": (_lightgbm, boosting.GRID),
     "GRU with masks": (_gru, _grid(penalty=(2.0, 6.0, 18.0), dropout=(0.15, 0.35))),
 }
 

@@ -15,12 +15,14 @@ from experiments.common import YAIB, Arrays, cached, summary, trained
 from experiments.estimates import HEADLINE, Estimate, estimate, mean
 from uajax.calibration import conformal_intervals, fit_intervals
 from uajax.data import Dataset
+from uajax.runs.defaults import default_preset
 
 BINARY, REAL = ("mortality24", "sepsis"), ("kidney_function", "los")
 SPLITS = 20
 
 
-def _mae(predicted: Array, labels: Array, *, weights: Any = None) -> Array:
+def mae(predicted: Array, labels: Array, *, weights: Any = None) -> Array:
+    """As a metric for `estimate`."""
     return jnp.average(jnp.abs(predicted - labels), weights=weights)
 
 
@@ -29,7 +31,8 @@ def _rmse(predicted: Array, labels: Array, *, weights: Any = None) -> Array:
 
 
 @cache
-def _cohort(task: str, name: str) -> Dataset:
+def cohort(task: str, name: str) -> Dataset:
+    """A task's stays in `eicu` or `mimic`."""
     return uajax.data.read(YAIB / task / f"{name}_demo")
 
 
@@ -46,19 +49,28 @@ def _predicted(name: str, run: Callable[[], uajax.Run], data: Dataset) -> Arrays
     return cached(f"yaib/{name}", compute)
 
 
+def _retain(data: Dataset) -> uajax.Run:
+    settings = uajax.Settings.preset(default_preset(data), model="retain")
+    return uajax.train(data, settings, progress=False)
+
+
 def on_mimic(task: str) -> Arrays:
-    """What the commands give with no flag."""
-    train = partial(uajax.train, _cohort(task, "eicu"), progress=False)
-    return _predicted(task, partial(trained, f"yaib/{task}", train), _cohort(task, "mimic"))
+    """What the commands give with `--model retain`."""
+    train = partial(_retain, cohort(task, "eicu"))
+    return _predicted(task, partial(trained, f"yaib/{task}", train), cohort(task, "mimic"))
+
+
+def parts(task: str) -> tuple[Dataset, dict[str, Dataset]]:
+    """Two thirds of eICU to train on; and the last third and MIMIC to test on."""
+    data = cohort(task, "eicu")
+    held = np.random.default_rng(0).permutation(len(data)) < len(data) // 3
+    return data.take(~held), {"eICU": data.take(held), "MIMIC": cohort(task, "mimic")}
 
 
 def both_hospitals(task: str) -> dict[str, Arrays]:
-    """The same, trained on two thirds of eICU, on the last third and on MIMIC."""
-    data = _cohort(task, "eicu")
-    held = np.random.default_rng(0).permutation(len(data)) < len(data) // 3
-    train = partial(uajax.train, data.take(~held), progress=False)
-    run = partial(trained, f"yaib/{task}-part", train)
-    tests = {"eICU": data.take(held), "MIMIC": _cohort(task, "mimic")}
+    """RETAIN's predictions for the test `parts`."""
+    train, tests = parts(task)
+    run = partial(trained, f"yaib/{task}-part", partial(_retain, train))
     return {name: _predicted(f"{task}-part-{name}", run, test) for name, test in tests.items()}
 
 
@@ -72,9 +84,9 @@ def _held(ends: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def _accuracy(task: str) -> tables.Table:
     own = on_mimic(task)
-    ids = _cohort(task, "mimic").ids[own["case"]]
+    ids = cohort(task, "mimic").ids[own["case"]]
     peer = cached(f"yaib/{task}-lightgbm", partial(yaib_peer.predict, task, ids, own.get("time")))
-    measures = HEADLINE if task in BINARY else {"MAE": _mae, "RMSE": _rmse}
+    measures = HEADLINE if task in BINARY else {"MAE": mae, "RMSE": _rmse}
     rows = {
         f"{task}: {model}": {
             name: estimate(metric, predicted["mean"], own["labels"], groups=own["case"])

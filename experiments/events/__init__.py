@@ -1,0 +1,1 @@
+"""The default model: its accuracy, its explanations and its doubt."""
