@@ -36,6 +36,8 @@ plugins:
               - "!^_(?!_call__)"
               - "!^(of|start|active|advance|select|bounds_errors|needs_holdout)$"
               - "!^(adapt|rescale|draw_bytes|fixed_params|weight_posterior)$"
+              - "!^(context|layout|fault_loss|fit_unmeasured|takes_batches|has_linear_readout)$"
+              - "!^(asks_for_events|ending|with_damage|unusual|places|with_unit)$"
               - "!^(blocks|rows_by_variable|clock|lengths|mask|originals|segments|series|step_of)$"
               - "!^(to_json|from_json)$"
             docstring_options: {warn_unknown_params: true, warn_missing_types: false}
@@ -53,6 +55,8 @@ nav:
   - Evidence:
       - method.md
       - results.md
+      - retain.md
+      - retain-results.md
       - claims.md
       - images.md
       - speed.md
