@@ -37,3 +37,14 @@ def test_the_regressor_cross_validates_and_gives_intervals():
     assert np.mean((low < Y[100:]) & (Y[100:] < high)) > 0.75 and np.mean(high - low) < 2.5
     with pytest.raises(ValueError, match=r"give \[N, T, 2\]"):
         fitted.predict(X[..., :1])
+
+
+@pytest.mark.parametrize("options", [{"epochs": 1}, SMALL | {"settings": {"channels": ["last"]}}])
+def test_sample_weights_move_the_risk_and_calibration_keeps_that(options):
+    y = np.arange(200) % 2
+    weights = np.where(np.arange(200) < 20, 0, 1 + 3 * y)
+    fitted = UAClassifier(**options).fit(X, y, sample_weight=weights)
+    assert fitted.predict_proba(X)[:, 1].mean() == pytest.approx(0.8, abs=0.07)
+    assert len(fitted.run_.provenance["subjects"]["fitted"]) == 180
+    with pytest.raises(ValueError, match="sample_weight must be 200 numbers"):
+        fitted.fit(X, y, sample_weight=-weights)

@@ -123,12 +123,50 @@ def test_a_jitted_function_makes_parameters_and_a_callbacks_count_stops_nothing(
     assert len(history.train_loss) == 2
 
 
+def _moved(state, **options):
+    new, _ = uajax.train_step(key(), linear, state, DATA, num_train=23, **options)
+    return new, float(np.abs(new.params["w"] - state.params["w"]).max())
+
+
+def test_a_state_remembers_its_optimiser_and_its_schedule():
+    slow = uajax.init(key(), linear, DATA, params=PARAMS, optimizer=optax.adam(1e-5))
+    for state in (slow, jax.jit(lambda state: state)(slow), fit(start=slow, params=None)[0]):
+        assert 0 < _moved(state)[1] < 2e-5
+    hyper = Hyper(learning_rate=optax.linear_schedule(0.5, 0, 1))
+    state, first = _moved(uajax.init(key(), linear, DATA, params=PARAMS, hyper=hyper))
+    assert first == pytest.approx(0.5, abs=1e-4) and _moved(state, optimizer=optax.adam)[1] == 0
+
+
+def test_arrays_lists_and_tuples_stand_for_a_batch():
+    state = uajax.TrainState(PARAMS, None, 0, Hyper())
+    expected = uajax.predict(key(), linear, state, Batch(DATA.x)).mean
+    halves = [Batch(DATA.x[:9]), Batch(DATA.x[9:])]
+    for cases in (DATA.x, DATA.x.tolist(), list(DATA.x), DATA[:2], {"x": DATA.x}, halves):
+        assert_trees_close(uajax.predict(key(), linear, state, cases).mean, expected)
+
+
+def test_a_grid_of_predictions_is_each_of_them():
+    state = pooling_state(DATA)
+    grid = uajax.predict_grid(key(), pooling, state, DATA, noise_scale=[0, 1, 3], dropout=[0, 0.3])
+    one = uajax.predict(key(), pooling, state, DATA, noise_scale=3.0, dropout=0.3)
+    assert_trees_close(jax.tree.map(lambda leaf: leaf[2, 1], grid), one, atol=1e-4)
+    assert not grid.std[0, 0].any() and grid.mean.shape == (3, 2, 23)
+
+
+def test_damage_for_a_model_without_sigma_is_warned_of():
+    with pytest.warns(uajax.UajaxWarning, match="gives no σ"):
+        fit(data=DATA._replace(damaged=DATA.x, sigma_prior=np.ones((23, 3))))
+
+
 def _predict(model, **options):
     return uajax.predict(key(), model, uajax.TrainState(PARAMS, None, 0, Hyper()), DATA, **options)
 
 
 class _Listed(nn.Module):
     sizes: list
+
+    def __call__(self, keys, case, hyper):
+        return case.x.sum()
 
 
 def _scheduled(rate):
@@ -151,6 +189,13 @@ def _sweep_rates(optimizer):
         (lambda: fit(hyper=Hyper(dropout=1.5)), "dropout is 1.5"),
         (lambda: fit(start=pooling_state(DATA)), "has parameters already"),
         (lambda: fit(_Listed([3])), "tuples"),
+        (lambda: uajax.predict(key(), linear, PARAMS, DATA), r"uajax\.init\(key"),
+        (lambda: _moved(pooling_state(DATA)._replace(params=PARAMS)), "not of this optimiser"),
+        (lambda: fit(hyper=Hyper(penalty=lambda step: 1.0)), "Only the learning rate"),
+        (lambda: _predict(linear, dropout=[0.1, 0.2]), "predict_grid"),
+        (lambda: _predict(lambda *_: (0.0, 1.0)), "returned a tuple"),
+        (lambda: fit(_Listed), "give an instance"),
+        (lambda: fit(faults="spikes"), "is no fault"),
         (lambda: fit(optimizer=_scheduled), "for a schedule"),
         (lambda: _sweep_rates(optax.adam(0.1)), "give a factory"),
     ],

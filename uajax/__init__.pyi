@@ -2,6 +2,7 @@ from . import calibration as calibration
 from . import data as data
 from . import decisions as decisions
 from . import estimators as estimators
+from . import faults as faults
 from . import layers as layers
 from . import likelihoods as likelihoods
 from . import metrics as metrics
@@ -18,6 +19,7 @@ from .inference.explanation import explain as explain
 from .inference.objective import LossInfo as LossInfo
 from .inference.objective import negative_elbo as negative_elbo
 from .inference.prediction import predict as predict
+from .inference.prediction import predict_grid as predict_grid
 from .models.events import EventAttention as EventAttention
 from .models.retain import Retain as Retain
 from .models.transformer import Transformer as Transformer
@@ -35,6 +37,7 @@ from .runs.sweeps.datasets import train_sweep as train_sweep
 from .runs.sweeps.results import Sweep as Sweep
 from .runs.training import train as train
 from .training.fitting import fit as fit
+from .training.laplace import laplace as laplace
 from .training.progress import History as History
 from .training.progress import Progress as Progress
 from .training.step import init as init

@@ -70,13 +70,14 @@ class _Estimator(BaseEstimator):
         tags.input_tags.two_d_array = False
         return tags
 
-    def _fit(self, x: ArrayLike, y: np.ndarray, groups: ArrayLike | None, outcome: str) -> Self:
+    def _fit(self, x: ArrayLike, y: np.ndarray, groups: Any, weights: Any, outcome: str) -> Self:
         values = {
             k: v.item() if isinstance(v, np.generic) else v for k, v in self.get_params().items()
         }
         extra, seed = values.pop("settings") or {}, values.pop("random_state")
         seed = seed if isinstance(seed, int) else int(check_random_state(seed).randint(2**31 - 1))
         data = _rounded(from_arrays(x, y, subjects=groups))
+        data = data if weights is None else _weighted(data, weights)
         _, self.n_steps_in_, self.n_features_in_ = np.shape(x)
         values = {name: value for name, value in values.items() if value is not None}
         values |= {"window": max(self.n_steps_in_ - 1, 1), "seed": seed, "outcome": outcome}
@@ -90,6 +91,18 @@ class _Estimator(BaseEstimator):
         if np.shape(X)[2:] != (self.n_features_in_,):
             raise UajaxError(f"X has shape {np.shape(X)}; give [N, T, {self.n_features_in_}]")
         return self.run_.predict(_by_content(np.asarray(X, float)))
+
+
+def _weighted(data: Dataset, sample_weight: ArrayLike) -> Dataset:
+    """Without the cases of weight 0, so that they touch not even the scaling."""
+    weights = np.asarray(sample_weight, float)
+    weights = np.full(len(data), weights) if weights.ndim == 0 else weights
+    if weights.shape != (len(data),) or not (
+        np.all((weights >= 0) & (weights < np.inf)) and weights.any()
+    ):
+        raise UajaxError(f"sample_weight must be {len(data)} numbers of at least 0, not all zero")
+    is_even = np.ptp(weights[weights > 0]) == 0
+    return replace(data, weights=None if is_even else weights).take(weights > 0)
 
 
 def _by_content(x: np.ndarray) -> Dataset:
@@ -109,12 +122,21 @@ def _rounded(data: Dataset) -> Dataset:
 class UAClassifier(ClassifierMixin, _Estimator):
     """Predicts one of two or more classes. The arguments are fields of `uajax.Settings`."""
 
-    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """`groups` are subjects, which the inner validation folds keep whole."""
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """`groups` are subjects, which the inner validation folds keep whole. `sample_weight`
+        counts in training and in calibration, and only its ratios matter."""
         y = column_or_1d(y)
         check_classification_targets(y)
         self.classes_, numbers = np.unique(y, return_inverse=True)
-        return self._fit(X, numbers, groups, "multiclass" if len(self.classes_) > 2 else "binary")
+        return self._fit(
+            X, numbers, groups, sample_weight, "multiclass" if len(self.classes_) > 2 else "binary"
+        )
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """[N, classes]."""
@@ -131,9 +153,16 @@ class UAClassifier(ClassifierMixin, _Estimator):
 class UARegressor(RegressorMixin, _Estimator):
     """Predicts a real number. The arguments are fields of `uajax.Settings`."""
 
-    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """`groups` are subjects, which the inner validation folds keep whole."""
-        return self._fit(X, column_or_1d(y, dtype=float), groups, "regression")
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """`groups` are subjects, which the inner validation folds keep whole. `sample_weight`
+        counts in training and in calibration, and only its ratios matter."""
+        return self._fit(X, column_or_1d(y, dtype=float), groups, sample_weight, "regression")
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """The mean, and if asked the predictive standard deviation."""

@@ -3,7 +3,9 @@
 Shapes use N cases, T steps, F features, C classes, S weight draws and R noise draws.
 """
 
+from collections import namedtuple
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -123,7 +125,7 @@ class Hyper(NamedTuple):
     """Settings that are traced data: changing them never recompiles, and `jax.vmap` sweeps them.
 
     Attributes:
-        learning_rate: passed to the optimiser's factory.
+        learning_rate: passed to the optimiser's factory. `init` and `fit` also take a schedule.
         penalty: λ in λ‖M‖², for the summed log-likelihood.
         dropout: the dropout rate, in training and in prediction.
         input_dropout: the share of features hidden from each case, in training only.
@@ -137,6 +139,24 @@ class Hyper(NamedTuple):
     input_dropout: Any = 0.0
     noise_scale: Any = 1.0
     sigma_weight: Any = 1.0
+
+    def extend(self, **own: Any) -> "Hyper":
+        """With numbers of your own as further fields, which are traced and swept like these.
+
+        Examples:
+            >>> Hyper(dropout=0.2).extend(slope=0.5).slope
+            0.5
+        """
+        values = self._asdict() | own
+        return _extended(tuple(sorted(values.keys() - set(Hyper._fields))))(**values)
+
+
+@cache
+def _extended(names: tuple[str, ...]) -> type[Hyper]:
+    if not names:
+        return Hyper
+    fields = namedtuple("Hyper", (*Hyper._fields, *names))  # type: ignore[misc]
+    return type("Hyper", (fields, Hyper), {"__slots__": ()})
 
 
 class Keys(NamedTuple):
@@ -161,6 +181,7 @@ class Output(NamedTuple):
         output_noise: the share of the logit that `ua+` draws.
         unmeasured: [F], the variance in the logit from what was not measured of each feature.
         measurements: the terms of single measurements, which `EventAttention` gives.
+        carried: a module's batch statistics and the like, after a training pass. uajax sets it.
     """
 
     logits: Any
@@ -174,10 +195,14 @@ class Output(NamedTuple):
     output_noise: Any = None
     unmeasured: Any = None
     measurements: Any = None
+    carried: Any = None
 
 
 class TrainState(NamedTuple):
-    """Everything that training changes. An ensemble has a leading member axis on every leaf."""
+    """Everything that training changes. An ensemble has a leading member axis on every leaf.
+
+    For a module with batch statistics or other variables, `params` has those too.
+    """
 
     params: Any
     opt_state: Any
@@ -234,5 +259,5 @@ class Prediction(NamedTuple):
         return np.clip(needed, 1, 2**62).astype(np.int64)
 
 
-# A Flax module, or a function, called as (params, keys, case, hyper) on one case at a time.
+# A Linen or NNX module, or a function, called as (params, keys, case, hyper) on one case at a time.
 Model = Callable[..., Any]

@@ -29,6 +29,11 @@ def unpack(raw: bytes) -> dict[str, np.ndarray]:
         return dict(arrays)
 
 
+def as_type(array: np.ndarray, dtype: Any) -> np.ndarray:
+    """NPZ keeps a type that NumPy lacks, such as bfloat16, as bare bytes."""
+    return array.view(dtype) if array.dtype.kind == "V" else array
+
+
 def check_version(header: Mapping[str, Any], path: Path) -> None:
     """Refuse a format from a later release."""
     if header["format_version"] > FORMAT_VERSION:

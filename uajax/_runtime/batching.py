@@ -1,5 +1,6 @@
 """Counting, selecting and joining the cases of a `Batch`, or the rows of any pytree."""
 
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import jax
@@ -11,6 +12,44 @@ from uajax.errors import UajaxError
 from uajax.types import Batch
 
 _T = TypeVar("_T")
+
+
+def as_batch(cases: Any) -> Batch:
+    """A `Batch` from one, from its fields as a tuple or a dictionary, from x, or from several."""
+    is_list = isinstance(cases, list) and bool(cases)
+    if is_list and isinstance(cases[0], Batch):
+        parts = [as_batch(part) for part in cases]
+        if len({(jax.tree.structure(part), np.shape(part.x)[1:]) for part in parts}) > 1:
+            raise UajaxError("the batches differ in their fields or shapes; pad them alike")
+        return concatenate(parts)
+    if isinstance(cases, Mapping) and "x" in cases and cases.keys() <= set(Batch._fields):
+        cases = Batch(**cases)
+    elif type(cases) in (tuple, list) and len(cases) == 2 and _are_x_and_y(*cases):
+        cases = Batch(*cases)
+    elif is_list or hasattr(cases, "__array__"):
+        cases = Batch(_as_array(cases, whole=True))
+    if not isinstance(cases, Batch):
+        raise UajaxError(
+            f"the cases are a {type(cases).__name__}; give uajax.Batch(x, y). A Dataset goes to "
+            "uajax.train and run.predict"
+        )
+    return Batch(*map(_as_array, cases))
+
+
+def _are_x_and_y(x: Any, y: Any) -> bool:
+    """Or else they are two cases."""
+    return getattr(x, "ndim", 0) > 0 and x.shape != np.shape(y) and x.shape[:1] == np.shape(y)[:1]
+
+
+def _as_array(field: Any, *, whole: bool = False) -> Any:
+    """Lists of numbers, and other libraries' arrays. A list of arrays may be a pytree of inputs."""
+    if isinstance(field, np.ndarray | jax.Array | jax.core.Tracer):
+        return field
+    is_numbers = isinstance(field, list) and all(map(np.isscalar, jax.tree.leaves(field)))
+    try:
+        return np.asarray(field) if whole or is_numbers or hasattr(field, "__array__") else field
+    except ValueError:
+        raise UajaxError("the cases differ in length; pad them, and give Batch.mask") from None
 
 
 def size(batch: Batch) -> int:
@@ -74,6 +113,6 @@ def check_times(batch: Batch) -> None:
 
 def inputs_only(batch: Batch) -> Batch:
     """The fields that a prediction may depend on."""
-    batch = with_ids(batch)
+    batch = with_ids(as_batch(batch))
     check_times(batch)
     return Batch(batch.x, mask=batch.mask, static=batch.static, times=batch.times, ids=batch.ids)

@@ -42,9 +42,9 @@ def filled(rows: _Rows) -> _Rows:
     return xp.where(rows >= 0, rows, xp.maximum(rows[..., :1], 0))
 
 
-def take_weighted(batch: Batch, rows: Int[Array, " chunk"]) -> Batch:
-    """One chunk of a batch that has weights. Those of the padding are 0."""
-    chunk = take(batch, filled(rows))
+def take_weighted(batch: Batch, rows: Int[Array, " chunk"], spare: Array | None = None) -> Batch:
+    """One chunk of a batch that has weights. Those of the padding, `spare` rows if given, are 0."""
+    chunk = take(batch, filled(rows) if spare is None else jnp.where(rows >= 0, rows, spare))
     return chunk._replace(weights=jnp.where(rows >= 0, chunk.weights, 0))
 
 

@@ -71,6 +71,7 @@ class Dataset:
         parts: "train", "validation", "test" or "" for each case, if the data comes split.
         reading: the format and the options that it was read with, as JSON.
         notes: what the reader understood, a sentence each.
+        weights: each case's weight in training and calibration, above 0; None if all are equal.
     """
 
     ids: np.ndarray
@@ -88,6 +89,7 @@ class Dataset:
     parts: np.ndarray | None = None
     reading: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    weights: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -117,7 +119,8 @@ class Dataset:
         return self._with(rows, events.where(events.case >= 0), timed)
 
     def _with(self, rows: Any, events: Events, timed: TimedLabels | None) -> "Dataset":
-        columns = {name: getattr(self, name) for name in ("ids", "labels", "subjects", "parts")}
+        names = ("ids", "labels", "subjects", "parts", "weights")
+        columns = {name: getattr(self, name) for name in names}
         return replace(
             self,
             events=events,
@@ -168,7 +171,7 @@ class Dataset:
         digest = hashlib.sha256(repr((self.variables, names, self.task)).encode())
         columns = [self.ids, self.subject_ids, *self.events, *(self.static[n] for n in names)]
         columns += [] if self.timed is None else self.timed
-        for column in columns if self.labels is None else [*columns, self.labels]:
+        for column in [*columns, *(own for own in (self.labels, self.weights) if own is not None)]:
             is_text = column.dtype.kind == "U"
             digest.update("\0".join(column).encode() if is_text else column.tobytes())
         return digest.hexdigest()
@@ -196,6 +199,7 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
         moved = part.events.case + offset
         events.append(part.events._replace(case=moved, variable=index[part.events.variable]))
     splits = [np.full(len(p), "") if p.parts is None else p.parts for p in parts]
+    weights = [np.ones(len(p)) if p.weights is None else p.weights for p in parts]
     return Dataset(
         ids=ids,
         variables=variables,
@@ -206,6 +210,7 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
         task=parts[0].task,
         source=source,
         parts=None if all(part.parts is None for part in parts) else np.concatenate(splits),
+        weights=None if all(part.weights is None for part in parts) else np.concatenate(weights),
         reading=parts[0].reading,
         notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
         **_joined_labels(parts, offsets, source),

@@ -1,9 +1,8 @@
 """All that training and inference know of a model."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Protocol
 
-import flax.linen as nn
 import jax
 import numpy as np
 from jax import Array
@@ -11,7 +10,10 @@ from jaxtyping import PyTree
 from numpy.typing import ArrayLike
 
 from uajax.errors import UajaxError
+from uajax.inference.fitted import Around, Fitted, apply_fitted, with_line
+from uajax.inference.forms import Mode, as_model, form_of
 from uajax.inference.posteriors import Dropout, Posterior
+from uajax.layers import reporting
 from uajax.likelihoods import Likelihood
 from uajax.ops.penalty import squared_norm
 from uajax.types import Batch, Context, Hyper, Keys, Model, Output
@@ -58,7 +60,7 @@ class Contract(Protocol):
 
     def rescale(self, params: PyTree, slope: ArrayLike, shift: ArrayLike) -> PyTree:
         """An ensemble's parameters whose logits are slope · logits + shift."""
-        raise UajaxError("this model's logits cannot be rescaled; give it a method `rescale`")
+        return with_line(params, slope, shift)
 
     def fault_loss(self, params: PyTree, damaged: PyTree) -> Array:
         """σ's loss on a damaged copy that has no `sigma_prior`, but marks its own faults."""
@@ -95,8 +97,10 @@ class Resolved(Contract):
     """A function or a Flax module, with the defaults for all that it lacks of the contract."""
 
     def __init__(self, model: Model) -> None:
-        self.model = model
-        vars(self).update({name: getattr(model, name) for name in _MEMBERS if hasattr(model, name)})
+        self.form = form_of(model)
+        own = self.form.model
+        vars(self).update({name: getattr(own, name) for name in _MEMBERS if hasattr(own, name)})
+        self.posterior = Around(self.weight_posterior)
 
     @property
     def draws_weights(self) -> bool:
@@ -109,22 +113,32 @@ class Resolved(Contract):
 
     def init(self, key: Array, case: Batch, hyper: Hyper) -> PyTree:
         """Fresh parameters for cases of this shape."""
-        if not isinstance(self.model, nn.Module):
-            raise UajaxError("an apply function cannot make its parameters; give `params`")
-        params_key, *others = jax.random.split(key, 3)
-        keys = Keys(*others)
-        rngs = {"params": params_key, **keys._asdict()}
-        keys = keys._replace(noise=keys.noise[None]) if self.takes_batches else keys
-        return self.model.init(rngs, keys, case, hyper)["params"]
+        params_key, dropout, noise = jax.random.split(key, 3)
+        keys = Keys(dropout, noise[None] if self.takes_batches else noise)
+        return self.form.init(params_key, keys, case, hyper)
 
-    def apply(self, params: PyTree, keys: Keys, case: Batch, hyper: Hyper) -> Output:
-        """The model's output for one case in one sample."""
-        if isinstance(self.model, nn.Module):
-            rngs = None if self.takes_batches else keys._asdict()
-            result = self.model.apply({"params": params}, keys, case, hyper, rngs=rngs)
-        else:
-            result = self.model(params, keys, case, hyper)
-        return result if isinstance(result, Output) else Output(result)
+    def carries(self, params: PyTree) -> bool:
+        """Whether it has arrays that training changes but does not optimise."""
+        return not isinstance(params, Fitted) and bool(self.form.split(params)[1])
+
+    def apply(
+        self, params: PyTree, keys: Keys, case: Batch, hyper: Hyper, *, training: bool = False
+    ) -> Output:
+        """The output for one case in one sample. Without a σ, it gets that of its layers."""
+        if isinstance(params, Fitted):
+            return apply_fitted(partial(self.apply, keys=keys, case=case, hyper=hyper), params)
+        mode: Mode = "training" if training else "sampling" if self.mc_dropout else "plainly"
+        with reporting.listening() as reports:
+            result, carried = self.form.call(params, keys, case, hyper, mode=mode)
+        if isinstance(result, tuple | list | dict | None) and not isinstance(result, Output):
+            raise UajaxError(
+                f"the model returned a {type(result).__name__}; return logits, or uajax.Output"
+            )
+        output = result if isinstance(result, Output) else Output(result)
+        if output.sigma is None and reports:
+            steps = np.shape(jax.tree.leaves(case.x)[0] if case.mask is None else case.mask)
+            output = output._replace(sigma=reporting.sigma_by_step(reports, (*steps, 1)[0]))
+        return output._replace(carried=carried if training and carried else None)
 
 
 _resolve = lru_cache(256)(Resolved)
@@ -132,6 +146,7 @@ _resolve = lru_cache(256)(Resolved)
 
 def resolve(model: Model) -> Resolved:
     """`Resolved`, once for each model. A model keys its compiled programs too."""
+    model = as_model(model)
     try:
         return _resolve(model)
     except TypeError as error:

@@ -1,7 +1,7 @@
 """The weight draws of a prediction or an explanation, which an ensemble's members share out."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -10,27 +10,28 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree, PyTreeDef
 
-from uajax._runtime.batching import size, take
+from uajax._runtime.batching import inputs_only, size, take
 from uajax._runtime.planning import Plan, largest_array, make_plan, plan_for_lists
 from uajax.errors import MOST_SAMPLES, UajaxError
+from uajax.inference.arguments import checked_state
 from uajax.inference.contract import SHARED_DRAWS, Resolved, resolve
 from uajax.inference.posteriors import Ensemble
 from uajax.inference.sampling import draw_batch
-from uajax.types import Batch, Hyper, Keys, Model, Output, TrainState
+from uajax.types import Batch, Keys, Model, Output, TrainState
 
 _Carry = TypeVar("_Carry")
 
 
 def as_ensemble(state: TrainState) -> TrainState:
     """What a prediction needs of a state, `params` and `hyper`, with a leading member axis."""
-    shape = jnp.shape(state.step)
+    shape = jnp.shape(checked_state(state).step)
 
     def spread(rate: float | Array) -> np.ndarray | Array:
         # On the host where it can be, since each new operation on a device is compiled first.
         xp = jnp if isinstance(rate, jax.core.Tracer) else np
         return xp.broadcast_to(xp.asarray(rate, "float32"), shape)
 
-    ensemble = TrainState(state.params, None, None, Hyper(*map(spread, state.hyper)))
+    ensemble = TrainState(state.params, None, None, type(state.hyper)(*map(spread, state.hyper)))
     return ensemble if shape else take(ensemble, None)
 
 
@@ -65,21 +66,36 @@ def plan_draws(
             draw_bytes, size(batch), noise_samples, SHARED_DRAWS, **options
         )
         return plan, each, chunk
-    leaves, tree = jax.tree.flatten((ensemble, batch))
-    shapes = (jax.ShapeDtypeStruct(leaf.shape[1:], jax.typeof(leaf).dtype) for leaf in leaves)
-    draw_bytes = _draw_bytes(resolved, tree, tuple(shapes))
+    draw_bytes = _draw_bytes(resolved, *shapes_of_one(ensemble, batch))
     plan, chunk = make_plan(
         draw_bytes, size(batch), noise_samples, draws=draws, batch_size=batch_size
     )
     return plan, each, chunk
 
 
+def shapes_of_one(ensemble: TrainState, batch: Batch) -> tuple[PyTreeDef, tuple[PyTree, ...]]:
+    """Of one member and one case, flattened so that they can key a cache."""
+    leaves, tree = jax.tree.flatten((ensemble, batch))
+    return tree, tuple(jax.ShapeDtypeStruct(x.shape[1:], jax.typeof(x).dtype) for x in leaves)
+
+
+def one_draw(model: Resolved, keys: Any, state: TrainState, case: Batch) -> Output:
+    """One member's output for one case, from three keys."""
+    weights = model.posterior.sample(keys[0], jnp.int32(0), state.params)
+    return model.apply(weights, Keys(keys[1], keys[2]), case, state.hyper)
+
+
+def output_shapes(model: Model, state: TrainState, batch: Batch) -> Output:
+    """What a model that sees one case gives, without computing it."""
+    inputs = jax.tree.unflatten(*shapes_of_one(as_ensemble(state), inputs_only(batch)))
+    keys = jax.random.split(jax.random.key(0), 3)
+    return jax.eval_shape(partial(one_draw, resolve(model)), keys, *inputs)
+
+
 @lru_cache(64)
 def _draw_bytes(model: Resolved, tree: PyTreeDef, shapes: tuple[PyTree, ...]) -> int:
     def one(state: TrainState, case: Batch) -> Output:
-        key, *keys = jax.random.split(jax.random.key(0), 3)
-        weights = model.weight_posterior.sample(key, jnp.int32(0), state.params)
-        return model.apply(weights, Keys(*keys), case, state.hyper)
+        return one_draw(model, jax.random.split(jax.random.key(0), 3), state, case)
 
     state, case = jax.tree.unflatten(tree, shapes)
     return model.draw_bytes(case) or largest_array(one, state, case)
@@ -100,7 +116,7 @@ def scan_draws(
     A member's last chunk may run past its `each` draws. `start` makes the first carry from a
     chunk of zeros. What `step` keeps under a fixed plan is given as [N, S, R, ...].
     """
-    chunks, posterior = plan.chunks or -(-each // plan.width), Ensemble(model.weight_posterior)
+    chunks, posterior = plan.chunks or -(-each // plan.width), Ensemble(model.posterior)
 
     @jax.jit  # traced once, for the shapes and for the loop
     def outputs(member: Array, done: Array) -> Output:

@@ -16,8 +16,13 @@ from uajax._runtime.planning import Plan
 from uajax.errors import UajaxError
 from uajax.inference.contract import resolve
 from uajax.inference.draws import as_ensemble, cases_third, count_members, plan_draws, scan_draws
+from uajax.inference.forms import as_model
 from uajax.ops.attention import step_mask
 from uajax.types import Batch, MeasurementOutput, Model, Output, TrainState
+
+
+class NoContributionsError(UajaxError):
+    """The model cannot be explained, which a report can do without."""
 
 
 class Term(NamedTuple):
@@ -126,7 +131,8 @@ def explain(
 
     Args:
         key: seeds dropout and attention noise.
-        model: one whose `Output` has contributions, as those of `Retain` and `Transformer` do.
+        model: one whose `Output` has contributions, as those of our models do. What they lack of
+            the logit counts as `bias`, and without `weights` or `mu` those are NaN.
             One that predicts at each step is explained at a case's last real step.
         state: a single model's or an ensemble's.
         batch: the cases.
@@ -140,7 +146,7 @@ def explain(
     """
     if not 0 < level < 1:
         raise UajaxError(f"the level is {level}; give a share between 0 and 1, such as 0.9")
-    ensemble, batch = as_ensemble(state), inputs_only(batch)
+    model, ensemble, batch = as_model(model), as_ensemble(state), inputs_only(batch)
     batch_size = batch_size or min(prediction_chunk(size(batch)), 64)
     plan, each, chunk = plan_draws(
         model, ensemble, batch, samples, noise_samples, batch_size, fixed=True
@@ -158,7 +164,6 @@ def explain(
         return MeasurementTerms(each, weights, sigma, chance, measured, intercept, unmeasured)
 
     def summarise(drawn: Output) -> Explanation:
-        sigma = np.zeros_like(drawn.mu) if drawn.sigma is None else drawn.sigma
         return Explanation(
             contributions=term(drawn.contributions),
             features=term(drawn.contributions.sum(axis=3)),
@@ -168,7 +173,7 @@ def explain(
             logit=term(drawn.logits),
             weights=term(drawn.weights),
             mu=drawn.mu.mean(axis=(1, 2)),
-            sigma=sigma.mean(axis=(1, 2)),
+            sigma=drawn.sigma.mean(axis=(1, 2)),
             measurements=drawn.measurements and by_measurement(drawn),
         )
 
@@ -198,10 +203,13 @@ def explain_kernel(
 
     def keep(carry: None, outputs: Output, *_: Array) -> tuple[None, Output]:
         if outputs.contributions is None:
-            raise UajaxError("this model gives no contributions, so it cannot be explained")
+            raise NoContributionsError(
+                "this model gives no contributions, so it cannot be explained; return them as "
+                "uajax.Output(logits, contributions=...)"
+            )
         over_cases = jax.vmap(partial(_chosen, resolved.per_step), (2, 0), 2)
         by_case = outputs._replace(log_prob=None, measurements=None)
-        chosen = over_cases(by_case, Batch(None, batch.y, batch.mask))
+        chosen = over_cases(by_case, Batch(None, batch.y, batch.mask, batch.static))
         if outputs.measurements is None:
             return carry, chosen
         return carry, chosen._replace(measurements=_along(outputs.measurements, batch))
@@ -212,18 +220,55 @@ def explain_kernel(
 def _chosen(per_step: bool, outputs: Output, case: Batch) -> Output:
     """One case's terms [W, R, ...] for its last real step and along its direction."""
     terms = {name: getattr(outputs, name) for name in ("logits", "bias", "output_noise")}
+    terms = {name: term for name, term in terms.items() if term is not None}
     if outputs.unmeasured is not None:
         terms["unmeasured"] = outputs.unmeasured[:, :1]
     if per_step:
         real = step_mask(case.mask, outputs.logits.shape[2:3])
         last = len(real) - 1 - jnp.argmax(real[::-1])
         terms = {name: term[:, :, last] for name, term in terms.items()}
-    terms |= {name: getattr(outputs, name) for name in ("contributions", "static_contributions")}
+    outputs = _completed(outputs._replace(**terms), case)
+    names = (*terms, "bias", "output_noise", "contributions", "static_contributions")
+    terms = {name: getattr(outputs, name) for name in names}
     if case.y is not None:
         terms = {
             name: term @ case.y ** (1 + (name == "unmeasured")) for name, term in terms.items()
         }
     return outputs._replace(**terms)
+
+
+def _completed(outputs: Output, case: Batch) -> Output:
+    """One prediction's terms [W, R, ...], with all that a model may leave out."""
+    logits, cells = outputs.logits, outputs.contributions
+    draws, classes = logits.shape[:2], logits.shape[2:]
+    if cells.ndim <= logits.ndim or cells.shape[cells.ndim - len(classes) :] != classes:
+        raise UajaxError(
+            f"the contributions have shape {cells.shape[2:]}; give [steps, features], followed "
+            f"by the logits' shape {classes}"
+        )
+    cells = cells[:, :, :, None] if cells.ndim == logits.ndim + 1 else cells
+    cells = cells.sum(axis=range(4, cells.ndim - len(classes)))  # over a feature's channels
+    steps = (*draws, cells.shape[2])
+    real = step_mask(case.mask if np.shape(case.mask) == steps[2:] else None, steps[2:])
+    cells = jnp.where(real.reshape(1, 1, -1, *[1] * (cells.ndim - 3)), cells, 0)
+    statics = np.shape(case.static)[:1] or (0,)
+    static, noise = outputs.static_contributions, outputs.output_noise
+    static = jnp.zeros((*draws, *statics, *classes), cells.dtype) if static is None else static
+    noise = jnp.zeros_like(logits) if noise is None else noise
+    unknown = jnp.broadcast_to(jnp.where(real, jnp.nan, 0).astype(cells.dtype), steps)
+    defaults = {
+        "bias": logits - cells.sum(axis=(2, 3)) - static.sum(axis=2) - noise,
+        "weights": unknown,
+        "mu": unknown,
+    }
+    outputs = outputs._replace(**{k: v for k, v in defaults.items() if getattr(outputs, k) is None})
+    sigma = jnp.zeros((*draws, 1), cells.dtype) if outputs.sigma is None else outputs.sigma
+    return outputs._replace(
+        contributions=cells,
+        static_contributions=static,
+        output_noise=noise,
+        sigma=jnp.broadcast_to(sigma, steps) if sigma.shape[2] == 1 else sigma,
+    )
 
 
 def _along(own: MeasurementOutput, batch: Batch) -> MeasurementOutput:

@@ -1,20 +1,26 @@
 """The training objective: the paper's ELBO, and the multi-sample bound beside it."""
 
+from functools import partial
 from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from uajax._runtime.batching import size, steps_shape, with_ids
-from uajax.errors import UajaxError
+from uajax._runtime.batching import as_batch, size, steps_shape, with_ids
+from uajax._runtime.keys import for_mesh, for_vmap
+from uajax.errors import UajaxError, warn
+from uajax.faults import Fault, Faults, as_tuple, with_damage
+from uajax.inference.arguments import checked_hyper
 from uajax.inference.contract import Resolved
+from uajax.inference.fitted import as_fitted
 from uajax.inference.sampling import draw_batch, mean_over_steps
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.ops import score_function_surrogate
-from uajax.types import Batch, Hyper, Model
+from uajax.types import Batch, Hyper, Model, TrainState
 
 Bound = Literal["elbo", "multi-sample"]
+_OF_FAULTS = 2**31  # beyond any draw's number, which is folded into the same key
 
 
 class LossInfo(NamedTuple):
@@ -36,6 +42,7 @@ class Objective(NamedTuple):
     samples: int = 1
     noise_samples: int | None = None
     bound: Bound = "elbo"
+    faults: tuple[Fault, ...] = ()
 
 
 def negative_elbo(
@@ -51,6 +58,7 @@ def negative_elbo(
     noise_samples: int | None = None,
     bound: Bound = "elbo",
     likelihood: Likelihood = Bernoulli(),
+    faults: Faults = None,
 ) -> tuple[Array, LossInfo]:
     """−L / N, where L = Σ_n log p(y_n | z̃_n, x_n) − λ‖M‖², estimated on a batch.
 
@@ -75,16 +83,42 @@ def negative_elbo(
         bound: "elbo" is (1/K) Σ_k log p(y | z̃_k); "multi-sample" is log (1/K) Σ_k p(y | z̃_k),
             which scores the mixture that prediction uses.
         likelihood: p(y | logits).
+        faults: one or several functions, such as those of `uajax.faults`, that make the damaged
+            copy. σ's prior then grows with each step's distance from the intact one.
 
     Returns:
         The loss and its parts, as `jax.grad(..., has_aux=True)` takes them.
     """
+    objective = Objective(model, likelihood, samples, noise_samples, bound, as_tuple(faults))
+    if isinstance(params, TrainState):
+        raise UajaxError("negative_elbo takes parameters; give state.params and state.hyper")
+    arrays = (key, params, as_batch(batch), checked_hyper(hyper), num_train, total_weight)
+    info, _ = estimate(*arrays, objective)
+    return info.loss, info
+
+
+def estimate(
+    key: Array,
+    params: PyTree,
+    batch: Batch,
+    hyper: Hyper,
+    num_train: int | Array | None,
+    total_weight: float | Array | None,
+    objective: Objective,
+) -> tuple[LossInfo, PyTree]:
+    """`negative_elbo`'s figures, and the carried arrays that the pass changed."""
+    model, likelihood, samples, noise_samples, bound, faults = objective
     if bound not in ("elbo", "multi-sample"):
         raise UajaxError(f"bound is {bound!r}; use 'elbo' or 'multi-sample'")
     resolved = Resolved(model)  # not cached, since here a model may close over traced values
+    if faults and resolved.takes_batches:
+        raise UajaxError("this model has faults of its own, which uajax.train draws; give none")
+    if faults:
+        batch = with_damage(jax.random.fold_in(for_vmap(for_mesh(key)), _OF_FAULTS), batch, faults)
     batch, weights = usable_cases(resolved, with_ids(batch))
+    draw = partial(draw_batch, key, resolved, params, hyper=hyper, training=True)
     noise_samples = noise_samples or resolved.noise_samples
-    outputs = draw_batch(key, resolved, params, batch, hyper, jnp.arange(samples), noise_samples)
+    outputs = draw(batch, numbers=jnp.arange(samples), noise_samples=noise_samples)
     outputs = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), outputs)
 
     def average(per_case: Array, total: float | Array | None = None) -> Array:
@@ -97,7 +131,8 @@ def negative_elbo(
         value += _discrete_surrogate(log_lik, outputs.log_prob, bound)
     nll = -average(value, total_weight)
     cases = jnp.asarray(size(batch) if num_train is None else num_train, nll.dtype)
-    penalty = hyper.penalty * resolved.squared_norm(params) / cases
+    trained = resolved.form.split(as_fitted(params).params)[0]
+    penalty = hyper.penalty * resolved.squared_norm(trained) / cases
 
     kl = mean = std = jnp.zeros_like(nll)
     if (sigma := outputs.sigma) is not None:
@@ -110,12 +145,28 @@ def negative_elbo(
         if batch.sigma_prior is not None:
             # Only σ is read, so the compiler drops the rest of this pass.
             twins = batch._replace(x=batch.damaged)
-            sigma = draw_batch(key, resolved, params, twins, hyper, jnp.array([samples]), 1).sigma
-            kl = pooled(sigma_divergence(sigma[0], batch.sigma_prior[None]), total_weight)
+            sigma = draw(twins, numbers=jnp.array([samples]), noise_samples=1).sigma[0]
+            prior = batch.sigma_prior
+            if prior.shape[1] != sigma.shape[2]:
+                prior = mean_over_steps(prior, batch.mask)[:, None] + 1e-6
+            kl = pooled(sigma_divergence(sigma, prior[None]), total_weight)
+    elif batch.sigma_prior is not None:
+        warn(
+            "the model gives no σ, so the damaged cases teach it nothing; return Output(logits, "
+            "sigma=...), or use a layer of uajax.layers outside any scan or jit"
+        )
     if batch.damaged is not None and batch.sigma_prior is None:
         kl = resolved.fault_loss(params, batch.damaged)
     loss = nll + penalty + hyper.sigma_weight * kl
-    return loss, LossInfo(loss, nll, penalty, kl, mean, std)
+    carried = jax.tree.map(_pooled_state, jax.lax.stop_gradient(outputs.carried))
+    return LossInfo(loss, nll, penalty, kl, mean, std), carried
+
+
+def _pooled_state(each: Array) -> Array:
+    """One array from those [K, N, ...] of every sample and case: their mean, or of counts one."""
+    if not jnp.issubdtype(each.dtype, jnp.inexact):
+        return each[0, 0]
+    return each[0, 0] + jnp.mean(each - each[:1, :1], axis=(0, 1))
 
 
 def usable_cases(model: Resolved, batch: Batch) -> tuple[Batch, Float[Array, " N"]]:

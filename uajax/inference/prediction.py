@@ -2,20 +2,27 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import product
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PyTree
+from numpy.typing import ArrayLike
 
 from uajax._runtime.batching import inputs_only
 from uajax._runtime.chunks import map_chunks
 from uajax._runtime.compiling import is_traced, tuned
 from uajax._runtime.planning import Plan
 from uajax.errors import UajaxError
+from uajax.inference.arguments import checked_state
 from uajax.inference.contract import SHARED_DRAWS, resolve
 from uajax.inference.draws import as_ensemble, cases_third, count_members, plan_draws, scan_draws
+from uajax.inference.forms import as_model
 from uajax.inference.intervals import Doubt
 from uajax.inference.moments import Moments, Tally
+from uajax.inference.sameness import warn_if_frozen
 from uajax.inference.sampling import mean_over_steps
 from uajax.likelihoods import Bernoulli, Likelihood, is_real
 from uajax.types import Batch, Model, Output, Prediction, TrainState
@@ -62,10 +69,10 @@ def predict(
     _check(temperature, "temperature", lambda t: t > 0, "above 0")
     if is_real(likelihood):
         _check(temperature, "temperature", lambda t: t == 1, "1 for a real outcome")
-    _check(dropout, "dropout rate", lambda rate: 0 <= rate < 1, "at least 0 and below 1")
-    _check(noise_scale, "noise scale", lambda scale: 0 <= scale < float("inf"), "at least 0")
+    _check_rates(dropout, noise_scale)
     changes = {"dropout": dropout, "noise_scale": noise_scale}
-    hyper = state.hyper._replace(**{k: v for k, v in changes.items() if v is not None})
+    model, hyper = as_model(model), checked_state(state).hyper
+    hyper = hyper._replace(**{k: v for k, v in changes.items() if v is not None})
     ensemble = as_ensemble(state._replace(hyper=hyper))
     fixed = return_samples or is_traced((key, ensemble, batch, temperature))
     if isinstance(samples, jax.core.Tracer):
@@ -80,11 +87,46 @@ def predict(
         predict_kernel, model=model, plan=plan, likelihood=likelihood, keep=return_samples
     )
     result = map_chunks(kernel, (key, ensemble, each, temperature), batch, chunk)
+    warn_if_frozen(resolve(model), ensemble, batch, result)
     logits, weights = jax.tree.map(cases_third, (result.logits, result.weights))
     return result._replace(logits=logits, weights=weights)
 
 
+def predict_grid(
+    key: Array,
+    model: Model,
+    state: TrainState,
+    batch: Batch,
+    *,
+    noise_scale: ArrayLike,
+    dropout: ArrayLike,
+    **options: Any,
+) -> Prediction:
+    """`predict`, which takes the `options`, at every pair of a noise scale and a dropout rate.
+
+    It is one vmapped call, with the same random numbers for all pairs. Every field of the result
+    has two leading axes, [noise scales, dropout rates].
+    """
+    scales, rates = (np.ravel(own).astype(np.float32) for own in (noise_scale, dropout))
+    if not (scales.size and rates.size):
+        raise UajaxError("give at least one noise scale and one dropout rate")
+    for scale, rate in product(scales.tolist(), rates.tolist()):
+        _check_rates(rate, scale)
+
+    def one(scale: Any, rate: Any) -> Prediction:
+        return predict(key, model, state, batch, noise_scale=scale, dropout=rate, **options)
+
+    return jax.device_get(jax.vmap(jax.vmap(one, (None, 0)), (0, None))(scales, rates))
+
+
+def _check_rates(dropout: object, noise_scale: object) -> None:
+    _check(dropout, "dropout rate", lambda rate: 0 <= rate < 1, "at least 0 and below 1")
+    _check(noise_scale, "noise scale", lambda scale: 0 <= scale < float("inf"), "at least 0")
+
+
 def _check(value: object, name: str, accepts: Callable[[float], bool], wanted: str) -> None:
+    if isinstance(value, list | tuple):
+        raise UajaxError(f"the {name} is a list; give a number, or use uajax.predict_grid")
     if isinstance(value, int | float) and not accepts(value):
         raise UajaxError(f"the {name} is {value}; it must be {wanted}")
 
@@ -147,6 +189,8 @@ def _mean_sigma(outputs: Output, batch: Batch, per_step: bool) -> Float[Array, "
     sigma = jnp.mean(outputs.sigma, axis=1)
     if not per_step:
         return mean_over_steps(sigma, batch.mask)
+    if sigma.shape[2] != (length := outputs.logits.shape[3]):
+        sigma = jnp.repeat(jnp.mean(sigma, axis=2, keepdims=True), length, axis=2)
     real = jnp.broadcast_to(True if batch.mask is None else batch.mask, sigma.shape).astype(bool)
     steps = jnp.maximum(jnp.cumsum(real, axis=-1), 1).astype(sigma.dtype)
     return jnp.cumsum(jnp.where(real, sigma, 0), axis=-1) / steps

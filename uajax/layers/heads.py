@@ -10,6 +10,7 @@ from jax import Array
 
 from uajax._runtime.arithmetic import softplus
 from uajax.errors import UajaxError
+from uajax.layers.reporting import Report, report
 from uajax.ops.blockwise import Pairs, attend_pairs
 from uajax.ops.dot_product import over_pairs, reach
 
@@ -78,7 +79,7 @@ def attend_heads(
     query, key, value = (x.astype(dtype).reshape(-1, *x.shape[-3:]) for x in projections)
 
     def flat(name: str, x: Array) -> Array:
-        x = over_pairs(name, x, shape)
+        x = _over_pairs(name, x, shape)
         x = jnp.broadcast_to(x, (*batch, *x.shape[-3:])) if math.prod(x.shape[:-3]) > 1 else x
         return x.reshape(-1, *x.shape[-3:])
 
@@ -91,8 +92,10 @@ def attend_heads(
         gain = flat("dropout", kept).astype(jnp.float32) / (keep or 1)
     sigma = sigma_factors(params, sigma_scale, query, key)
     masks = () if mask is None else (flat("mask", mask).astype(bool),)
+    if is_noisy(sigma_scale):
+        report(Report(*sigma, masks[0] if masks else None))
     result = attend_pairs(
-        jax.random.key(0) if noise_rng is None else noise_rng,
+        noise_rng,
         query,
         key,
         value,
@@ -110,13 +113,20 @@ def attend_heads(
     )
 
 
+def _over_pairs(name: str, x: Any, shape: tuple[int, ...]) -> Array:
+    """As Flax does, it takes a batch of one for inputs that have no batch."""
+    extra = max(jnp.ndim(x) - len(shape), 0)
+    is_one = extra and math.prod(jnp.shape(x)[:extra]) == 1
+    return over_pairs(name, jnp.reshape(x, jnp.shape(x)[extra:]) if is_one else x, shape)
+
+
 def hide_padding(mask: Any, heads: int, queries: Array, keys: Any, values: Any) -> tuple[Any, ...]:
     """The layer's inputs with 0 at padding, whose NaN would reach the projections' gradients."""
     if mask is None or (keys is None and values is not None):  # Flax refuses the latter
         return queries, keys, values
     keys = queries if keys is None else keys
     shape = (*queries.shape[:-2], heads, queries.shape[-2], keys.shape[-2])
-    real = over_pairs("mask", mask, shape).astype(bool)
+    real = _over_pairs("mask", mask, shape).astype(bool)
     asks, seen = (jnp.any(real, axis=(-3, axis))[..., None] for axis in (-1, -2))
     values = None if values is None else jnp.where(seen, values, 0)
     return jnp.where(asks, queries, 0), jnp.where(seen, keys, 0), values

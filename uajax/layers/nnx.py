@@ -35,8 +35,7 @@ class MultiHeadAttention(nnx.MultiHeadAttention):
         self.sigma_scale = sigma_scale
         for name, shape in self._sigma_shapes().items():
             setattr(self, name, nnx.Param(jnp.zeros(shape, self.param_dtype)))
-        stream = _stream(rngs, "noise") or rngs.params
-        self.noise_rngs = stream.fork() if options.get("keep_rngs", True) else None
+        self.noise_rngs = _own_stream(rngs) if options.get("keep_rngs", True) else None
 
     def __call__(
         self,
@@ -70,7 +69,7 @@ class MultiHeadAttention(nnx.MultiHeadAttention):
                 noise_rng=noise_rng,
                 dropout_rng=given["dropout_rng"],
                 read=sow_weights,
-                is_causal=given.get("is_causal", False),
+                is_causal=given.get("is_causal", False) and not decode,  # the cache masks
             )
             for name, readout in result.readouts.items():
                 self.sow(nnx.Intermediate, name, readout)
@@ -121,6 +120,15 @@ class AttentionPooling(nnx.Module):
         """`mask` is [..., T]; `options` go to `attention`."""
         query, mask = heads.pooling_inputs(self.probe[...], x, mask)
         return self.attention(query, x, mask=mask, **options)[..., 0, :]
+
+
+def _own_stream(rngs: nnx.Rngs) -> nnx.RngStream:
+    """It draws nothing from the stream that initialises later layers. `nnx.reseed` finds it as
+    "noise" if there is such a stream, and else as "default"."""
+    if "noise" in rngs:
+        return rngs.noise.fork()
+    key = jax.random.fold_in(rngs.params.key[...], ~rngs.params.count[...])
+    return nnx.RngStream(key, tag="default")
 
 
 def _stream(rngs: nnx.Rngs | nnx.RngStream | None, name: str) -> nnx.RngStream | None:

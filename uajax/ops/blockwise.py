@@ -52,7 +52,7 @@ class Attended(NamedTuple):
 
 
 def attend_pairs(
-    rng: Array,
+    rng: Array | None,
     query: Float[Array, "B T N H"],
     key: Float[Array, "B S K H"],
     value: Float[Array, "B S K H"],
@@ -62,14 +62,16 @@ def attend_pairs(
     blockwise: bool | None = None,
     precision: PrecisionLike = None,
 ) -> Attended:
-    """softmax(μ + σ ⊙ ε) V with μ = scale · QKᵀ + bias. Both paths draw the same ε."""
+    """softmax(μ + σ ⊙ ε) V with μ = scale · QKᵀ + bias. Both paths draw the same ε, and
+    without a key it is 0."""
     (batch, length, heads, _), sources = query.shape, key.shape[1]
-    seeds = head_seeds(rng, batch, heads)
+    seeds = None if rng is None else head_seeds(rng, batch, heads)
     rows, columns = _ranks(pairs.masks, length, 2), _ranks(pairs.masks, sources, 3)
     query, key, value = (jnp.swapaxes(x, 1, 2) for x in (query, key, value))
 
     def some_rows(query: Array, rows: Array, pairs: Pairs) -> tuple[Array, ...]:
-        epsilon = pair_normal(seeds, rows, columns)
+        zero = jnp.zeros((1, 1, 1, 1), jnp.float32)
+        epsilon = zero if seeds is None else pair_normal(seeds, rows, columns)
         return _attend_rows(query, key, value, epsilon, pairs, scale, precision)
 
     if length > BLOCK and (length * sources > LONG if blockwise is None else blockwise):

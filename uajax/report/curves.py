@@ -127,7 +127,9 @@ def plot_training(ax: Axes, history: History, *, sigma: bool = False) -> None:
     """Each member's validation loss by epoch, its best one marked; or else σ's mean and spread."""
     figures = History(*(np.reshape(part, (len(part), -1)) for part in history))
     epochs = np.arange(1, len(figures.train_loss) + 1)
-    shown = figures.sigma_mean if sigma else figures.validation_loss
+    validated = not np.isnan(figures.validation_loss).all()
+    loss = figures.validation_loss if validated else figures.train_loss
+    shown = figures.sigma_mean if sigma else loss
     ax.plot(epochs, shown, color=style.BLUE, linewidth=1, alpha=0.6)
     if sigma:
         mean, std = np.nanmean(shown, axis=1), np.nanmean(figures.sigma_std, axis=1)
@@ -137,4 +139,5 @@ def plot_training(ax: Axes, history: History, *, sigma: bool = False) -> None:
         ax.plot(best + 1, shown[best, np.arange(len(best))], "ko", markersize=4, label="kept")
         ax.legend(frameon=False, fontsize="small")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    style.label(ax, "epoch", "attention σ, mean ± spread" if sigma else "validation NLL")
+    name = "validation NLL" if validated else "training loss"
+    style.label(ax, "epoch", "attention σ, mean ± spread" if sigma else name)

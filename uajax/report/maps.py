@@ -103,6 +103,9 @@ def draw_totals(ax: Axes, totals: np.ndarray, level: float) -> None:
 def plot_attention(ax: Axes, explained: Explained, case_id: str) -> None:
     """One case's attention α by step, with its interval, and σ where there is room to write it."""
     n, hours, weights = explained.index(case_id), explained.hours, explained.terms.weights
+    if np.isnan(weights.mean[n]).any():  # the model has none
+        ax.set_axis_off()
+        return
     band = {"fill": True, "color": style.GREEN, "alpha": 0.2, "linewidth": 0}
     ax.stairs(weights.high[n], hours, baseline=weights.low[n], **band)  # type: ignore[arg-type]
     ax.stairs(weights.mean[n], hours, baseline=None, color=style.GREEN, linewidth=1.5)

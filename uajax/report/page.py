@@ -1,5 +1,6 @@
 """Writing the report, and an explanation as a table, a picture or a page."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +12,19 @@ from uajax.data.dataset import Dataset
 from uajax.decisions import risk_coverage
 from uajax.errors import UajaxError
 from uajax.inference.contract import resolve
+from uajax.inference.explanation import NoContributionsError
 from uajax.report import curves, maps
 from uajax.report.cases import browser_data, cells_each, choose_cases
 from uajax.report.readings import readings_figure
 from uajax.report.rendering import figure_of, image, write_page
 from uajax.report.style import png
 from uajax.report.subgroups import SMALLEST, subgroups
-from uajax.runs.evaluation import assess, labelled_rows
+from uajax.runs.evaluation import assess, labelled_rows, predict_labelled
 from uajax.runs.explained import Explained, find_case
 from uajax.runs.outcomes.base import Account, Answers
 from uajax.runs.rows import Rows
 from uajax.runs.run import Run
-from uajax.types import Prediction
+from uajax.types import Batch, Prediction
 
 _MOST_EXPLAINED = 5_000
 _MOST_EXPLAINED_CELLS = 1_200_000
@@ -31,7 +33,7 @@ _MOST_EXPLAINED_CELLS = 1_200_000
 def write_report(
     path: str | Path,
     run: Run,
-    data: Dataset,
+    data: Dataset | Batch,
     *,
     cases: bool = True,
     label: str | None = None,
@@ -40,45 +42,44 @@ def write_report(
 ) -> None:
     """Write what `uajax report` does. Without `cases` the page has no patient-level values.
 
-    `label` is the class or label to explain; see `Run.explain`.
+    `label` is the class or label to explain; see `Run.explain`. A section that the model cannot
+    give is left out, and so are those that need names if the data is a `Batch`.
     """
-    data, outcome = data.labelled()[0], run.outcome
+    has_names = isinstance(data, Dataset)
+    run, data, whole, rows = predict_labelled(run, data, samples=samples, seed=seed)
     if not cases and len(data) < SMALLEST:
         raise UajaxError(
             f"figures on fewer than {SMALLEST} cases give their values away; give more cases, or "
             "leave out --no-cases",
             path=data.source,
         )
-    every_row, whole = run.rows(data), run.predict(data, samples=samples, seed=seed)
-    prediction, rows = labelled_rows(whole, every_row)
-    result, groups = (
-        assess(run, data, prediction, rows, seed),
-        subgroups(run, data, whole, seed=seed),
-    )
-    shown, rows_shown = take((prediction, rows), _to_explain(run, data, prediction, rows, seed))
-    options: dict[str, Any] = {
-        "samples": samples,
-        "seed": seed,
-        "noise_samples": outcome.report_draws,
-    }
-    explained = run.explain(
-        data.take(rows_shown.case), label=label, time=rows_shown.time, **options
-    )
+    outcome, (prediction, rows), history = run.outcome, labelled_rows(whole, rows), run.history
+    result = assess(run, data, prediction, rows, seed)
+    groups = subgroups(run, data, whole, seed=seed) if has_names else None
     name = outcome.metrics[outcome.headline[0]].name
+    has_sigma = history is not None and np.nansum(history.sigma_mean) > 0
     figures = {
         **_quality_figures(run, outcome.answers(prediction, rows.labels), result["decisions"]),
         "subgroups": groups and image(curves.plot_subgroups, groups, name=name, rows=len(groups)),
-        "importance": image(maps.plot_importance, explained),
-        "loss": run.history and image(curves.plot_training, run.history),
-        "sigma": run.history and image(curves.plot_training, run.history, sigma=True),
+        "loss": history and image(curves.plot_training, history),
+        "sigma": has_sigma and image(curves.plot_training, history, sigma=True),
     }
-    browser = None
-    if cases:
-        account = outcome.account(shown, run.rule(shown), rows_shown.labels, run.conformal, label)
-        chosen = choose_cases(account.declined, account.wrong, cells_each(explained))
-        browser = browser_data(explained, account, chosen)
     content = {"result": result, "figures": figures, "groups": groups, "smallest": SMALLEST}
-    write_page(Path(path), run, browser, explained=len(explained.ids), **content)
+    browser = None
+    with suppress(NoContributionsError):
+        if has_names:
+            shown, own = take((prediction, rows), _to_explain(run, data, prediction, rows, seed))
+            options: dict[str, Any] = {"samples": samples, "noise_samples": outcome.report_draws}
+            explained = run.explain(
+                data.take(own.case), label=label, time=own.time, seed=seed, **options
+            )
+            figures["importance"] = image(maps.plot_importance, explained)
+            content["explained"] = len(explained.ids)
+        if has_names and cases:
+            account = outcome.account(shown, run.rule(shown), own.labels, run.conformal, label)
+            chosen = choose_cases(account.declined, account.wrong, cells_each(explained))
+            browser = browser_data(explained, account, chosen)
+    write_page(Path(path), run, browser, **content)
 
 
 def _to_explain(

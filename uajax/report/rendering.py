@@ -17,6 +17,7 @@ from uajax._runtime.files import to_json, write_atomically
 from uajax.inference.contract import resolve
 from uajax.report.style import png
 from uajax.runs.run import Run
+from uajax.runs.templates import OWN, describe
 
 _ASSETS = files("uajax.report") / "assets"
 
@@ -47,6 +48,7 @@ def write_page(path: Path, run: Run, browser: dict[str, Any] | None, **content: 
     script = "\n".join(scripts)
     page = environment.from_string(template).render(
         run=run,
+        model=_model_text(run),
         words=run.outcome.words,
         per_step=resolve(run.model).per_step,
         version=uajax.__version__,
@@ -58,6 +60,12 @@ def write_page(path: Path, run: Run, browser: dict[str, Any] | None, **content: 
         **content,
     )
     write_atomically(path, page)
+
+
+def _model_text(run: Run) -> str:
+    if run.settings and run.settings.model != OWN:
+        return f"{run.settings.model} with {run.settings.attention} attention"
+    return f"the model {describe(run.model)['name']}"
 
 
 def _formatter(pattern: str) -> Callable[[float], str]:

@@ -26,6 +26,7 @@ _OF_EVENTS: dict[str, Any] = {
     "samples": 60,
 }
 _OF_STEPS = {"epochs": 3, "samples": 30}  # each case has dozens of labels
+_OF_OWN = {"ensemble": 1, "penalty": 3.0, "dropout": 0.1, "input_dropout": 0.0}  # as in `fit`
 _OF_POSTERIOR = {"dropout": ("dropout", 0.1), "ensemble": ("ensemble", 5)}
 
 
@@ -54,7 +55,22 @@ def settle(settings: Settings, data: Dataset) -> Settings:
     return replace(settings, model=model, **changes)
 
 
+def settle_own(settings: Settings, data: Dataset) -> Settings:
+    """For a model of the user's own, without those defaults that were tuned for RETAIN."""
+    preset = Settings.preset(default_preset(data, settings.outcome))
+    own = _OF_OWN | ({"ensemble": 5} if settings.posterior == "ensemble" else {})
+    changes: dict[str, Any] = {
+        name: value
+        for name, value in own.items()
+        if name not in settings._chosen
+        and getattr(settings, name) in (getattr(preset, name), getattr(Settings, name))
+    }
+    return replace(settings, model="own", channels=settings.channels or preset.channels, **changes)
+
+
 def _model(settings: Settings, data: Dataset) -> str:
+    if settings.model == "own":
+        raise UajaxError("a model of your own is given in Python, as uajax.train(data, model=...)")
     measured = int(np.count_nonzero(np.bincount(data.events.variable)))
     variables = min(measured, settings.max_variables)
     if settings.model == "auto" and not settings.asks_for_events:

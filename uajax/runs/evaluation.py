@@ -1,33 +1,62 @@
 """`evaluate`: a run's metrics on labelled data, with bootstrap intervals."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 
-from uajax._runtime.batching import take
-from uajax.data.dataset import Dataset
+from uajax._runtime.batching import as_batch, size, take
+from uajax.data.dataset import Dataset, Events
 from uajax.decisions import risk_coverage
-from uajax.errors import warn
-from uajax.runs.rows import Rows
-from uajax.runs.run import Run, seed_key
+from uajax.errors import UajaxError, warn
+from uajax.inference.contract import resolve
+from uajax.likelihoods import Bernoulli
+from uajax.runs.rows import Rows, rows_first
+from uajax.runs.run import Run, checked_run, seed_key
 from uajax.runs.scoring import score
-from uajax.types import Prediction
+from uajax.training.arrays import check_cases
+from uajax.types import Batch, Prediction
 
 _MANY_ROWS = 20_000
 
 
 def evaluate(
-    run: Run, data: Dataset, *, samples: int | None = None, seed: int = 0, **options: Any
+    run: Run, data: Dataset | Batch, *, samples: int | None = None, seed: int = 0, **options: Any
 ) -> dict[str, Any]:
     """What `uajax evaluate --json` prints; `docs/commands.md` lists the keys.
 
-    Options go to `uajax.predict`.
+    `data` is a `Dataset`, or a `Batch` with labels. Options go to `uajax.predict`.
     """
-    data = data.labelled()[0]
-    rows = run.rows(data)
-    prediction = run.predict(data, samples=samples, seed=seed, **options)
-    return assess(run, data, *labelled_rows(prediction, rows), seed)
+    run, data, whole, rows = predict_labelled(run, data, samples=samples, seed=seed, **options)
+    return assess(run, data, *labelled_rows(whole, rows), seed)
+
+
+def predict_labelled(
+    run: Run, data: Dataset | Batch, **options: Any
+) -> tuple[Run, Dataset, Prediction, Rows]:
+    """The labelled cases, their prediction and its rows. A `Batch` becomes a dataset without
+    measurements, and its run learns how many logits it has."""
+    if isinstance(data, Dataset):
+        rows = checked_run(run).rows(data := data.labelled()[0])
+        return run, data, run.predict(data, **options), rows
+    batch, model = jax.device_get(as_batch(data)), resolve(checked_run(run).model)
+    check_cases(run.model, batch, run.likelihood or Bernoulli(), is_all=False)
+    if batch.weights is not None and np.ptp(batch.weights):
+        warn("every case counts alike in these metrics, whatever Batch.weights says")
+    prediction, case = run.predict(batch, **options), np.arange(size(batch))
+    labels = np.where(True if batch.label_mask is None else batch.label_mask, batch.y, np.nan)
+    subjects = None if batch.subjects is None else batch.subjects.astype(str)
+    data = Dataset(case.astype(str), (), Events(*np.zeros((4, 0), int)), subjects=subjects)
+    if model.per_step:
+        real = np.ones(labels.shape[:2], bool) if batch.mask is None else batch.mask.astype(bool)
+        prediction, labels, case = rows_first(prediction, real), labels[real], real.nonzero()[0]
+    if prediction.mean.ndim > 1:
+        run = replace(run, outputs=prediction.mean.shape[1])
+    if labels.shape != (shape := prediction.mean.shape[: 1 + run.outcome.several_labels]):
+        raise UajaxError(f"the labels have shape {labels.shape}; the prediction needs {shape}")
+    return run, data, prediction, Rows(case, None, labels)
 
 
 def labelled_rows(prediction: Prediction, rows: Rows) -> tuple[Prediction, Rows]:

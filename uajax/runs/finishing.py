@@ -13,19 +13,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import uajax
-from uajax._runtime.batching import concatenate, inputs_only, take
+from uajax._runtime.batching import concatenate, inputs_only, stack, take
 from uajax._runtime.files import to_json
 from uajax._runtime.keys import GENERATOR
 from uajax.calibration import fit_temperature
 from uajax.decisions import Rule, rule_for_coverage, rule_for_risk
 from uajax.errors import warn
 from uajax.inference.contract import resolve
+from uajax.inference.fitted import Fitted, with_line
 from uajax.runs.left_out import LeftOut
 from uajax.runs.outcomes.base import Answers
 from uajax.runs.preparing import Job
-from uajax.runs.rows import rows_first
-from uajax.runs.run import Run
+from uajax.runs.rows import by_weight, rows_first
+from uajax.runs.run import Run, seed_key
 from uajax.runs.settings import Settings
+from uajax.training.laplace import laplace
 from uajax.training.progress import Progress
 from uajax.types import Prediction, TrainState
 
@@ -38,10 +40,11 @@ def finish(job: Job, progress: Progress) -> Run:
     """The run of the members' best epochs. Only a guarantee ever sees the held-out cases."""
     s, outcome = job.settings, job.outcome
     state = progress.best._replace(opt_state=None)
+    if job.own and s.posterior == "laplace":
+        state = _with_laplace(job, state)
     about: dict[str, Any] = {"likelihood": outcome.likelihood, "names": outcome.names}
-    run = Run(
-        job.recipe.objective.model, state, job.preprocessor, s, history=progress.history, **about
-    )
+    about |= {"history": progress.history, "outputs": outcome.outputs}
+    run = Run(job.model, state, job.preprocessor, s, **about)
     validate = validator(job, state)
     if job.units:
         run = _rescaled(run, job.units.slope, job.units.shift)
@@ -78,8 +81,16 @@ def finish(job: Job, progress: Progress) -> Run:
     return replace(run, rule=rule, conformal=conformal, provenance=provenance)
 
 
+def _with_laplace(job: Job, state: TrainState) -> TrainState:
+    fit = partial(
+        laplace, seed_key(job.settings.seed), job.model, likelihood=job.outcome.likelihood
+    )
+    return stack([fit(take(state, m), take(job.batch, s.train)) for m, s in enumerate(job.splits)])
+
+
 def _rescaled(run: Run, slope: ArrayLike, shift: ArrayLike) -> Run:
-    params = resolve(run.model).rescale(run.state.params, slope, shift)
+    rescale = with_line if isinstance(run.state.params, Fitted) else resolve(run.model).rescale
+    params = rescale(run.state.params, slope, shift)
     return replace(run, state=run.state._replace(params=params))
 
 
@@ -118,7 +129,11 @@ def _on_validation(
         result = replace(run, state=take(run.state, members)).predict(batch, **options)
         labels = labels if batch.mask is None else labels[batch.mask]
         known = ~np.isnan(labels).reshape(len(labels), -1).all(axis=1)
-        results.append(take((rows_first(result._replace(weights=None), batch.mask), labels), known))
+        own = take((rows_first(result._replace(weights=None), batch.mask), labels), known)
+        if job.batch.weights is not None:
+            case = rows if batch.mask is None else rows[batch.mask.nonzero()[0]]
+            own = take(own, by_weight(job.batch.weights[case][known]))
+        results.append(own)
     return concatenate(results)
 
 

@@ -12,6 +12,7 @@ from uajax._runtime.batching import take
 from uajax.inference.moments import Moments, Tally
 from uajax.likelihoods import Likelihood
 from uajax.runs.preparing import Job
+from uajax.runs.rows import by_weight
 from uajax.runs.run import Run, seed_key
 from uajax.training.evidence_epoch import refitter
 from uajax.types import Prediction, TrainState
@@ -39,7 +40,9 @@ class LeftOut(NamedTuple):
         quantiles = ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS)
         quantiles = np.tile(quantiles[:, None] / quantiles.std(), mean.shape[1])
         epsilon = np.random.default_rng(0).permuted(quantiles, axis=0)
-        return cls(mean[:, None] + np.sqrt(variance)[:, None] * epsilon, sigma, labels)
+        found = cls(mean[:, None] + np.sqrt(variance)[:, None] * epsilon, sigma, labels)
+        weights = job.batch.weights
+        return found if weights is None else take(found, by_weight(weights[slots.row]))
 
     def predict(
         self, run: Run, *, return_samples: bool = False, **_: object

@@ -6,12 +6,16 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
+from uajax._runtime.batching import inputs_only, take
 from uajax.data.dataset import Dataset, concatenate
 from uajax.data.preprocessing import Preprocessor
 from uajax.data.records import RecordPreprocessor
 from uajax.errors import UajaxError, name_some, warn
 from uajax.inference.contract import resolve
+from uajax.inference.draws import output_shapes
+from uajax.inference.forms import as_model
 from uajax.inference.objective import Bound, Objective
 from uajax.models import MODELS
 from uajax.models.kinds import get_kind
@@ -23,7 +27,8 @@ from uajax.training.epoch import Recipe
 from uajax.training.loop import Schedule
 from uajax.training.members import Members, fresh_state
 from uajax.training.splits import Split, folds, hold_out
-from uajax.types import Batch, Hyper
+from uajax.training.step import init
+from uajax.types import Batch, Hyper, Model
 
 _FEWEST_FOLDS = 5
 _OF_INPUTS = ("steps", "channels", "ranks", "static", "window", "step_hours", "max_variables")
@@ -33,7 +38,7 @@ class Job(NamedTuple):
     """`data` is what the members train and validate on; `holdout` is kept for guarantees.
 
     `splits`, `subjects` and `labels` go by the rows of `batch`, whose own labels are standardised
-    by `units`.
+    by `units`. `own` is a model of the user's, with the parameters to start from.
     """
 
     settings: Settings
@@ -46,22 +51,57 @@ class Job(NamedTuple):
     subjects: np.ndarray
     labels: np.ndarray
     units: Units | None
+    own: tuple[Model, PyTree] | None = None
 
     @property
-    def recipe(self) -> Recipe:
-        """The model and its objective."""
+    def model(self) -> Model:
+        """Ours, with the fields that the settings and the data give it; or the user's."""
+        if self.own:
+            return self.own[0]
         s, per_step = self.settings, self.preprocessor.clock is not None
         values: dict[str, Any] = dataclasses.asdict(s) | {"classes": self.outcome.outputs}
         values |= {"per_step": per_step, "reverse": s.reverse and not per_step}
         values |= {"num_variables": len(self.preprocessor.scales)}
         values |= {"posterior": "laplace" if s.posterior == "auto" else s.posterior}
         kind = resolve_name(MODELS[s.model])
-        model = kind(
+        return kind(
             **{f.name: values[f.name] for f in dataclasses.fields(kind) if f.name in values}
         )
+
+    @property
+    def recipe(self) -> Recipe:
+        """The model and its objective."""
+        s, likelihood = self.settings, self.outcome.likelihood
         bound: Bound = "elbo" if s.bound == "elbo" else "multi-sample"
-        objective = Objective(model, self.outcome.likelihood, s.train_samples, bound=bound)
+        objective = Objective(as_model(self.model), likelihood, s.train_samples, bound=bound)
         return Recipe(objective, averaging=s.averaging)
+
+    def for_own(self, model: Model, params: PyTree) -> "Job":
+        """With a model of the user's in place of ours, and no damaged copy if it has no σ."""
+        job, resolved = self._replace(own=(model, params)), resolve(model)
+        if resolved.takes_batches:
+            raise UajaxError("for attention over measurements give Settings(model='events')")
+        if resolved.per_step != (self.preprocessor.clock is not None):
+            labels = "each case" if resolved.per_step else "each step"
+            raise UajaxError(f"the labels are for {labels}; set the model's `per_step` to match")
+        try:
+            state = init(
+                seed_key(0), model, take(inputs_only(self.batch), np.s_[:1]), params=params
+            )
+            output = output_shapes(model, state, self.batch)
+        except TypeError as error:
+            raise UajaxError(
+                f"the model fails on a case whose x has shape {self.batch.x.shape[1:]}, for steps, "
+                f"variables and channels ({error}); `steps` and `channels` are settings"
+            ) from error
+        wanted = (self.outcome.outputs,) if self.outcome.outputs else ()
+        if (shape := output.logits.shape[resolved.per_step :]) != wanted:
+            raise UajaxError(
+                f"the model's logits have shape {shape}, and this {self.outcome.kind} outcome "
+                f"needs {wanted}"
+            )
+        intact = self.batch._replace(damaged=None, sigma_prior=None)
+        return job._replace(batch=intact) if output.sigma is None else job
 
     def members(self) -> Members:
         """The fresh ensemble, as one team."""
@@ -69,9 +109,7 @@ class Job(NamedTuple):
         # A case's steps say much the same, so together they count as one label does against the
         # penalty, and against σ's own loss.
         labels = len(self.data if self.data.timed is None else self.data.timed.case)
-        refits = resolve(
-            recipe.objective.model
-        ).has_linear_readout  # and then finds that out itself
+        refits = resolve(self.model).has_linear_readout  # and then finds that out itself
         for member, split in enumerate(self.splits):
             hyper = Hyper(**{name: getattr(s, name) for name in Hyper._fields})
             cases = len(split.train) * len(self.data) / len(self.labels)
@@ -81,7 +119,9 @@ class Job(NamedTuple):
                     sigma_weight=s.sigma_weight * labels / len(self.labels),
                 )
             init_key, train_key = jax.random.split(jax.random.fold_in(seed_key(s.seed), member))
-            state = fresh_state(init_key, recipe, self.batch, split, hyper)
+            state = fresh_state(
+                init_key, recipe, self.batch, split, hyper, self.own and self.own[1]
+            )
             members.append((split, train_key, state))
         schedule = Schedule(s.epochs, s.patience, s.batch_size)
         return Members.team(recipe, schedule, self.batch, members)
@@ -175,11 +215,10 @@ def prepare(data: Dataset, settings: Settings, validation: Dataset | None = None
         batch = preprocessor.with_damage(damage_rng, batch, data)
     case = preprocessor.segments(preprocessor.lengths(data))[0]
     splits = [Split(*(np.flatnonzero(np.isin(case, part)) for part in split)) for split in splits]
-    batch = (
-        batch._replace(subjects=np.unique(data.subject_ids, return_inverse=True)[1][case])
-        if is_listed
-        else batch
-    )
+    if is_listed:
+        batch = batch._replace(subjects=np.unique(data.subject_ids, return_inverse=True)[1][case])
+    if data.weights is not None:
+        batch = batch._replace(weights=(data.weights / data.weights.mean()).astype("f4")[case])
     parts = (batch, splits, data.subject_ids[case], labels, units)
     return Job(settings, outcome, data, holdout, preprocessor, *parts)
 

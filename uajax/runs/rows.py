@@ -45,3 +45,10 @@ def rows_first(prediction: Prediction, real: np.ndarray | None) -> Prediction:
     logits = None if logits is None else np.moveaxis(logits, 3, 1)
     steps = prediction._replace(logits=logits, weights=None, draws=draws)
     return jax.tree.map(lambda leaf: leaf[real], steps)
+
+
+def by_weight(weights: np.ndarray) -> np.ndarray:
+    """Rows repeated in proportion to their weights, for fits that take none. Without that,
+    calibration would undo the weights."""
+    total = np.cumsum(weights, dtype=float)
+    return np.searchsorted(total, (np.arange(4 * len(total)) + 0.5) * total[-1] / (4 * len(total)))

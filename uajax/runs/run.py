@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from uajax._runtime.batching import concatenate
+from uajax._runtime.batching import as_batch, concatenate
 from uajax._runtime.chunks import prediction_chunk
 from uajax._runtime.keys import new_key
 from uajax.data.dataset import Dataset
@@ -17,7 +17,8 @@ from uajax.decisions import Rule
 from uajax.errors import UajaxError
 from uajax.inference.contract import resolve
 from uajax.inference.draws import cases_third
-from uajax.inference.explanation import explain
+from uajax.inference.explanation import NoContributionsError, explain
+from uajax.inference.fitted import as_fitted
 from uajax.inference.prediction import predict
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.runs.explained import Explained
@@ -53,6 +54,7 @@ class Run:
         provenance: the task, versions, device, generator, data hash and each split's subjects.
         likelihood: the one it was fitted with; needed only if the model has several logits.
         names: of the classes, or of several labels.
+        outputs: the number of logits, if there are several and the model has no `classes`.
     """
 
     model: Any
@@ -66,6 +68,7 @@ class Run:
     provenance: dict[str, Any] = field(default_factory=dict)
     likelihood: Likelihood | None = None
     names: tuple[str, ...] = ()
+    outputs: int | None = None
 
     @property
     def task(self) -> str:
@@ -80,7 +83,7 @@ class Run:
     @property
     def outcome(self) -> Outcome:
         """Its `kind` is binary, multiclass, multilabel or regression; the rest of it is private."""
-        classes = resolve(self.model).classes
+        classes = resolve(self.model).classes or self.outputs
         if self.likelihood is None and classes:
             raise UajaxError(
                 "this model has several logits; give the likelihood it was fitted with"
@@ -98,7 +101,7 @@ class Run:
 
     def batch(self, data: Dataset | Batch) -> Batch:
         """The model's inputs for a dataset; a `Batch` is passed through."""
-        return data if isinstance(data, Batch) else self._prepared_for(data)(data)
+        return self._prepared_for(data)(data) if isinstance(data, Dataset) else as_batch(data)
 
     def rows(self, data: Dataset) -> Rows:
         """The `case`, `time` and `labels` of each row of `predict(data)`."""
@@ -122,7 +125,7 @@ class Run:
             **options,
         }
         arguments = (seed_key(seed), self.model, self.state)
-        if isinstance(data, Batch):
+        if not isinstance(data, Dataset):
             return predict(*arguments, data, **options)
         parts = []
         for batch in self._prepared_for(data).batches(data):
@@ -175,6 +178,12 @@ class Run:
         options = {"samples": self.samples if samples is None else samples, **options}
         arguments = (seed_key(seed), self.model, self.state, batch)
         terms = explain(*arguments, level=level, direction=direction, **options)
+        if (shape := terms.contributions.mean.shape[1:]) != ending.values.shape[1:]:
+            raise NoContributionsError(
+                f"the model's contributions have shape {shape}; to be named they need one for each "
+                f"step and variable, {ending.values.shape[1:]}"
+            )
+        is_laplace = getattr(resolve(self.model).weight_posterior, "spans_cohorts", False)
         return Explained.of(
             terms,
             data,
@@ -184,7 +193,12 @@ class Run:
             level=level,
             targets=np.broadcast_to(target, len(data)),
             scale_name=self.outcome.words.scale,
-            sure_across_cohorts=getattr(
-                resolve(self.model).weight_posterior, "spans_cohorts", False
-            ),
+            sure_across_cohorts=is_laplace or as_fitted(self.state.params).root is not None,
         )
+
+
+def checked_run(run: object) -> Run:
+    """Refuse all but a `Run`."""
+    if not isinstance(run, Run):
+        raise UajaxError(f"the run is a {type(run).__name__}; give uajax.Run(model, state)")
+    return run

@@ -96,7 +96,8 @@ class Settings:
             raise UajaxError("give either a coverage or a bound on errors, not both")
         if self.conformal_by_class and self.conformal is None:
             raise UajaxError("conformal sets by class need an error rate; give conformal too")
-        if self.asks_for_events and self.model not in ("auto", "events"):
+        takers = ("auto", "events", *["own"] * (self.pooling == Settings.pooling))
+        if self.asks_for_events and self.model not in takers:
             raise UajaxError(f"posterior and pooling are for the events model, not {self.model}")
         self._follow_retains()
 
@@ -109,7 +110,7 @@ class Settings:
         """A preset, `default`, `regression`, `per-step` or `paper`, with some fields changed."""
         if name not in PRESETS:
             raise UajaxError(f"the preset is {name!r}; choose one of {', '.join(PRESETS)}")
-        usual = {field.name: field.default for field in fields(cls)}
+        usual: dict[str, Any] = {field.name: field.default for field in fields(cls)}
         return cls(**usual | PRESETS[name]).changed(**changes)
 
     def changed(self, **changes: Any) -> "Settings":
@@ -178,7 +179,7 @@ _RANGES = {
         "at most 20,000",
     ),
     "batch_size epochs patience max_variables": (lambda v: v <= 10**9, "at most 1,000,000,000"),
-    "model": (lambda v: v in ["auto", *MODELS], f"one of auto, {', '.join(MODELS)}"),
+    "model": (lambda v: v in ["auto", "own", *MODELS], f"one of auto, {', '.join(MODELS)}"),
     "posterior": (lambda v: v in POSTERIORS, f"one of {', '.join(POSTERIORS)}"),
     "pooling": (lambda v: v in ("learnt", "fixed", "mean"), "learnt, fixed or mean"),
     "outcome": (lambda v: v in ["auto", *OUTCOMES], f"one of auto, {', '.join(OUTCOMES)}"),

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import PyTree
 
 from uajax._runtime import archives
 from uajax._runtime.files import write_atomically
@@ -18,13 +19,16 @@ from uajax.data.records import RecordPreprocessor
 from uajax.decisions import Rule
 from uajax.errors import UajaxError, warn
 from uajax.inference.draws import as_ensemble
+from uajax.inference.fitted import Fitted
+from uajax.likelihoods import Likelihood
 from uajax.models import MODELS
+from uajax.runs import templates
 from uajax.runs.folder import CHECKPOINT, MANIFEST, RUN, UNFINISHED, WEIGHTS, tidy
 from uajax.runs.outcomes.choosing import likelihood_types
-from uajax.runs.run import Run
+from uajax.runs.run import Run, checked_run
 from uajax.runs.settings import Settings
 from uajax.training.progress import History
-from uajax.types import Hyper, TrainState
+from uajax.types import Hyper, Model, TrainState
 
 _REMEDY = "restore the run from a copy, or train it again"
 
@@ -33,21 +37,26 @@ def _model_name(run: Run) -> str | None:
     return next((n for n, place in MODELS.items() if type(run.model) is resolve_name(place)), None)
 
 
-def can_save(run: Run) -> bool:
-    """Whether a run can be rebuilt from JSON, which runs no code."""
-    known = run.likelihood is None or type(run.likelihood) in likelihood_types().values()
-    return known and _model_name(run) is not None
-
-
 def save(path: str | Path, run: Run, *, overwrite: bool = False) -> None:
-    """Write a run to a folder. After a kill the folder holds the old run or the new one, whole."""
+    """Write a run to a folder. After a kill the folder holds the old run or the new one, whole.
+
+    What `fit` trained is saved as `Run(model, state)`. Of a model of your own only the arrays are
+    stored, so a bare state will do too.
+    """
     folder = Path(path)
     RUN.check(folder, may_hold=overwrite)
-    if not can_save(run):
-        raise UajaxError("only our models and likelihoods can be saved; store your own parameters")
-    state = jax.device_get(as_ensemble(run.state))
+    run = Run(None, run) if isinstance(run, TrainState) else checked_run(run)
+    state, layout = jax.device_get(as_ensemble(run.state)), None
+    if (kind := _model_name(run)) is None:
+        model = templates.describe(run.model)
+    else:
+        names = [f.name for f in dataclasses.fields(run.model) if f.name not in ("parent", "name")]
+        model = {"type": kind, **{name: getattr(run.model, name) for name in names}}
+    params = state.params
+    if kind is None or isinstance(params, Fitted):
+        layout, params = templates.pack(params)
     arrays = {
-        "params": state.params,
+        "params": params,
         "hyper": state.hyper._asdict(),
         "step": np.atleast_1d(run.state.step),
         "history": run.history._asdict() if run.history else {},
@@ -56,16 +65,15 @@ def save(path: str | Path, run: Run, *, overwrite: bool = False) -> None:
     digest = hashlib.sha256(raw).hexdigest()
     # The name changes with the content, so the old manifest stays valid until it is replaced.
     name = f"weights-{digest[:12]}.npz"
-    options = [f.name for f in dataclasses.fields(run.model) if f.name not in ("parent", "name")]
+    names_of = {own: name for name, own in likelihood_types().items()}
     manifest = {
         "format_version": archives.FORMAT_VERSION,
         "weights": {"file": name, "sha256": digest},
-        "model": {
-            "type": _model_name(run),
-            **{key: getattr(run.model, key) for key in options},
-        },
+        "model": model,
+        "layout": layout,
         # Its options change only gradients, so a saved run needs none.
-        "likelihood": run.likelihood and type(run.likelihood).__name__.lower(),
+        "likelihood": run.likelihood and names_of.get(type(run.likelihood), templates.OWN),
+        "outputs": run.outputs,
         "names": run.names,
         "settings": run.settings and dataclasses.asdict(run.settings),
         "temperature": float(run.temperature),
@@ -82,8 +90,24 @@ def save(path: str | Path, run: Run, *, overwrite: bool = False) -> None:
     tidy(folder, keep=name)
 
 
-def load(path: str | Path) -> Run:
-    """Read a run that `save` or `uajax train` wrote. Its state has a member axis."""
+def load(
+    path: str | Path,
+    *,
+    model: Model | None = None,
+    params: PyTree = None,
+    likelihood: Likelihood | None = None,
+) -> Run:
+    """Read a run that `save` or `uajax train` wrote. Its state has a member axis.
+
+    No code is stored or run, so what is your own must be given again.
+
+    Args:
+        path: the run's folder.
+        model: your model, built as it was. An NNX module is not changed; the run has a copy with
+            the saved values.
+        params: an example of its parameters, if they are not dictionaries, lists and tuples.
+        likelihood: your likelihood.
+    """
     folder = Path(path)
     file = folder / MANIFEST
     if not file.is_file():
@@ -106,7 +130,10 @@ def load(path: str | Path) -> Run:
             if hashlib.sha256(raw).hexdigest() != manifest["weights"]["sha256"]:
                 raise ValueError("its content does not match its checksum")
             arrays = unflatten_dict(archives.unpack(raw), sep="/")
-        return _build(manifest, arrays)
+        try:
+            return _build(manifest, arrays, *_model(manifest, arrays, model, params), likelihood)
+        except UajaxError as error:
+            raise UajaxError(str(error), path=folder) from None
 
 
 def _checksum(manifest: dict[str, Any]) -> str:
@@ -117,13 +144,38 @@ def _preprocessor(saved: dict[str, Any]) -> Preprocessor:
     return (RecordPreprocessor if "habits" in saved else Preprocessor).from_json(saved)
 
 
-def _build(manifest: dict[str, Any], arrays: dict[str, Any]) -> Run:
-    options = {key: value for key, value in manifest["model"].items() if key != "type"}
+def _model(
+    manifest: dict[str, Any], arrays: dict[str, Any], model: Model | None, like: PyTree
+) -> tuple[Any, PyTree]:
+    """The model and its parameters."""
+    saved, params = manifest["model"], arrays["params"]
+    if saved["type"] == templates.OWN:
+        like = templates.template_params(saved, model, like)
+    else:
+        own = resolve_name(MODELS[saved["type"]])(**{k: v for k, v in saved.items() if k != "type"})
+        if model is not None and type(model) is not type(own):
+            raise UajaxError(f"holds the model {saved['type']}, and not yours; leave `model` out")
+        model = own
+    if manifest.get("layout"):
+        params = templates.unpack(manifest["layout"], params, like)
+    return templates.with_weights(model, params), params  # type: ignore[arg-type]
+
+
+def _build(
+    manifest: dict[str, Any],
+    arrays: dict[str, Any],
+    model: Model,
+    params: PyTree,
+    likelihood: Likelihood | None,
+) -> Run:
     negative, positive = map(float, manifest["rule"]["thresholds"])
-    likelihood: Any = manifest.get("likelihood")
+    if likelihood is None and (name := manifest.get("likelihood")):
+        if name == templates.OWN:
+            raise UajaxError("was fitted with a likelihood of your own; give it as `likelihood`")
+        likelihood = likelihood_types()[name]()
     return Run(
-        model=resolve_name(MODELS[manifest["model"]["type"]])(**options),
-        state=TrainState(arrays["params"], None, arrays["step"], Hyper(**arrays["hyper"])),
+        model=model,
+        state=TrainState(params, None, arrays["step"], Hyper().extend(**arrays["hyper"])),
         preprocessor=manifest["preprocessor"] and _preprocessor(manifest["preprocessor"]),
         settings=manifest["settings"] and Settings(**manifest["settings"]),
         temperature=manifest["temperature"],
@@ -131,6 +183,7 @@ def _build(manifest: dict[str, Any], arrays: dict[str, Any]) -> Run:
         conformal=manifest["conformal"] and np.array(manifest["conformal"], float),
         history=History(**arrays["history"]) if "history" in arrays else None,
         provenance=manifest["provenance"],
-        likelihood=likelihood and likelihood_types()[likelihood](),
+        likelihood=likelihood,
+        outputs=manifest.get("outputs"),
         names=tuple(manifest.get("names", ())),
     )

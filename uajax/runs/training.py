@@ -6,19 +6,23 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from jaxtyping import PyTree
+
 from uajax._runtime.locks import one_at_a_time
 from uajax.data.dataset import Dataset
 from uajax.errors import UajaxError
-from uajax.runs.defaults import default_preset, settle
+from uajax.runs.defaults import default_preset, settle, settle_own
 from uajax.runs.finishing import finish
 from uajax.runs.folder import CHECKPOINT, MANIFEST, RUN, UNFINISHED
 from uajax.runs.preparing import prepare, training_parts
 from uajax.runs.run import Run
 from uajax.runs.settings import Settings
 from uajax.runs.storing import save
+from uajax.runs.templates import describe, pack
 from uajax.training.checkpoints import REMEDY, Header, Resumable, read_checkpoint
 from uajax.training.fitting import raise_if_diverged
 from uajax.training.loop import Callback
+from uajax.types import Model
 
 # These do not change what any epoch computes. Asking for a guarantee changes the training cases,
 # which the data's hash catches.
@@ -31,6 +35,8 @@ def train(
     data: Dataset,
     settings: Settings | None = None,
     *,
+    model: Model | str | None = None,
+    params: PyTree = None,
     validation: Dataset | None = None,
     out: str | Path | None = None,
     resume: bool = False,
@@ -43,6 +49,10 @@ def train(
     Args:
         data: the labelled cases. If they come split, the test part is left alone.
         settings: the model and how to train it; by default the preset that suits the labels.
+        model: one of your own, as `fit` takes it, in place of the settings'. A case's x is
+            [steps, variables, channels]. It is one member, with `Hyper`'s rates, unless the
+            settings say otherwise.
+        params: as for `fit`.
         validation: your own validation cases, in place of a split of `data`.
         out: a folder for a checkpoint after each epoch, and for the run.
         resume: go on from the checkpoint in `out`. Only `epochs` and the settings of prediction
@@ -55,23 +65,33 @@ def train(
     path = folder and _checkpoint(folder, resume)
     if folder is not None:
         folder.mkdir(parents=True, exist_ok=True)
+    if not isinstance(data, Dataset):
+        raise UajaxError("train takes a Dataset; give a Batch to fit, or use data.from_arrays")
     settings = settings or Settings.preset(default_preset(data))
+    if isinstance(model, str):
+        settings, model = settings.changed(model=model), None
     data, validation = training_parts(data, validation)
-    if resume and settings.model == "auto" and folder and (saved := saved_training(folder)):
-        settings = settings.changed(
-            model=saved[1].model
-        )  # which an earlier release may have chosen
-    settings = settle(settings, data)
-    job = prepare(data, settings, validation)
+    if model is not None:
+        job = prepare(data, settings := settle_own(settings, data), validation)
+        job = job.for_own(model, params)
+    else:
+        if resume and settings.model == "auto" and folder and (saved := saved_training(folder)):
+            settings = settings.changed(
+                model=saved[1].model
+            )  # an earlier release may have chosen it
+        job = prepare(data, settings := settle(settings, data), validation)
     splits = json.dumps([split.validation.tolist() for split in job.splits])
-    header = {
+    header: Header = {
         "task": data.task,
         "reading": dict(data.reading),
         "data": job.data.fingerprint(),
         "splits": hashlib.sha256(splits.encode()).hexdigest(),
         "settings": asdict(settings),
     }
-    training = Resumable.open(job.members(), path, header, resume=resume, difference=_difference)
+    members = job.members()
+    if model is not None:
+        header["model"] = {**describe(model), "shapes": pack(members.states.params)[0]["shapes"]}
+    training = Resumable.open(members, path, header, resume=resume, difference=_difference)
     if training.path is not None:  # of several processes, only the first has one
         training.write(training.start)
         training.path.with_name(UNFINISHED).touch()
@@ -120,7 +140,8 @@ def _difference(saved: Header, header: Header) -> str | None:
         "task": f"the task {saved['task']}",
         "data": "other cases or labels, --validation included",
         "splits": "other validation cases",
+        "model": "another model",
     }
-    other = next((cause for name, cause in causes.items() if saved[name] != header[name]), None)
+    other = next((why for name, why in causes.items() if saved.get(name) != header.get(name)), None)
     cause = ", ".join(changed) or other
     return cause and f"was trained with {cause}; resume with the same"

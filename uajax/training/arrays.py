@@ -1,10 +1,12 @@
 """Checking and splitting the arrays that `fit` and `sweep` are given."""
 
+from typing import Any
+
 import jax
 import numpy as np
 from jax import Array
 
-from uajax._runtime.batching import check_times, concatenate, size, steps_shape, with_ids
+from uajax._runtime.batching import as_batch, check_times, concatenate, size, steps_shape, with_ids
 from uajax._runtime.ragged import is_ragged
 from uajax.errors import UajaxError
 from uajax.inference.contract import resolve
@@ -14,13 +16,18 @@ from uajax.types import Batch, Model
 
 
 def gather_cases(
-    model: Model, train: Batch, validation: Batch | float, likelihood: Likelihood
+    model: Model, train: Any, validation: Any, likelihood: Likelihood
 ) -> tuple[Batch, Split | float]:
     """All cases as one batch, and their split or the share to hold out."""
-    data, given = _join(jax.device_get(train), jax.device_get(validation))
-    _check(model, data, likelihood)
-    check_times(data)
+    held = validation if is_share(validation) else jax.device_get(as_batch(validation))
+    data, given = _join(jax.device_get(as_batch(train)), held)
+    check_cases(model, data, likelihood)
     return data, given
+
+
+def is_share(validation: object) -> bool:
+    """Whether it is a share to hold out, or None, and not cases."""
+    return validation is None or np.isscalar(validation) or getattr(validation, "shape", 0) == ()
 
 
 def choose_splits(key: Array, data: Batch, given: Split | float, count: int = 1) -> list[Split]:
@@ -34,12 +41,12 @@ def choose_splits(key: Array, data: Batch, given: Split | float, count: int = 1)
     return [hold_out(rng, subjects, data.y, given)]
 
 
-def _join(train: Batch, validation: Batch | float) -> tuple[Batch, Split | float]:
+def _join(train: Batch, validation: Batch | float | None) -> tuple[Batch, Split | float]:
     cases = size(train)
     if train.y is None:
         raise UajaxError("the training batch has no labels; give Batch(x, y)")
     if validation is None:
-        raise UajaxError("early stopping needs validation; give a Batch, or a share such as 0.2")
+        return train, Split(np.arange(cases), np.arange(0))
     if not isinstance(validation, Batch):
         return train, float(validation)
     parts = [
@@ -73,7 +80,11 @@ def _with_defaults(batch: Batch, *both: Batch) -> Batch:
     return batch
 
 
-def _check(model: Model, data: Batch, likelihood: Likelihood) -> None:
+def check_cases(model: Model, data: Batch, likelihood: Likelihood, *, is_all: bool = True) -> None:
+    """Refuse cases that cannot be trained on. Only if it `is_all` must they vary."""
+    if data.y is None:
+        raise UajaxError("the batch has no labels; give Batch(x, y)")
+    check_times(data)
     known = np.ones(np.shape(data.y), bool) if data.label_mask is None else data.label_mask
     known, resolved = np.array(known, bool), resolve(model)
     if resolved.per_step and np.shape(data.mask) == known.shape[:2]:
@@ -81,8 +92,8 @@ def _check(model: Model, data: Batch, likelihood: Likelihood) -> None:
     y = data.y[known]
     if not np.isfinite(y).all():
         raise UajaxError("a label is NaN; mark the known labels with Batch.label_mask")
-    check_labels(likelihood, y, resolved.classes)
-    if data.weights is not None and not (np.all(data.weights >= 0) and np.any(data.weights)):
+    check_labels(likelihood, y if is_all else np.r_[y.ravel(), 0, 1], resolved.classes)
+    if (w := data.weights) is not None and not (np.all(w >= 0) and (np.any(w) or not is_all)):
         raise UajaxError("example weights must be at least 0, and not all 0")
     if isinstance(data.x, np.ndarray):
         bad = np.isinf(data.x) if resolved.takes_batches else ~np.isfinite(data.x)

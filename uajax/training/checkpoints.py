@@ -85,7 +85,9 @@ class Resumable(NamedTuple):
             if cause := difference(saved, header):
                 raise UajaxError(f"{cause}, or {REMEDY}", path=path.parent)
             with archives.reporting_damage(path, REMEDY):
-                start = jax.tree.map_with_path(lambda place, _: arrays[_name(place)], start)
+                start = jax.tree.map_with_path(
+                    lambda place, like: archives.as_type(arrays[_name(place)], like.dtype), start
+                )
             if start.epoch > members.schedule.epochs:
                 message = f"has {start.epoch} epochs already; ask for no fewer"
                 raise UajaxError(message, path=path.parent)

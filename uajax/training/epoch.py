@@ -10,7 +10,6 @@ import numpy as np
 import optax
 from jaxtyping import Array, PyTree
 
-from uajax._runtime.arithmetic import at_least_float32
 from uajax._runtime.batching import concatenate, size, take, with_ids
 from uajax._runtime.chunks import chunked, filled, take_weighted
 from uajax._runtime.compiling import tuned
@@ -20,9 +19,9 @@ from uajax._runtime.tuning import tuning
 from uajax.inference.contract import resolve
 from uajax.inference.objective import LossInfo, Objective, combine, log_likelihoods, usable_cases
 from uajax.inference.sampling import draw_batch
-from uajax.training.loop import Epoch
+from uajax.training.loop import Epoch, Hook, report_steps
 from uajax.training.optimizers import Optimizer
-from uajax.training.progress import History, Progress, with_params
+from uajax.training.progress import History, Progress, averaged, with_params
 from uajax.training.splits import Split
 from uajax.training.step import train_step
 from uajax.types import Batch, TrainState
@@ -51,7 +50,12 @@ class EpochInputs(NamedTuple):
 
 
 def gradient_epoch(
-    recipe: Recipe, data: Batch, splits: Sequence[Split], keys: Sequence[Array], batch_size: int
+    recipe: Recipe,
+    data: Batch,
+    splits: Sequence[Split],
+    keys: Sequence[Array],
+    batch_size: int,
+    hook: Hook | None = None,
 ) -> Epoch:
     """The epoch of members that each have a split of `data` and a key."""
     data = with_ids(data)._replace(subjects=None)
@@ -81,7 +85,10 @@ def gradient_epoch(
             return tuned(epoch_kernel, recipe=recipe)(chosen._replace(key=key), data)
 
         results = map_in_threads(run, list(filled(chunked(running, together))))
-        return take(concatenate(results), slice(len(running)))
+        state, average, figures, infos = take(concatenate(results), slice(len(running)))
+        first = take(infos, np.s_[0, : int(state.step[0] - now.state.step[running[0]])])
+        report_steps(hook, now.state.step[running[0]], first)
+        return state, average, figures
 
     return epoch
 
@@ -89,16 +96,21 @@ def gradient_epoch(
 @partial(jax.jit, static_argnames="recipe")
 def epoch_kernel(
     members: EpochInputs, data: Batch, *, recipe: Recipe
-) -> tuple[TrainState, PyTree, History]:
-    """Train and validate each member along the leading axis: states, averages and figures."""
+) -> tuple[TrainState, PyTree, History, LossInfo]:
+    """Train and validate each member along the leading axis: states, averages, the epoch's figures
+    and each step's."""
 
-    def one(member: EpochInputs) -> tuple[TrainState, PyTree, History]:
+    def one(member: EpochInputs) -> tuple[TrainState, PyTree, History, LossInfo]:
         train_key, validation_key = jax.random.split(member.key)
-        state, average, info = _train(train_key, member, data, recipe)
-        loss = _validate(validation_key, with_params(state, average), member, data, recipe)
-        loss = jnp.where(jnp.isfinite(loss) & jnp.isfinite(info.loss), loss, jnp.inf)
-        figures = History(info.loss, loss, info.sigma_mean, info.sigma_std, loss)
-        return state, average, figures
+        state, average, infos = _train(train_key, member, data, recipe)
+
+        def sums(rows: Array) -> Array:
+            kept, batch = with_params(state, average), take_weighted(data, rows)
+            return validation_sums(validation_key, kept, batch, objective=recipe.objective)
+
+        held = jax.lax.map(sums, member.validation_rows) if len(member.validation_rows) else None
+        counts = jnp.sum(member.train_rows >= 0, axis=1)
+        return state, average, epoch_figures(infos, counts, held), infos
 
     if len(members.train_rows) == 1:
         return take(one(take(members, 0)), None)
@@ -109,8 +121,10 @@ def epoch_kernel(
 def _train(
     key: Array, member: EpochInputs, data: Batch, recipe: Recipe
 ) -> tuple[TrainState, PyTree, LossInfo]:
-    model, averaging = resolve(recipe.objective.model), recipe.averaging
+    model, spare = resolve(recipe.objective.model), None
     counts = jnp.sum(member.train_rows >= 0, axis=1)
+    if model.carries(member.state.params):  # copies of one case would skew batch statistics
+        spare = member.train_rows[0, jnp.arange(member.train_rows.shape[1]) % counts[0]]
     step_on = partial(
         train_step,
         optimizer=recipe.optimizer,
@@ -123,40 +137,37 @@ def _train(
 
     def step(old: tuple[TrainState, PyTree], rows: Array) -> tuple[PyTree, LossInfo]:
         step_key, total = jax.random.fold_in(key, 0), mean_weight * jnp.sum(rows >= 0, dtype=float)
-        batch = take_weighted(data, rows)
+        batch = take_weighted(data, rows, spare)
         state, info = step_on(key=step_key, state=old[0], batch=batch, total_weight=total)
-        age = state.step.astype(jnp.float32)
-        rate = 1 - jnp.minimum(averaging, age / (age + 9))
-        average = jax.tree.map(at_least_float32, state.params)
-        if averaging:
-            average = optax.incremental_update(average, old[1], rate)
+        new = state, averaged(state, old[1], recipe.averaging)
         # A member with fewer cases than the others sits out the last batches.
-        return jax.tree.map(partial(jnp.where, rows[0] >= 0), (state, average), old), info
+        return jax.tree.map(partial(jnp.where, rows[0] >= 0), new, old), info
 
     (state, average), infos = jax.lax.scan(step, (member.state, member.average), member.train_rows)
+    return state, average, infos
+
+
+def epoch_figures(infos: LossInfo, counts: Array, held: Array | None) -> History:
+    """From each step's figures and number of cases, and each batch's `validation_sums`."""
     info = jax.tree.map(partial(jnp.average, weights=counts.astype(jnp.float32)), infos)
     blown_up = info.loss > _BLOW_UP * jnp.maximum(jnp.abs(infos.loss[0]), 1)
-    return state, average, info._replace(loss=jnp.where(blown_up, jnp.inf, info.loss))
+    trained = jnp.where(blown_up, jnp.inf, info.loss)
+    loss = jnp.nan * trained if held is None else jnp.divide(*jnp.sum(held, axis=0))
+    loss = jnp.where(jnp.isfinite(trained) & (held is None or jnp.isfinite(loss)), loss, jnp.inf)
+    return History(trained, loss, info.sigma_mean, info.sigma_std, loss)
 
 
-def _validate(
-    key: Array, state: TrainState, member: EpochInputs, data: Batch, recipe: Recipe
-) -> Array:
-    """A label's NLL under the Monte-Carlo mean. Every epoch uses the same draws, to be fair."""
-    model, likelihood = resolve(recipe.objective.model), recipe.objective.likelihood
+def validation_sums(key: Array, state: TrainState, batch: Batch, *, objective: Objective) -> Array:
+    """The labels' summed NLL under the Monte-Carlo mean, and their total weight. Every epoch uses
+    the same draws, to be fair."""
+    model, key = resolve(objective.model), jax.random.fold_in(key, 0)
     hyper = model.prediction_rates(state.hyper)
     draws = jnp.arange(_VALIDATION_DRAWS if model.draws_weights else 1)
     noise_draws = _VALIDATION_NOISE_DRAWS * model.noise_samples
-
-    def sums(rows: Array) -> tuple[Array, Array]:
-        batch, weights = usable_cases(model, take_weighted(data, rows))
-        own = jax.random.fold_in(key, 0)
-        logits = draw_batch(own, model, state.params, batch, hyper, draws, noise_draws).logits
-        log_lik = log_likelihoods(likelihood, logits.reshape(-1, *logits.shape[2:]), batch)
-        known = jnp.ones(batch.y.shape) if batch.label_mask is None else batch.label_mask
-        labels = jnp.sum(known.reshape(len(rows), -1), axis=1, dtype=weights.dtype)
-        mixed = jnp.sum(combine(log_lik, "multi-sample"), axis=1)
-        return -jnp.sum(weights * mixed), jnp.sum(weights * labels)
-
-    losses, weights = jax.lax.map(sums, member.validation_rows)
-    return jnp.sum(losses) / jnp.sum(weights)
+    batch, weights = usable_cases(model, batch)
+    logits = draw_batch(key, model, state.params, batch, hyper, draws, noise_draws).logits
+    log_lik = log_likelihoods(objective.likelihood, jax.lax.collapse(logits, 0, 2), batch)
+    known = jnp.ones(batch.y.shape) if batch.label_mask is None else batch.label_mask
+    labels = jnp.sum(known.reshape(len(weights), -1), axis=1, dtype=weights.dtype)
+    mixed = jnp.sum(combine(log_lik, "multi-sample"), axis=1)
+    return jnp.stack([-jnp.sum(weights * mixed), jnp.sum(weights * labels)])

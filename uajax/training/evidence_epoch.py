@@ -11,7 +11,7 @@ from uajax._runtime.chunks import cut, take_chunk
 from uajax._runtime.devices import put
 from uajax.likelihoods import with_exact_gradient
 from uajax.training.epoch import Recipe
-from uajax.training.loop import Epoch
+from uajax.training.loop import Epoch, Hook, report_steps
 from uajax.training.progress import History, Progress
 from uajax.training.refitting import Refitter
 from uajax.training.splits import Split
@@ -38,7 +38,12 @@ def refitter(
 
 
 def evidence_epoch(
-    recipe: Recipe, data: Batch, splits: Sequence[Split], keys: Sequence[Array], batch_size: int
+    recipe: Recipe,
+    data: Batch,
+    splits: Sequence[Split],
+    keys: Sequence[Array],
+    batch_size: int,
+    hook: Hook | None = None,
 ) -> Epoch:
     """The epoch of members that each have a split of `data` and a key."""
     refitters: dict[int, Refitter] = {}
@@ -51,7 +56,9 @@ def evidence_epoch(
         if not number:
             state = state._replace(params=own.refit(key, state.params)[0])
         rng = np.random.default_rng([*np.asarray(jax.random.key_data(key)), number])
-        state, info = _steps(rng, key, state, own, split, recipe)
+        before, (state, infos) = state.step, _steps(rng, key, state, own, split, recipe)
+        report_steps(hook, before, infos)
+        info = jax.tree.map(np.mean, infos)
         loss = np.float32(np.inf)
         if np.isfinite(info.loss) and all(
             np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.params)
@@ -84,7 +91,7 @@ def _steps(
     split: Split,
     recipe: Recipe,
 ) -> tuple[TrainState, PyTree]:
-    """The state after an epoch's steps, and their mean figures."""
+    """The state after an epoch's steps, and the figures of each."""
     data = own.data._replace(subjects=None)
     chunks: list[tuple[np.ndarray, int]] = []
     while len(chunks) < _STEPS[0]:
@@ -102,4 +109,4 @@ def _steps(
         state, info = train_step(key, state=state, batch=take_chunk(data, *chunk), **options)
         infos.append(info)
     state, infos = jax.device_get((state, infos))
-    return state, jax.tree.map(np.mean, stack(infos))
+    return state, stack(infos)

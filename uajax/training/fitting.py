@@ -1,31 +1,41 @@
-"""`fit`: train one model on arrays, with validation and early stopping."""
+"""`fit`: train one model on arrays or on a feed of batches, with validation and early stopping."""
+
+from typing import Any
 
 import jax
 import numpy as np
-import optax
 from jax import Array
 from jaxtyping import PyTree
 
 from uajax._runtime.batching import take
 from uajax._runtime.keys import for_mesh
 from uajax.errors import DivergedError, UajaxError
+from uajax.faults import Faults, as_tuple
+from uajax.inference.forms import as_model
 from uajax.inference.objective import Bound, Objective
 from uajax.likelihoods import Bernoulli, Likelihood
-from uajax.training.arrays import choose_splits, gather_cases
+from uajax.training.arrays import choose_splits, gather_cases, is_share
 from uajax.training.epoch import Recipe
-from uajax.training.loop import Callback, Schedule
+from uajax.training.feeds import Feed, Source, is_feed, train_on_feed
+from uajax.training.loop import Callback, Hook, Schedule
 from uajax.training.members import Members, fresh_state
-from uajax.training.optimizers import Optimizer
+from uajax.training.optimizers import Optimizer, optimizer_of, remembering, without_schedule
 from uajax.training.progress import History, Progress
+from uajax.training.step import check_trainable, init
 from uajax.types import Batch, Hyper, Model, TrainState
+
+
+class _Usual(float):
+    """A default that can be told from the same value given."""
 
 
 def fit(
     key: Array,
     model: Model,
-    train: Batch,
-    validation: Batch | float = 0.2,
+    train: Batch | Source,
+    validation: Batch | Source | float | None = _Usual(0.2),
     *,
+    num_train: int | None = None,
     hyper: Hyper | None = None,
     params: PyTree = None,
     start: TrainState | Progress | None = None,
@@ -33,66 +43,91 @@ def fit(
     patience: int = 10,
     batch_size: int = 64,
     averaging: float = 0.99,
-    optimizer: Optimizer = optax.adam,
+    optimizer: Optimizer | None = None,
     likelihood: Likelihood = Bernoulli(),
     samples: int = 1,
     noise_samples: int | None = None,
     bound: Bound = "elbo",
+    faults: Faults = None,
     callback: Callback | None = None,
+    on_step: Hook | None = None,
     progress: bool = True,
 ) -> tuple[TrainState, History]:
     """Minimise `negative_elbo`, and return the best epoch's state and the history.
 
     Args:
         key: seeds the parameters, the split, the order of cases and all noise.
-        model: a Flax module, or an apply function together with `params`.
-        train: the training cases, with their `weights` if any.
+        model: a Linen or NNX module, or an apply function together with `params`.
+        train: the training cases, with their `weights` if any. Or a feed: a function that gives
+            one epoch's batches, or a dataset that can be gone through again, such as Grain's.
         validation: your own validation cases, or the share of `train` to hold out, by subject.
+            With None every epoch runs, and the last is kept. A feed has none unless you give
+            cases or another feed.
+        num_train: the number of cases in a feed's epoch, against which the penalty is weighed.
         hyper: by default `start`'s, or `Hyper()`.
         params: parameters to start from, or a function that makes them from a key.
         start: a state from `init` to train on, or a callback's `Progress` to resume exactly.
         epochs: the most epochs in all, resumed ones included.
         patience: stop after this many epochs without a better validation loss.
-        batch_size: cases in a step. The last batch of an epoch is padded.
+        batch_size: cases in a step. The last batch of an epoch is padded. A feed has its own.
         averaging: the decay of a running average of the parameters, which is what is validated
             and returned; 0 for none.
-        optimizer: an Optax factory that takes the learning rate, or a finished optimiser.
+        optimizer: an Optax factory that takes the learning rate, or a finished optimiser; by
+            default `start`'s, or `optax.adam`.
         likelihood: see `negative_elbo`.
         samples: see `negative_elbo`.
         noise_samples: see `negative_elbo`.
         bound: see `negative_elbo`.
+        faults: damage each step's cases, to train σ; see `uajax.faults`.
         callback: called with the `Progress` after each epoch; returning True stops training.
+        on_step: called with each step's number and a dictionary of its `LossInfo`. An epoch on
+            arrays is one compiled program, so its calls come when it ends.
         progress: whether to show progress on standard error.
 
     Raises:
         DivergedError: if the loss blows up or stops being finite.
     """
-    if isinstance(start, TrainState) and params is not None:
-        raise UajaxError("`start` has parameters already; give it or `params`")
-    if isinstance(start, Progress) and hyper is not None:
-        own = take(start.state.hyper, 0)
-        if not np.array_equal(np.array(hyper, np.float32), own):
+    resumed = start if isinstance(start, Progress) else None
+    state = take(start.state, 0) if isinstance(start, Progress) else start
+    if state is not None:
+        check_trainable(state)
+        if params is not None and not resumed:
+            raise UajaxError("`start` has parameters already; give it or `params`")
+    optimizer = optimizer_of(state, optimizer, keep_schedule=hyper is None)
+    optimizer, rates = without_schedule(optimizer, hyper or (state.hyper if state else Hyper()))
+    if state is not None:
+        rates = type(rates)(*map(np.float32, rates))
+        if resumed and not np.array_equal(rates, state.hyper):
             raise UajaxError(
                 "a resumed training keeps its `hyper`; start from a state to change it"
             )
+        state = state._replace(hyper=rates)
+    model, schedule = as_model(model), Schedule(epochs, patience, batch_size)
+    objective = Objective(model, likelihood, samples, noise_samples, bound, as_tuple(faults))
+    recipe = Recipe(objective, optimizer, averaging)
     init_key, split_key, train_key = jax.random.split(for_mesh(key), 3)
-    data, given = gather_cases(model, train, validation, likelihood)
-    (split,) = choose_splits(split_key, data, given)
-    recipe = Recipe(
-        Objective(model, likelihood, samples, noise_samples, bound), optimizer, averaging
-    )
-    resumed = start if isinstance(start, Progress) else None
-    if isinstance(start, Progress):
-        start = take(start.state, 0)
-    elif start is None:
-        start = fresh_state(init_key, recipe, data, split, hyper or Hyper(), params)
-    elif hyper is not None:
-        start = start._replace(hyper=Hyper(*map(np.float32, hyper)))
-    schedule = Schedule(epochs, patience, batch_size)
-    members = Members.team(recipe, schedule, data, [(split, train_key, start)])
-    done = members.train(resumed, callback=callback, show=progress)
+    hooks: dict[str, Any] = {"callback": callback, "hook": on_step, "show": progress}
+
+    if is_feed(train):
+        if is_share(validation) and not isinstance(validation, _Usual | None):
+            raise UajaxError("a feed cannot be split; give validation cases, another feed or None")
+        feed = Feed(train, objective)
+        held = None if is_share(validation) else Feed(validation, objective, batch_size)
+        if state is None:
+            options: dict[str, Any] = {"optimizer": optimizer, "likelihood": likelihood}
+            state = init(init_key, model, feed.peek(), hyper=rates, params=params, **options)
+        begun = resumed or Progress.start(take(TrainState(*jax.device_get(state)), None))
+        done = train_on_feed(train_key, recipe, schedule, feed, held, num_train, begun, **hooks)
+    else:
+        if num_train is not None:
+            raise UajaxError("num_train is for a feed; a Batch's cases are counted")
+        data, given = gather_cases(model, train, validation, likelihood)
+        (split,) = choose_splits(split_key, data, given)
+        state = state or fresh_state(init_key, recipe, data, split, rates, params)
+        members = Members.team(recipe, schedule, data, [(split, train_key, state)])
+        done = members.train(resumed, **hooks)
     raise_if_diverged(done)
-    return take(done.best, 0), take(done.history, np.s_[:, 0])
+    return remembering(take(done.best, 0), optimizer), take(done.history, np.s_[:, 0])
 
 
 def raise_if_diverged(progress: Progress) -> None:

@@ -13,7 +13,8 @@ from jaxtyping import Array, Float, Int, PyTree
 from uajax._runtime.batching import with_ids
 from uajax._runtime.chunks import take_weighted
 from uajax.inference.contract import resolve
-from uajax.inference.objective import LossInfo, Objective, negative_elbo, usable_cases
+from uajax.inference.forms import overlay
+from uajax.inference.objective import LossInfo, Objective, estimate, usable_cases
 from uajax.types import Batch, TrainState
 
 
@@ -27,22 +28,24 @@ class StepInputs(NamedTuple):
     total_weight: float | Array | None = None
 
 
-def step_loss(params: PyTree, inputs: StepInputs, objective: Objective) -> tuple[Array, LossInfo]:
-    """The step's loss at `params`."""
-    return negative_elbo(
-        jax.random.fold_in(inputs.key, inputs.state.step),
-        params=params,
-        batch=inputs.batch,
-        hyper=inputs.state.hyper,
-        num_train=inputs.num_train,
-        total_weight=inputs.total_weight,
-        **objective._asdict(),
-    )
+def step_loss(
+    trained: PyTree, inputs: StepInputs, objective: Objective
+) -> tuple[Array, tuple[LossInfo, PyTree]]:
+    """The step's loss at these trained parameters, its parts, and the carried arrays after it."""
+    key, state, batch, num_train, total_weight = inputs
+    form = resolve(objective.model).form
+    carried = form.split(state.params)[1]
+    key, params = jax.random.fold_in(key, state.step), form.join(trained, carried)
+    info, new = estimate(key, params, batch, state.hyper, num_train, total_weight, objective)
+    return info.loss, (info, overlay(carried, new or {}))
 
 
-def whole_gradient(inputs: StepInputs, objective: Objective) -> tuple[PyTree, LossInfo]:
-    """The gradient at the state's parameters, and the loss's parts."""
-    return jax.grad(step_loss, has_aux=True)(inputs.state.params, inputs, objective)
+def whole_gradient(
+    inputs: StepInputs, objective: Objective
+) -> tuple[PyTree, tuple[LossInfo, PyTree]]:
+    """`step_loss`'s gradient at the state's parameters, and the rest of its result."""
+    trained = resolve(objective.model).form.split(inputs.state.params)[0]
+    return jax.grad(step_loss, has_aux=True)(trained, inputs, objective)
 
 
 @partial(jax.jit, static_argnames="objective")
@@ -58,7 +61,7 @@ def chunk_gradient(
         state=inputs.state._replace(hyper=hyper._replace(penalty=share * hyper.penalty)),
         total_weight=jnp.sum(weights) if inputs.total_weight is None else inputs.total_weight,
     )
-    gradient, info = whole_gradient(own, objective)
+    gradient, (info, _) = whole_gradient(own, objective)
     return gradient, (info, jnp.sum(chunk.weights))
 
 

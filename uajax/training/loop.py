@@ -10,10 +10,12 @@ from jaxtyping import PyTree
 from tqdm import tqdm
 
 from uajax._runtime.batching import take
+from uajax.inference.objective import LossInfo
 from uajax.training.progress import History, Progress
 from uajax.types import TrainState
 
 Callback = Callable[[Progress], bool | None]
+Hook = Callable[[int, dict[str, float]], object]
 # Trains the members of these numbers for one more epoch, and gives their states, the parameters
 # that are validated and kept, and their figures. The loop averages their `criterion` by team.
 Epoch = Callable[[Progress, np.ndarray], tuple[TrainState, PyTree, History]]
@@ -52,6 +54,12 @@ def run_epochs(
     return progress
 
 
+def report_steps(hook: Hook | None, before: int, infos: LossInfo) -> None:
+    """Tell the hook of the steps that followed `before` others; `infos` has a row for each."""
+    for n, row in enumerate(zip(*jax.device_get(infos), strict=True)) if hook else ():
+        hook(int(before) + n + 1, dict(zip(LossInfo._fields, map(float, row), strict=True)))  # type: ignore[misc]
+
+
 def _by_team(figures: History, teams: np.ndarray) -> History:
     """A team stops by its mean criterion, and diverges as one."""
     loss = figures.validation_loss
@@ -69,13 +77,16 @@ class _Bar(tqdm):
 
     def report(self, progress: Progress) -> None:
         last = take(progress.history, -1)
-        ran = np.isfinite(last.validation_loss)
+        ran = np.isfinite(last.train_loss) & ~np.isinf(last.validation_loss)
         ran = ran if ran.any() else np.isinf(last.validation_loss)
         loss, validation, mean, std = (
             np.mean(figure[ran])
             for figure in (last.train_loss, last.validation_loss, last.sigma_mean, last.sigma_std)
         )
-        text = f"loss {loss:.4f}, validation {validation:.4f}, sigma {mean:.3f} +- {std:.3f}"
+        text = f"loss {loss:.4f}" + (
+            "" if np.isnan(validation) else f", validation {validation:.4f}"
+        )
+        text += f", sigma {mean:.3f} +- {std:.3f}" if mean else ""
         if not ran.all():
             text += f", {ran.sum()} of {len(ran)} members"
         if self._log:

@@ -14,7 +14,7 @@ from uajax.errors import UajaxError
 from uajax.inference.contract import resolve
 from uajax.training.epoch import Recipe, gradient_epoch
 from uajax.training.evidence_epoch import evidence_epoch
-from uajax.training.loop import Callback, Schedule, run_epochs
+from uajax.training.loop import Callback, Hook, Schedule, run_epochs
 from uajax.training.progress import Progress
 from uajax.training.splits import Split
 from uajax.training.step import init
@@ -45,8 +45,9 @@ class Members(NamedTuple):
         members: Sequence[tuple[Split, Array, TrainState]],
     ) -> "Members":
         """One team, from each member's split, training key and state."""
-        splits, keys, states = zip(*members, strict=True)
-        return cls(recipe, schedule, data, splits, keys, stack(list(states)), np.zeros(len(keys)))
+        splits, keys, each = zip(*members, strict=True)
+        states = stack([TrainState(*state) for state in each])  # the recipe has the optimiser
+        return cls(recipe, schedule, data, splits, keys, states, np.zeros(len(keys)))
 
     @property
     def signature(self) -> tuple[object, ...]:
@@ -56,25 +57,29 @@ class Members(NamedTuple):
         return self.recipe, self.schedule, structure, shapes
 
     def train(
-        self, start: Progress | None = None, *, callback: Callback | None = None, show: bool = True
+        self,
+        start: Progress | None = None,
+        *,
+        callback: Callback | None = None,
+        hook: Hook | None = None,
+        show: bool = True,
     ) -> Progress:
         """Train, from `start` if given, until every member has stopped or the epochs run out."""
         recipe, schedule = self.recipe, self.schedule
-        if min(*schedule, recipe.objective.samples) < 1 or not 0 <= recipe.averaging < 1:
-            raise UajaxError(
-                "epochs, patience, batch size and samples must be ≥ 1, and averaging < 1"
-            )
-        _check_rates(self.states.hyper)
+        check_options(recipe, schedule, self.states.hyper)
         refits = resolve(recipe.objective.model).has_linear_readout
         epoch = (evidence_epoch if refits else gradient_epoch)(
-            recipe, self.data, self.splits, self.keys, schedule.batch_size
+            recipe, self.data, self.splits, self.keys, schedule.batch_size, hook
         )
         start = start or Progress.start(self.states)
         return run_epochs(epoch, start, schedule, self.teams, callback=callback, show=show)
 
 
-def _check_rates(hyper: Hyper) -> None:
-    for name, values in hyper._asdict().items():
+def check_options(recipe: Recipe, schedule: Schedule, hyper: Hyper) -> None:
+    """Refuse counts, and the members' rates, that are out of range."""
+    if min(*schedule, recipe.objective.samples) < 1 or not 0 <= recipe.averaging < 1:
+        raise UajaxError("epochs, patience, batch size and samples must be ≥ 1, and averaging < 1")
+    for name, values in zip(Hyper._fields, hyper, strict=False):
         limit = 1 if "dropout" in name else np.inf
         for value in values[~((values >= 0) & (values < limit))]:
             raise UajaxError(f"{name} is {value:g}; it must be at least 0 and below {limit}")

@@ -1,6 +1,8 @@
 """Any Optax optimiser in the one form that a training step calls."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import jax
@@ -8,7 +10,8 @@ import optax
 from jaxtyping import PyTree
 
 from uajax.errors import UajaxError
-from uajax.types import Hyper
+from uajax.inference.arguments import checked_hyper
+from uajax.types import Hyper, TrainState
 
 # A factory such as `optax.adam`, which is given the traced learning rate, or a finished optimiser.
 Optimizer: TypeAlias = Callable[[Any], optax.GradientTransformation] | optax.GradientTransformation
@@ -17,6 +20,51 @@ Optimizer: TypeAlias = Callable[[Any], optax.GradientTransformation] | optax.Gra
 def is_finished(optimizer: Optimizer) -> bool:
     """Whether it has a learning rate of its own, and so ignores `Hyper`'s."""
     return hasattr(optimizer, "update")
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    """A factory whose learning rate multiplies a schedule."""
+
+    factory: Any
+    schedule: Callable[[Any], Any]
+
+    def __call__(self, rate: Any) -> optax.GradientTransformation:
+        return self.factory(lambda step: rate * self.schedule(step))
+
+
+def without_schedule(optimizer: Optimizer, hyper: Hyper) -> tuple[Optimizer, Hyper]:
+    """A schedule is no array, so it moves from `hyper` to the optimiser, and leaves a rate of 1."""
+    if isinstance(hyper, Hyper) and callable(schedule := hyper.learning_rate):
+        if is_finished(optimizer):
+            raise UajaxError("a finished optimiser ignores the schedule; give a factory instead")
+        factory = optimizer.factory if isinstance(optimizer, Scheduled) else optimizer
+        optimizer, hyper = Scheduled(factory, schedule), hyper._replace(learning_rate=1.0)
+    return optimizer, checked_hyper(hyper)
+
+
+def remembering(state: TrainState, optimizer: Optimizer) -> TrainState:
+    """The state as a subclass that knows its optimiser, so that it still holds arrays alone."""
+    return _state_type(optimizer)(*state)
+
+
+@cache
+def _state_type(optimizer: Optimizer) -> type[TrainState]:
+    if optimizer is optax.adam:
+        return TrainState
+    own = {"optimizer": staticmethod(optimizer), "__reduce__": lambda own: (TrainState, tuple(own))}
+    return type("TrainState", (TrainState,), {"__slots__": (), **own})
+
+
+def optimizer_of(
+    state: TrainState | None, given: Optimizer | None, *, keep_schedule: bool = True
+) -> Optimizer:
+    """The one that is given, or else the one that the state was made with."""
+    own = getattr(state, "optimizer", optax.adam)
+    own = own.factory if isinstance(own, Scheduled) and not keep_schedule else own
+    if isinstance(own, Scheduled) and callable(given) and not isinstance(given, Scheduled):
+        return Scheduled(given, own.schedule)
+    return own if given is None else given
 
 
 def transformation(optimizer: Any, hyper: Hyper) -> optax.GradientTransformationExtraArgs:
@@ -33,7 +81,13 @@ def transformation(optimizer: Any, hyper: Hyper) -> optax.GradientTransformation
     def update(
         gradient: PyTree, state: PyTree, params: PyTree, **extra: Any
     ) -> tuple[PyTree, PyTree]:
-        state = jax.tree.map(_wrap_key, jax.eval_shape(own.init, params), state)
+        like = jax.eval_shape(own.init, params)
+        if jax.tree.structure(like) != jax.tree.structure(state):  # type: ignore[operator]
+            raise UajaxError(
+                "the state is not of this optimiser; make one that is with uajax.init(key, model, "
+                "batch, params=state.params, optimizer=...)"
+            )
+        state = jax.tree.map(_wrap_key, like, state)
         updates, state = own.update(gradient, state, params, **extra)
         return updates, _unwrap_keys(state)
 

@@ -3,7 +3,9 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import PyTree
 
 from uajax._runtime.arithmetic import at_least_float32
@@ -16,7 +18,8 @@ class History(NamedTuple):
 
     Attributes:
         train_loss: the mean objective, penalty included.
-        validation_loss: the NLL of the Monte-Carlo mean; infinite once a member has diverged.
+        validation_loss: the NLL of the Monte-Carlo mean; infinite once a member has diverged, and
+            NaN without validation.
         sigma_mean: σ's mean over training cases and steps.
         sigma_std: its standard deviation.
         criterion: what early stopping goes by: the validation loss, or its mean over members
@@ -31,8 +34,10 @@ class History(NamedTuple):
 
     @property
     def best_epoch(self) -> Any:
-        """The index of the epoch that is kept."""
-        return np.nanargmin(self.criterion, axis=0)
+        """The index of the epoch that is kept: without validation, the last."""
+        ran = _ran(self)
+        later = np.where(ran, -np.cumsum(ran, axis=0), np.nan)
+        return np.nanargmin(np.where(np.isnan(self.criterion), later, self.criterion), axis=0)
 
     @property
     def diverged(self) -> Any:
@@ -70,7 +75,7 @@ class Progress(NamedTuple):
 
     def select(self, members: np.ndarray) -> "Progress":
         """Some members' progress, up to the last epoch that any of them ran."""
-        ran = ~np.isnan(self.history.validation_loss[:, members]).all(axis=1)
+        ran = _ran(self.history)[:, members].any(axis=1)
         history = History(*(figure[ran][:, members] for figure in self.history))
         return Progress(*take((self.state, self.average, self.best), members), history)
 
@@ -79,7 +84,7 @@ class Progress(NamedTuple):
         if not self.epoch:
             return np.ones(len(self.state.step), bool)
         history = self.history
-        running = np.isfinite(history.validation_loss[-1])
+        running = _ran(history)[-1] & ~history.diverged
         return running & (self.epoch - 1 - history.best_epoch < patience)
 
     def advance(
@@ -96,6 +101,22 @@ class Progress(NamedTuple):
             _where(improved, with_params(state, average), self.best),
             history,
         )
+
+
+def _ran(history: History) -> np.ndarray:
+    return ~(np.isnan(history.train_loss) & np.isnan(history.validation_loss))
+
+
+def averaged(state: TrainState, average: PyTree, decay: float) -> PyTree:
+    """The running average of the parameters after this state's step. It forgets its start fast."""
+    new, age = jax.tree.map(at_least_float32, state.params), state.step.astype(jnp.float32)
+    rate = 1 - jnp.minimum(decay, age / (age + 9))
+
+    def mix(own: jax.Array, old: jax.Array) -> jax.Array:
+        is_real = jnp.issubdtype(own.dtype, jnp.inexact)
+        return optax.incremental_update(own, old, rate) if is_real else own
+
+    return jax.tree.map(mix, new, average) if decay else new
 
 
 def with_params(state: TrainState, average: PyTree) -> TrainState:

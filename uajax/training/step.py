@@ -8,11 +8,16 @@ import numpy as np
 import optax
 from jaxtyping import Array, PyTree
 
-from uajax._runtime.batching import ragged_part, size, take, with_ids
+from uajax._runtime.batching import as_batch, ragged_part, size, take, with_ids
 from uajax._runtime.chunks import gradient_chunk, sum_chunks, take_chunk
 from uajax._runtime.compiling import is_traced, tuned
 from uajax._runtime.keys import for_mesh
+from uajax.errors import UajaxError
+from uajax.faults import Faults, as_tuple
+from uajax.inference.arguments import checked_state
 from uajax.inference.contract import resolve
+from uajax.inference.fitted import Fitted, as_fitted
+from uajax.inference.forms import as_model, form_of, is_nnx
 from uajax.inference.objective import Bound, LossInfo, Objective, usable_cases
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.training.gradient import (
@@ -22,7 +27,13 @@ from uajax.training.gradient import (
     step_loss,
     whole_gradient,
 )
-from uajax.training.optimizers import Optimizer, transformation
+from uajax.training.optimizers import (
+    Optimizer,
+    optimizer_of,
+    remembering,
+    transformation,
+    without_schedule,
+)
 from uajax.types import Batch, Hyper, Model, TrainState
 
 
@@ -40,24 +51,31 @@ def init(
 
     Args:
         key: seeds the parameters.
-        model: a Flax module, or an apply function together with `params`.
+        model: a Linen or NNX module, or an apply function together with `params`. An NNX module
+            starts from its own values, and is never changed.
         batch: the training cases. Most models take only shapes from them; ours also start
             from their base rate and from each input's relevance to the label.
         hyper: stored in the state.
-        params: parameters to start from, or a function that makes them from a key.
-        optimizer: the same as is given to `train_step` or `fit`.
-        likelihood: likewise.
+        params: parameters to start from, or a function that makes them, or an NNX module, from
+            a key.
+        optimizer: an Optax factory that takes the learning rate, or a finished optimiser. The
+            state remembers it.
+        likelihood: the same as is given to `train_step` or `fit`.
     """
+    key, model = for_mesh(key), as_model(model)
     resolve(model)  # names an unhashable model before JAX stumbles on it
-    key = for_mesh(key)
-    if callable(params) and jax.tree_util.all_leaves([params]):
+    if callable(params) and jax.tree_util.all_leaves([params]) and not is_nnx(params):
         params = params(key)
-    hyper = Hyper(*(jnp.asarray(value, jnp.float32) for value in hyper))
-    batch = with_ids(batch)._replace(subjects=None, damaged=None, sigma_prior=None)
+    if params is None or is_nnx(params):
+        params = form_of(model if params is None else params).given_params()
+    params = as_fitted(params.params if isinstance(params, TrainState) else params).params
+    optimizer, hyper = without_schedule(optimizer, hyper)
+    hyper = type(hyper)(*(jnp.asarray(value, jnp.float32) for value in hyper))
+    batch = with_ids(as_batch(batch))._replace(subjects=None, damaged=None, sigma_prior=None)
     if ragged_part(batch) and not is_traced(batch):  # whose entries do not change any shape
         batch = batch._replace(x=take_chunk(Batch(batch.x), np.full(size(batch), -1), 1).x)
     kernel = tuned(init_kernel, model=model, optimizer=optimizer, likelihood=likelihood)
-    return kernel(key, batch, hyper, params)
+    return remembering(kernel(key, batch, hyper, params), optimizer)
 
 
 @partial(jax.jit, static_argnames=("model", "optimizer", "likelihood"))
@@ -84,7 +102,7 @@ def init_kernel(
             )
     # Weakly typed leaves would turn strong in the first step, and compile it a second time.
     params = jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), params)
-    opt_state = transformation(optimizer, hyper).init(params)
+    opt_state = transformation(optimizer, hyper).init(resolved.form.split(params)[0])
     return TrainState(params, opt_state, jnp.zeros((), jnp.int32), hyper)
 
 
@@ -96,23 +114,37 @@ def train_step(
     *,
     num_train: int | Array,
     total_weight: float | Array | None = None,
-    optimizer: Optimizer = optax.adam,
+    optimizer: Optimizer | None = None,
     samples: int = 1,
     noise_samples: int | None = None,
     bound: Bound = "elbo",
     likelihood: Likelihood = Bernoulli(),
+    faults: Faults = None,
 ) -> tuple[TrainState, LossInfo]:
     """One compiled optimiser step on `negative_elbo`, whose options it shares.
 
     The step's number is folded into `key`, so one key can serve a whole run. It works inside
     `jit`, `vmap` and `scan` too; outside them, a CPU's cores share a step with many samples.
+    The `optimizer` is by default the one that the state was made with.
     """
-    whole = resolve(model).takes_batches
-    objective = Objective(model, likelihood, samples, noise_samples, bound)
+    model, batch, optimizer = as_model(model), as_batch(batch), optimizer_of(state, optimizer)
+    check_trainable(state)
+    objective = Objective(model, likelihood, samples, noise_samples, bound, as_tuple(faults))
     inputs, summed = StepInputs(for_mesh(key), state, batch, num_train, total_weight), None
+    resolved = resolve(model)
+    whole = resolved.takes_batches or faults or resolved.carries(state.params)  # cases interact
     if not whole and (most := gradient_chunk(size(batch), samples)):
         summed = sum_chunks(chunk_gradient, inputs, size(batch), most, objective=objective)
     return tuned(step_kernel, objective=objective, optimizer=optimizer)(inputs, summed)
+
+
+def check_trainable(state: TrainState) -> None:
+    """Refuse a state that is only for prediction."""
+    if np.ndim(checked_state(state).step) or isinstance(state.params, Fitted):
+        raise UajaxError(
+            "this state is an ensemble's, a saved run's or a Laplace posterior's; to train on, "
+            "give init or fit a member as `params`: jax.tree.map(lambda a: a[0], run.state.params)"
+        )
 
 
 @partial(jax.jit, static_argnames=("objective", "optimizer"))
@@ -124,20 +156,24 @@ def step_kernel(
     optimizer: Optimizer = optax.adam,
 ) -> tuple[TrainState, LossInfo]:
     """`train_step` on the whole batch at once, unless its gradient comes `summed` over chunks."""
-    state = inputs.state
+    state, model = inputs.state, resolve(objective.model)
+    trained, carried = model.form.split(state.params)
     if summed is None:
-        gradient, info = whole_gradient(inputs, objective)
+        gradient, (info, carried) = whole_gradient(inputs, objective)
     else:
         gradient, info = summed[0], merge_figures(*summed[1])
     updates, opt_state = transformation(optimizer, state.hyper).update(
         gradient,
         state.opt_state,
-        state.params,
+        trained,
         value=info.loss,
         grad=gradient,
-        value_fn=lambda params: step_loss(params, inputs, objective)[0],
+        value_fn=lambda trained: step_loss(trained, inputs, objective)[0],
     )
-    params = optax.apply_updates(state.params, updates)
-    for name in resolve(objective.model).fixed_params:  # weight decay needs no gradient to move one
-        params = {**params, name: state.params[name]}
-    return TrainState(params, opt_state, state.step + 1, state.hyper), info
+    new = optax.apply_updates(trained, updates)
+    for name in model.fixed_params:  # weight decay needs no gradient to move one
+        new = {**new, name: trained[name]}
+    params = jax.tree.map(
+        lambda a, b: a.astype(b.dtype), model.form.join(new, carried), state.params
+    )
+    return state._replace(params=params, opt_state=opt_state, step=state.step + 1), info

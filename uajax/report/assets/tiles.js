@@ -42,7 +42,7 @@ async function makeView() {
     const head = add(map, "tr");
     add(head, "th");
     // A per-step prediction early in its segment is padded at the start.
-    const padded = data.at ? attention.slice(n * steps, (n + 1) * steps).findIndex((a) => a > 0) : 0;
+    const padded = data.at ? attention.slice(n * steps, (n + 1) * steps).findIndex((a) => a !== 0) : 0;
     const first = Math.max(padded, 0);
     const every = Math.ceil((steps - first) / 12);
     for (let t = first; t < steps; t += every) {
@@ -51,6 +51,7 @@ async function makeView() {
     }
     add(head, "th", `total (${percent(data.level)} interval)`, { scope: "col" });
     for (const [name, source] of [["attention", attention], ["its doubt, σ", sigma]]) {
+      if (!source.some((x) => x > 0)) continue; // the model has none
       const row = add(map, "tr");
       add(row, "th", name, { scope: "row" });
       for (let t = first; t < steps; t += every) {

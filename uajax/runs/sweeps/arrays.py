@@ -1,12 +1,10 @@
 """`sweep`: `fit` for every point of a grid."""
 
-import dataclasses
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
 import jax
 import optax
 from jax import Array
@@ -16,23 +14,27 @@ from uajax._runtime.batching import take
 from uajax._runtime.keys import for_mesh
 from uajax._runtime.locks import one_at_a_time
 from uajax.errors import UajaxError
+from uajax.faults import Faults, as_tuple
+from uajax.inference.arguments import checked_hyper
+from uajax.inference.forms import as_model
 from uajax.inference.objective import Bound, Objective
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.runs.run import Run
 from uajax.runs.sweeps.results import Sweep, cell_text, conclude, row_of
-from uajax.training.arrays import choose_splits, gather_cases
+from uajax.runs.sweeps.variants import options_of, variant
+from uajax.training.arrays import choose_splits, gather_cases, is_share
 from uajax.training.epoch import Recipe
+from uajax.training.feeds import is_feed
 from uajax.training.grid import Grid, points
 from uajax.training.groups import SWEEP, train_groups
 from uajax.training.loop import Callback, Schedule
 from uajax.training.members import Members, fresh_state
-from uajax.training.optimizers import Optimizer, is_finished
+from uajax.training.optimizers import Optimizer, is_finished, remembering, without_schedule
 from uajax.types import Batch, Hyper, Model
 
-_OF_OBJECTIVE = ("samples", "noise_samples", "bound")
+_OF_OBJECTIVE = ("samples", "noise_samples", "bound", "faults")
 _OF_RECIPE = ("optimizer", "averaging")
-_OWN = ("seed", "batch_size", "patience", *Hyper._fields, *_OF_OBJECTIVE, *_OF_RECIPE)
-_OF_FLAX = ("parent", "name")
+_OWN = ("seed", "batch_size", "patience", *_OF_OBJECTIVE, *_OF_RECIPE)
 
 
 @one_at_a_time
@@ -55,6 +57,7 @@ def sweep(
     samples: int = 1,
     noise_samples: int | None = None,
     bound: Bound = "elbo",
+    faults: Faults = None,
     out: str | Path | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -67,28 +70,37 @@ def sweep(
 
     Args:
         key: a member gets this key or, with a `seed`, `jax.random.fold_in(key, seed)`.
-        model: see `fit`.
-        train: see `fit`.
-        validation: see `fit`.
-        grid: lists of values by name. `seed` and the fields of `Hyper` are mapped within one
-            compiled program. The fields of a Flax module, `batch_size`, `patience`, `optimizer`,
-            `samples`, `noise_samples`, `bound` and `averaging` make a group for each value.
-            A module's field with one of those names is not swept.
+        model: see `fit`. The class of an NNX module is built for each member, with `rngs`; fix its
+            other arguments with `functools.partial`. An instance gives all the same first weights.
+        train: a `Batch`.
+        validation: a `Batch`, or the share of `train` to hold out.
+        grid: lists of values by name. `seed` and the fields of `hyper`, those of `Hyper.extend`
+            too, are mapped within one compiled program. A group is made for each value of a Linen
+            module's fields, an NNX class's arguments, a function's further keyword arguments
+            (which a function `params` also gets if it names them), `batch_size`, `patience`,
+            `optimizer`, `samples`, `noise_samples`, `bound`, `faults` and `averaging`. A model's
+            option with one of those names is not swept.
         folds: above 1, each combination is cross-validated on this many folds, by subject.
-        out: a folder for checkpoints, the table, a plot, and the runs of models that can be saved.
+        out: a folder for checkpoints, the table, a plot, and each member's run.
         resume: go on from the checkpoints in `out`. Only `epochs` may differ; a change inside a
             function or an optimiser is not noticed.
         overwrite: replace a sweep that `out` already holds.
         callback: called with a group's `Progress` after each epoch; True stops that group.
     """
-    of_model = []
-    if isinstance(model, nn.Module):
-        of_model = [f.name for f in dataclasses.fields(model) if f.name not in {*_OWN, *_OF_FLAX}]
-    names = {*_OWN, *of_model}
-    members = points(grid, names, folds, isinstance(validation, Batch))
+    if validation is None or is_feed(train) or is_feed(validation):
+        raise UajaxError(
+            "a sweep holds its cases in memory and ranks by validation; give a Batch, and another "
+            "or a share such as 0.2"
+        )
+    optimizer, hyper = without_schedule(optimizer, hyper)
+    taken = {*_OWN, *hyper._fields}
+    of_model = [name for name in options_of(model) if name not in taken]
+    members = points(grid, {*taken, *of_model}, folds, not is_share(validation))
     folder = SWEEP.open(out, resume=resume, overwrite=overwrite)
-    data, given = gather_cases(model, train, validation, likelihood)
-    key, base = for_mesh(key), Objective(model, likelihood, samples, noise_samples, bound)
+    first = {name: members[0][name] for name in of_model if name in members[0]}
+    key, models = for_mesh(key), []
+    data, given = gather_cases(variant(key, model, None, first)[0], train, validation, likelihood)
+    base = {"samples": samples, "noise_samples": noise_samples, "bound": bound, "faults": faults}
 
     def team(point: dict[str, Any]) -> Members:
         def chosen(names: Iterable[str]) -> dict[str, Any]:
@@ -97,17 +109,19 @@ def sweep(
         own = jax.random.fold_in(key, point["seed"]) if "seed" in point else key
         init_key, split_key, train_key = jax.random.split(own, 3)
         split = choose_splits(split_key, data, given, folds)[point.get("fold", 0)]
-        objective = base._replace(**chosen(_OF_OBJECTIVE))
-        if isinstance(model, nn.Module) and chosen(of_model):
-            objective = objective._replace(model=model.clone(**chosen(of_model)))
+        built, start = variant(init_key, model, params, chosen(of_model))
+        models.append(built)
+        options: dict[str, Any] = base | chosen(_OF_OBJECTIVE)
+        options["faults"] = as_tuple(options["faults"])
+        objective = Objective(as_model(built), likelihood, **options)
         recipe = Recipe(objective, optimizer, averaging)._replace(**chosen(_OF_RECIPE))
         if "learning_rate" in point and is_finished(recipe.optimizer):
             raise UajaxError(
                 "a finished optimiser ignores the swept learning rate; give a factory, such as "
                 "optax.adam itself"
             )
-        rates = hyper._replace(**chosen(Hyper._fields))
-        state = fresh_state(init_key, recipe, data, split, rates, params)
+        rates = hyper._replace(**chosen(hyper._fields))
+        state = fresh_state(init_key, recipe, data, split, checked_hyper(rates), start)
         schedule = Schedule(epochs, patience, batch_size)._replace(**chosen(Schedule._fields))
         return Members.team(recipe, schedule, data, [(split, train_key, state)])
 
@@ -118,15 +132,15 @@ def sweep(
     )
     for number, done in trained:
         row = row_of(number, members[number], done.history, teams[number].schedule.patience)
-        state = take(done.best, 0)
-        own = teams[number].recipe.objective.model
-        run = Run(own, state, history=done.history, likelihood=likelihood)
+        state = remembering(take(done.best, 0), teams[number].recipe.optimizer)
+        run = Run(models[number], state, history=done.history, likelihood=likelihood)
         results[number] = row, None if row["status"] == "diverged" else run
     return conclude(list(members[0]), results, folder)
 
 
 def _describe(recipe: Recipe) -> list[str]:
     """A recipe without the addresses of its functions, which change from process to process."""
-    model, *options = recipe.objective
+    model, *options, faults = recipe.objective
+    options += faults
     texts = (str(cell_text(part)) for part in (model, recipe.optimizer, *options, recipe.averaging))
     return [re.sub(r" at 0x[0-9a-f]+", "", text, flags=re.IGNORECASE) for text in texts]

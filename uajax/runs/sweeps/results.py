@@ -12,7 +12,7 @@ from uajax._runtime.devices import writes_files
 from uajax._runtime.files import write_csv
 from uajax.errors import DivergedError, name_some, warn
 from uajax.runs.run import Run
-from uajax.runs.storing import can_save, save
+from uajax.runs.storing import save
 from uajax.training.groups import PLOT, TABLE
 from uajax.training.progress import History
 
@@ -88,7 +88,7 @@ def conclude(
         from uajax.report.sweeps import write_sweep_plot  # imports matplotlib
 
         for number, run in enumerate(runs):
-            if run is not None and can_save(run):
+            if run is not None:
                 save(folder / f"member-{number}", run, overwrite=True)
         cells = [[cell_text(value) for value in row.values()] for row in result.table]
         write_csv(folder / TABLE, columns, cells)
@@ -107,7 +107,7 @@ def conclude(
 def cell_text(value: Any) -> Any:
     """A number as it is, and any other value of a grid as text."""
     if isinstance(value, tuple | list):
-        return "+".join(map(str, value))
+        return "+".join(str(cell_text(own)) for own in value)
     if value is None or (isinstance(value, int | float) and not isinstance(value, bool)):
         return value
     return getattr(value, "__name__", str(value))

@@ -1,0 +1,32 @@
+"""Naming what is often given in the place of a state or of `Hyper`."""
+
+from typing import Any
+
+from uajax.errors import UajaxError
+from uajax.types import Hyper, TrainState
+
+
+def checked_state(state: Any) -> TrainState:
+    """Refuse all but a `TrainState`."""
+    if not isinstance(state, TrainState):
+        raise UajaxError(
+            f"the state is a {type(state).__name__}; give the TrainState that init or fit made "
+            "(fit also gives a history), or a run's `state`. Parameters alone lack the dropout "
+            "rate: make their state with uajax.init(key, model, batch, params=params)"
+        )
+    checked_hyper(state.hyper)
+    return state
+
+
+def checked_hyper(hyper: Any) -> Hyper:
+    """Refuse all but a `Hyper` of numbers."""
+    if not isinstance(hyper, Hyper):
+        raise UajaxError(f"hyper is a {type(hyper).__name__}; give uajax.Hyper(...)")
+    for name, value in hyper._asdict().items():
+        if callable(value) or isinstance(value, str | None):
+            raise UajaxError(
+                f"Hyper.{name} is {value!r}, and must be a number. Only the learning rate can be "
+                "a schedule, when it is given to init or fit; change another between steps with "
+                "state._replace(hyper=...)"
+            )
+    return hyper

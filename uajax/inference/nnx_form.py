@@ -1,0 +1,99 @@
+"""An NNX module as a pure function of its arrays and two keys."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import PyTree
+
+from uajax.errors import UajaxError, name_some
+from uajax.inference.forms import CASES, Function, Mode, changed, overlay
+from uajax.types import Keys
+
+
+class Nnx(Function):
+    """Its parameters are its variables' values by path, as `nnx.update` takes them, but for the
+    random streams. Modules of one structure are equal, whatever their values."""
+
+    def __init__(self, model: Any) -> None:
+        model = nnx.clone(model)
+        nnx.pop(model, nnx.Intermediate)
+        self.model, (self._graph, state) = model, nnx.split(model)
+        flat = dict(nnx.to_flat_state(state))
+        self._trained = frozenset(path for path, own in flat.items() if isinstance(own, nnx.Param))
+        self._streams = tuple(
+            (
+                path,
+                isinstance(own, nnx.RngKey),
+                own.tag == "noise" or "noise_rngs" in path,
+                own.shape,
+            )
+            for path, own in flat.items()
+            if isinstance(own, nnx.RngState)
+        )
+        self._paths = frozenset(flat) - {stream[0] for stream in self._streams}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Nnx) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __repr__(self) -> str:
+        return f"{type(self.model).__name__}({self._graph.attributes})"
+
+    def __call__(self, params: PyTree, keys: Keys, *inputs: Any) -> Any:
+        return self.call(params, keys, *inputs, mode="sampling")[0]
+
+    @property
+    def _key(self) -> tuple[object, ...]:
+        return self._graph, self._streams
+
+    def given_params(self) -> PyTree:
+        return _values(self.model)
+
+    def split(self, params: PyTree) -> tuple[PyTree, dict[Any, Any]]:
+        flat = self._flat(params)
+        carried = {path: own for path, own in flat.items() if path not in self._trained}
+        return unflatten_dict({path: flat[path] for path in self._trained}), unflatten_dict(carried)
+
+    def join(self, trained: PyTree, carried: dict[Any, Any]) -> PyTree:
+        return overlay(trained, carried)
+
+    def _flat(self, params: PyTree) -> dict[tuple[Any, ...], Any]:
+        flat = flatten_dict(params) if isinstance(params, dict) else {}
+        if odd := flat.keys() ^ self._paths:
+            places = name_some(sorted("/".join(map(str, path)) for path in odd))
+            raise UajaxError(f"the parameters are not of this module; they differ at {places}")
+        return flat
+
+    def call(self, params: PyTree, keys: Keys, *inputs: Any, mode: Mode) -> tuple[Any, Any]:
+        flat = self._flat(params)
+        # Each stream gets a key of its own, or two layers would draw the same numbers.
+        for number, (path, is_key, is_noise, shape) in enumerate(self._streams):
+            key = jax.random.fold_in(keys.noise if is_noise else keys.dropout, 2**31 + number)
+            flat[path] = jax.random.split(key, shape) if is_key else jnp.zeros(shape, jnp.uint32)
+        module = nnx.merge(self._graph, unflatten_dict(flat))
+        if mode == "training":
+            module.train()
+        else:
+            module.eval()
+            module.set_attributes(deterministic=mode == "plainly", raise_if_not_found=False)
+        for _, layer in nnx.iter_graph(module):
+            if isinstance(layer, nnx.BatchNorm):
+                layer.axis_name = layer.axis_name or CASES
+        before = self.split(_values(module))[1]
+        result = module(keys, *inputs)
+        return result, changed(_values(module), before)
+
+
+def _values(module: nnx.Module) -> dict[Any, Any]:
+    return nnx.to_pure_dict(nnx.state(module, nnx.Not((nnx.RngState, nnx.Intermediate))))
+
+
+def restored(template: Any, params: PyTree) -> nnx.Module:
+    """A copy of the module that holds these values."""
+    nnx.update(module := nnx.clone(template), jax.tree.map(jnp.asarray, params))
+    return module

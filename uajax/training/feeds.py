@@ -1,0 +1,127 @@
+"""Training on batches that come one at a time, so that the data need not fit in memory."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from itertools import chain
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from uajax._runtime.batching import as_batch, size, stack, take, with_ids
+from uajax._runtime.compiling import tuned
+from uajax._runtime.devices import put
+from uajax.errors import UajaxError
+from uajax.inference.contract import resolve
+from uajax.inference.objective import LossInfo, Objective
+from uajax.training.arrays import check_cases
+from uajax.training.epoch import Recipe, epoch_figures, validation_sums
+from uajax.training.loop import Callback, Hook, Schedule, report_steps, run_epochs
+from uajax.training.members import check_options
+from uajax.training.progress import History, Progress, averaged, with_params
+from uajax.training.step import train_step
+from uajax.types import Batch, TrainState
+
+# A function that gives an epoch's batches, of nothing or of the epoch's number; or those batches.
+Source: TypeAlias = Callable[..., Iterable[Any]] | Iterable[Any]
+
+
+def is_feed(cases: object) -> bool:
+    """Whether it gives batches, and is not one."""
+    if isinstance(cases, list | tuple):
+        return not isinstance(cases, Batch) and all(isinstance(c, Batch | Mapping) for c in cases)
+    is_one = hasattr(cases, "__array__") or isinstance(cases, Mapping | str)
+    return not is_one and (callable(cases) or isinstance(cases, Iterable))
+
+
+class Feed:
+    """Checked batches. Short ones are padded to the longest so far, and so compile nothing."""
+
+    def __init__(self, source: Any, objective: Objective, chunk: int = 0) -> None:
+        if isinstance(source, Iterator):
+            raise UajaxError(
+                "an iterator is empty after one epoch; give a function that makes a new one"
+            )
+        if resolve(objective.model).takes_batches:
+            raise UajaxError("this model is refitted on all cases at once; give it one Batch")
+        if not is_feed(source):
+            starts = range(0, size(whole := with_ids(as_batch(source))), chunk)
+            source = [take(whole, slice(start, start + chunk)) for start in starts]
+        self.source, self.objective, self.size = source, objective, 0
+        self._begun: Iterator[Batch] | None = None
+
+    def peek(self) -> Batch:
+        """The first epoch's first batch, which that epoch still gets."""
+        first = next(rest := self.batches(0))
+        self._begun = chain([first], rest)
+        return first
+
+    def batches(self, epoch: int) -> Iterator[Batch]:
+        """Those of this epoch."""
+        begun, self._begun = self._begun, None
+        return begun or self._read(epoch)
+
+    def _read(self, epoch: int) -> Iterator[Batch]:
+        source, batch = self.source, None
+        if callable(source):
+            arguments = inspect.signature(source).parameters.values()
+            needs = any(
+                a.default is a.empty and a.kind <= a.POSITIONAL_OR_KEYWORD for a in arguments
+            )
+            source = source(epoch) if needs else source()
+        if isinstance(source, Batch) or not isinstance(source, Iterable):
+            raise UajaxError("a feed's function must give an epoch's batches, as a generator does")
+        for item in source:
+            batch = jax.device_get(with_ids(as_batch(item)))._replace(subjects=None)
+            cases = size(batch)
+            check_cases(self.objective.model, batch, self.objective.likelihood, is_all=False)
+            weights = np.ones(cases) if batch.weights is None else batch.weights
+            self.size = max(self.size, cases)
+            if cases < self.size:
+                batch = take(batch, np.arange(self.size) % cases)
+            yield batch._replace(weights=np.pad(weights.astype("f4"), (0, self.size - cases)))
+        if batch is None:
+            raise UajaxError(f"the feed gave no batch in epoch {epoch + 1}; it must start anew")
+
+
+def train_on_feed(
+    key: Array,
+    recipe: Recipe,
+    schedule: Schedule,
+    feed: Feed,
+    validation: Feed | None,
+    num_train: int | None,
+    start: Progress,
+    *,
+    callback: Callback | None,
+    hook: Hook | None,
+    show: bool,
+) -> Progress:
+    """One member's epochs, a `train_step` for each batch."""
+    if num_train is None or num_train < 1:
+        raise UajaxError("a feed needs `num_train`, the number of cases in one epoch")
+    check_options(recipe, schedule, start.state.hyper)
+    train_key, validation_key = jax.random.split(key)
+    options = {"optimizer": recipe.optimizer, "num_train": num_train, **recipe.objective._asdict()}
+    mix = tuned(averaged, decay=recipe.averaging)
+    sums = partial(tuned(validation_sums, objective=recipe.objective), validation_key)
+
+    def epoch(now: Progress, _: np.ndarray) -> tuple[TrainState, PyTree, History]:
+        state, average = put(take((now.state, now.average), 0))
+        infos: list[LossInfo] = []
+        counts = []
+        for batch in feed.batches(now.epoch):
+            state, info = train_step(train_key, state=state, batch=batch, **options)
+            average = mix(state, average)
+            if hook:  # which waits for the step
+                report_steps(hook, now.state.step[0] + len(infos), stack([info]))
+            infos.append(info)
+            counts.append(np.count_nonzero(batch.weights))
+        kept = with_params(state, average)
+        held = validation and stack([sums(kept, own) for own in validation.batches(now.epoch)])
+        figures = tuned(epoch_figures)(stack(infos), np.array(counts), held)
+        return take(jax.device_get((state, average, figures)), None)
+
+    return run_epochs(epoch, start, schedule, np.zeros(1), callback=callback, show=show)
