@@ -50,7 +50,9 @@ nav:
       - inputs.md
       - outcomes.md
       - declining.md
+      - tutorial.md
       - models.md
+      - layers.md
       - sweeps.md
   - Evidence:
       - method.md

@@ -22,6 +22,7 @@ from experiments import (
 from experiments.events import accuracy, faults, intervals, reasons
 from experiments.events import claims as events_claims
 from experiments.images import comparison
+from experiments.pretrained import comparison as pretrained
 
 STAGES = {
     "mortality": accuracy.mortality,
@@ -45,6 +46,7 @@ STAGES = {
     "paper": claims.run,
     "images": comparison.run,
     "yaib": yaib.run,
+    "pretrained": pretrained.run,
 }
 
 parser = argparse.ArgumentParser(prog="python -m experiments", description=__doc__)

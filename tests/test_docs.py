@@ -40,11 +40,14 @@ def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     names = {"__name__": __name__}
     for example in examples(page):
         exec(compile(example, page.name, "exec"), names)
-    if page.name == "models.md":
+    if page.name == "tutorial.md":
+        assert min(names["accuracy"], names["detection"]) > 0.9 and Path("sweep/sweep.png").exists()
+        assert len(examples(page)[0].splitlines()) < 60
+    if page.name == "layers.md":
         assert 0 < names["before"] < 0.2 and 0 < names["after"] < 0.2
         assert "ECE before" in capsys.readouterr().out
 
 
 def test_the_conversion_takes_under_forty_lines():
-    (example,) = (own for own in examples(ROOT / "docs" / "models.md") if "load_digits" in own)
+    (example,) = (own for own in examples(ROOT / "docs" / "layers.md") if "load_digits" in own)
     assert len(example.splitlines()) < 40

@@ -1,0 +1,1 @@
+"""A public pretrained transformer, DINOv2-small, with its attention converted."""
