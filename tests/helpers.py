@@ -1,5 +1,6 @@
 """Small models and data that several test files share, so that each is compiled once."""
 
+from functools import cache
 from pathlib import Path
 
 import jax
@@ -60,6 +61,22 @@ def pooling_state(batch, **hyper):
         "bias": jnp.float32(0.1),
     }
     return uajax.init(key(), pooling, batch, params=params, hyper=uajax.Hyper(**hyper))
+
+
+def followed(count, seed, shift=0.0):
+    """Censored times to an event, and each case's true hazard."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(count, 1, 2)) + 0.1 * rng.normal(size=(count, 3, 2))
+    rate = np.exp(x[..., 0].mean(axis=1) - 2.3 + shift)
+    event, end = rng.exponential(1 / rate), rng.uniform(0, 20, count)
+    options = {"durations": np.minimum(event, end), "ids": 1000 * seed + np.arange(count)}
+    return uajax.data.from_arrays(x, event < end, **options), rate
+
+
+@cache
+def survival_run():
+    settings = Settings(epochs=1, samples=30, horizon=5.0, sensitivity=0.7)
+    return uajax.train(followed(600, 0)[0], settings, progress=False)
 
 
 def prediction_of(probs):

@@ -66,6 +66,10 @@ CALLS = {
     "rule_for_risk": lambda p, y: decisions.rule_for_risk(
         predicted(p), y, reference=predicted(p), max_risk=0.7
     )[1],
+    "rule_for_alerts": lambda p, y: (
+        decisions.rule_for_alerts(p, y, sensitivity=0.8).operating_point
+    ),
+    "plot_decision_curve": lambda p, y: drawn(report.plot_decision_curve, p, y),
     "summarise": lambda p, y: decisions.summarise(Y[::-1], y),
     "entropy": lambda p, y: uncertainty.entropy(as_classes(p)),
     "decompose": lambda p, y: uncertainty.decompose(as_classes(p)),

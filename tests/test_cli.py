@@ -45,7 +45,8 @@ def test_train_evaluate_and_predict(files, unseen, tmp_path, capsys):
     (unlabelled / "7.txt").write_text("Time,Parameter,Value\n00:00,RecordID,7\n")
     assert call("predict", run, unlabelled, "--out", out) == 0
     rows = table(out)
-    assert list(rows[0]) == ["id", "probability", "std", "aleatoric", "epistemic", "decision"]
+    assert list(rows[0])[:6] == ["id", "probability", "std", "aleatoric", "epistemic", "decision"]
+    assert all(float(row["low"]) <= float(row["probability"]) <= float(row["high"]) for row in rows)
     assert [row["id"] for row in rows] == ["7", *unseen.ids]
     assert {"0", "unknown"} <= {row["decision"] for row in rows} <= {"0", "1", "unknown"}
     probs = [float(row["probability"]) for row in rows]

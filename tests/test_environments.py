@@ -17,11 +17,11 @@ from tests.helpers import SAVED, TINY, key, pooling, pooling_state, sequences
 def test_the_command_line_compiles_as_in_production_and_agrees(tmp_path):
     """The other tests turn most of the compiler off."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("XLA_", "JAX_"))}
-    run = shutil.copytree(SAVED / "v2-events", tmp_path / "run")
+    run = shutil.copytree(SAVED / "v2-checkpoint", tmp_path / "run")
     command = [sys.executable, "-m", "uajax", "train", SAVED / "train.csv", "--out", run]
     subprocess.run([*command, "--resume", "--epochs", "2"], env=environment, check=True)
     loss = uajax.load(run).history.validation_loss[:, 0]
-    expected = pd.read_csv(SAVED / "v2-events-losses.csv")["validation_loss"]
+    expected = pd.read_csv(SAVED / "v2-checkpoint-losses.csv")["validation_loss"]
     np.testing.assert_allclose(loss, expected, atol=2e-3)
 
 

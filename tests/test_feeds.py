@@ -55,6 +55,14 @@ def test_a_feed_of_the_epochs_number_resumes_exactly():
     assert_trees_equal(fit(feed, num_train=16, start=seen[0])[0], whole)
 
 
+def test_rare_heavy_cases_count_in_full():
+    y = np.arange(160) % 16 == 0
+    whole = Batch(np.ones((160, 1, 2), "f4"), y, weights=np.where(y, 15, 1))
+    parts = [take(whole, slice(start, start + 8)) for start in range(0, 160, 8)]
+    state, _ = fit(parts, num_train=160, hyper=Hyper(learning_rate=0.01), epochs=9)
+    assert abs(state.params.sum()) < 0.2
+
+
 def test_arrays_need_no_validation_and_the_log_has_no_empty_figures(capsys):
     seen = {}
     _, history = fit(DATA, None, batch_size=25, patience=1, progress=True, on_step=seen.__setitem__)

@@ -42,6 +42,8 @@ def test_each_stream_is_reseeded_apart_and_counts_as_its_source(make, source):
     found = uajax.predict(key(), net, uajax.init(key(), net, DATA), DATA, samples=60)
     whole = found.readings_variance + found.training_variance
     assert whole.min() > 0 and np.mean(getattr(found, source) / whole) > 0.9
+    still = uajax.predict(key(), net, uajax.init(key(), net, DATA), DATA, noise_scale=0.0)
+    assert not still.readings_variance.any()
 
 
 class Count(nnx.Variable):
@@ -87,6 +89,36 @@ def test_batch_statistics_are_across_cases_and_fixed_in_prediction(model, read):
     assert_trees_close(uajax.predict(key(), model, state, [SHIFTED.x[5]] * 70).mean[0], found[5])
 
 
+class Masked(nnx.Module):
+    def __init__(self, **options):
+        self.norm = nnx.BatchNorm(3, momentum=0.0, rngs=nnx.Rngs(0), **options)
+
+    def __call__(self, keys, case, hyper):
+        return self.norm(case.x, mask=case.mask[:, None]).sum(where=case.mask[:, None])
+
+
+class LinenMasked(nn.Module):
+    @nn.compact
+    def __call__(self, keys, case, hyper):
+        norm = nn.BatchNorm(momentum=0.0, axis=1, name="norm")
+        return norm(case.x, mask=case.mask[:, None]).sum(where=case.mask[:, None])
+
+
+def test_batch_statistics_count_each_real_step_once_and_frozen_ones_stay():
+    batch = SHIFTED._replace(mask=np.arange(4) < np.arange(70)[:, None] % 5)
+
+    def mean(model):
+        state, _ = uajax.train_step(
+            key(), model, uajax.init(key(), model, batch), batch, num_train=9
+        )
+        return state.params.get("batch_stats", state.params)["norm"]["mean"]
+
+    assert_trees_close(
+        [mean(Masked()), mean(LinenMasked())], [batch.x[batch.mask].mean(axis=0)] * 2
+    )
+    assert not mean(Masked(use_running_average=True)).any()
+
+
 def test_an_nnx_module_starts_from_its_own_values_and_takes_the_trained_ones():
     first, second = Normed(nnx.Rngs(0)), Normed(nnx.Rngs(1))
     before = np.array(second.head[0].kernel[...])
@@ -107,7 +139,10 @@ def test_a_sweep_builds_an_nnx_class_for_each_width_and_seed(tmp_path):
     assert np.abs(kernels[2] - kernels[3]).max() > 0.1
     loaded = uajax.load(tmp_path / "member-3", model=Normed(nnx.Rngs(9), width=2))
     assert_trees_equal(loaded.model.head[0].kernel[...], kernels[3])
-    with pytest.raises(UajaxError, match=r"head/0/kernel is \[3, 2\], not \[3, 1\]"):
+    with (
+        pytest.raises(UajaxError, match=r"head/0/kernel is \[3, 2\], not \[3, 1\]"),
+        pytest.warns(UajaxWarning, match="head/0/out_features was 2"),
+    ):
         uajax.load(tmp_path / "member-3", model=Normed(nnx.Rngs(9)))
     with pytest.raises(UajaxError, match="'width' cannot be swept"):
         uajax.sweep(key(), Normed(nnx.Rngs(0)), DATA, grid=grid)

@@ -123,13 +123,15 @@ def test_the_terms_add_up_to_what_was_predicted_and_name_the_cause(name, model):
 
 
 @every_outcome
-def test_the_report_tells_its_own_figures(name, tmp_path):
+def test_the_report_tells_its_own_figures(name, tmp_path, visit):
     run, test = trained(name), cohort(name, 200, seed=1)
     test = replace(test, static={"Ward": np.array(["east", "west"] * 100)})
     uajax.report.write_report(tmp_path / "report.html", run, test)
     text, result = (tmp_path / "report.html").read_text("utf-8"), uajax.evaluate(run, test)
     assert all(f"{result[key]:.3f}" in text for key in result["intervals"])
-    assert "Ward = west" in text and "What happened" in text
+    (page := visit(tmp_path / "report.html")).wait_for_selector("#map .tile")
+    assert "Ward = west" in text and "What happened" in page.inner_text("#summary")
+    assert " nan" not in page.inner_text("body").lower()
 
 
 @every_model

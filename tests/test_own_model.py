@@ -1,5 +1,7 @@
 """The training tools with models, optimisers and settings that are not ours."""
 
+import copy
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -128,13 +130,28 @@ def _moved(state, **options):
     return new, float(np.abs(new.params["w"] - state.params["w"]).max())
 
 
-def test_a_state_remembers_its_optimiser_and_its_schedule():
-    slow = uajax.init(key(), linear, DATA, params=PARAMS, optimizer=optax.adam(1e-5))
-    for state in (slow, jax.jit(lambda state: state)(slow), fit(start=slow, params=None)[0]):
-        assert 0 < _moved(state)[1] < 2e-5
+def test_a_state_of_another_optimiser_is_not_stepped_by_the_usual_one():
+    adam, seen = optax.adam(1e-5), []
+    slow = uajax.init(key(), linear, DATA, params=PARAMS, optimizer=adam)
+    trained, _ = fit(optimizer=adam, callback=seen.append)
+    for state in (slow, jax.jit(lambda state: state)(slow), copy.deepcopy(slow), trained):
+        assert type(state) is uajax.TrainState and 0 < _moved(state, optimizer=adam)[1] < 2e-5
+        with pytest.raises(UajaxError, match="give the same one"):
+            _moved(state)
+    with pytest.raises(UajaxError, match="give the same one"):
+        fit(start=seen[0])
+
+
+def test_fit_follows_a_schedule():
     hyper = Hyper(learning_rate=optax.linear_schedule(0.5, 0, 1))
-    state, first = _moved(uajax.init(key(), linear, DATA, params=PARAMS, hyper=hyper))
-    assert first == pytest.approx(0.5, abs=1e-4) and _moved(state, optimizer=optax.adam)[1] == 0
+    state, _ = fit(hyper=hyper, averaging=0)
+    np.testing.assert_allclose(np.abs(state.params["w"] - 1), 0.5, atol=1e-4)
+
+
+def test_a_rate_that_is_varied_and_never_read_is_warned_of():
+    state = uajax.TrainState(PARAMS, None, 0, Hyper())
+    with pytest.warns(uajax.UajaxWarning, match=r"does not read hyper\.noise_scale"):
+        uajax.predict_grid(key(), linear, state, DATA, noise_scale=[0, 1], dropout=[0, 0.1])
 
 
 def test_arrays_lists_and_tuples_stand_for_a_batch():

@@ -1,6 +1,7 @@
 """A model of the user's own through `train`, `save`, `load`, `evaluate`, the report and sweeps."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -98,9 +99,13 @@ def test_any_tree_and_type_is_saved_and_what_is_code_is_asked_for(tmp_path):
 
 def test_a_template_with_other_options_is_warned_of(tmp_path):
     state = TrainState({"w": np.ones(3)}, None, 0, Hyper())
-    uajax.save(tmp_path, Run(nn.Dropout(0.1), state))
-    with pytest.warns(UajaxWarning, match=r"rate was 0\.1"):
-        uajax.load(tmp_path, model=nn.Dropout(0.5))
+    uajax.save(tmp_path, Run(partial(scaled, feature=1), state))
+    for other, cause in (
+        (partial(scaled, feature=2), "feature was 1"),
+        (bare, "name was 'scaled'"),
+    ):
+        with pytest.warns(UajaxWarning, match=cause):
+            uajax.load(tmp_path, model=other)
 
 
 def scaled(params, keys, case, hyper, *, feature=0):

@@ -7,11 +7,12 @@ Never make them anew; a later format adds its own runs beside these.
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import uajax
-from tests.helpers import SAVED, call
+from tests.helpers import SAVED, call, pooling, sequences
 from tests.public_surface import surface
 
 HERE = Path(__file__).parent
@@ -27,12 +28,20 @@ def test_the_public_signatures_and_flags_are_the_pinned_ones():
     assert surface() == (HERE / "public_api.txt").read_text(encoding="utf-8").splitlines()
 
 
-@pytest.mark.parametrize("name", ["v1-binary", "v1-per-step-regression", "v2-events"])
+@pytest.mark.parametrize(
+    "name", ["v1-binary", "v1-per-step-regression", "v2-events", "v2-survival"]
+)
 def test_a_saved_run_opens_with_the_same_predictions(name, tmp_path):
     assert call("predict", SAVED / name, SAVED / "new.csv", "--out", tmp_path / "p.csv") == 0
     expected = table(SAVED / f"{name}.csv")
     found = table(tmp_path / "p.csv")[expected.columns]
     pd.testing.assert_frame_equal(found, expected, rtol=1e-3, atol=1e-4)
+
+
+def test_a_saved_model_of_ones_own_opens_with_the_same_predictions():
+    found = uajax.load(SAVED / "v2-own", model=pooling).predict(sequences())
+    expected = pd.read_csv(SAVED / "v2-own.csv")
+    np.testing.assert_allclose([found.mean, found.std], expected.T, atol=1e-4)
 
 
 def test_a_saved_checkpoint_resumes(tmp_path):

@@ -1,5 +1,3 @@
-import os
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -31,33 +29,6 @@ def hostile(run, unseen):
     return replace(run, preprocessor=replace(run.preprocessor, scales=scales)), data
 
 
-@pytest.fixture(scope="module")
-def browser():
-    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
-    if not chromium:
-        pytest.skip("needs chromium on the PATH, or its path in CHROMIUM")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def visit(browser):
-    page, trouble = browser.new_page(), []
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("pageerror", lambda error: trouble.append(str(error)))
-    page.on("request", lambda r: r.is_navigation_request() or trouble.append(r.url))
-
-    def go(path):
-        page.goto(path.as_uri())
-        return page
-
-    yield go
-    page.close()
-    assert [text for text in trouble if not text.startswith("data:")] == []
-
-
 @pytest.mark.filterwarnings("ignore:.*left out the static Ward")
 def test_the_report_in_a_browser(hostile, visit, tmp_path):
     run, data = hostile
@@ -66,14 +37,17 @@ def test_the_report_in_a_browser(hostile, visit, tmp_path):
     page.wait_for_selector("#map .tile")
     text = page.inner_text("body")
     assert "research tool" in text and "patient-level" in text and f"Ward = {HOSTILE}" in text
-    assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 7
+    assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 10
 
     decisions = run.rule(run.predict(data))
     answered = decisions != UNKNOWN
     groups = {"confident": answered, "declined": ~answered, "all": answered | True}
-    for group, member in {"wrong": answered & (decisions != data.labels), **groups}.items():
+    wrong = {
+        name: (decisions == d) & (data.labels != d) for d, name in enumerate(["missed", "alarms"])
+    }
+    for group, member in {**wrong, **groups}.items():
         page.select_option("#group", group)
-        assert page.locator("#list button").count() == member.sum() > 0
+        assert page.inner_text("#count").split()[-2] == str(member.sum())
 
     page.fill("#search", "<B>x")
     assert page.inner_text("#title") == f"Case {HOSTILE}" and page.locator("b").count() == 0
@@ -113,7 +87,7 @@ def test_the_default_models_page_and_picture_draw_every_reading(event_run, unsee
     assert f"mostly ignored: {HOSTILE} 820" in page.inner_text("#notes")
     assert "90% interval" in page.inner_text("#summary") and page.locator("b").count() == 0
 
-    explained = run.explain(data)
+    explained = run.explain(data, noise_samples=2)
     rows = [row for row in explained.measurements(data.ids[0]) if row["feature"] == "Lactate"][:-1]
     k = np.argmax([abs(row["mean"]) for row in rows])
     page.locator("#map tr", has_text="Lactate (").locator(".mark").nth(k).dispatch_event(
@@ -125,6 +99,79 @@ def test_the_default_models_page_and_picture_draw_every_reading(event_run, unsee
     report.plot_readings(ax := Figure().add_subplot(), explained, data.ids[0], top=99)
     hours = np.concatenate([own.get_offsets()[:, 0] for own in ax.collections[1::2]])
     np.testing.assert_allclose(np.sort(hours), np.sort(data.events.time[data.events.case == 0]))
+
+
+@pytest.fixture(scope="module")
+def clinical(event_run, unseen, tmp_path_factory):
+    report.write_report(path := tmp_path_factory.mktemp("page") / "report.html", event_run, unseen)
+    return path
+
+
+def test_the_report_opens_in_plain_words_and_a_declined_case_says_why(
+    clinical, event_run, unseen, visit
+):
+    page, made = visit(clinical), event_run.rule(event_run.predict(unseen))
+    text, ill = page.inner_text("#summary-of-results"), made[unseen.labels == 1]
+    assert (
+        f"Of 90 cases, {unseen.labels.mean():.0%} had mortality" in text and "stated risks" in text
+    )
+    assert f"found {np.sum(ill == 1)}, missed {np.sum(ill == 0)} and" in text
+    links = page.eval_on_selector_all("nav a", "links => links.map(a => a.hash)")
+    assert len(links) == 9 and all(page.locator(link).count() == 1 for link in links)
+    assert "debiased" in page.inner_text("#details") and "±" not in page.inner_text("body")
+    page.select_option("#group", "declined")
+    low = page.inner_text("#declining").split("risk is below ")[1].split(",")[0]
+    assert f"Declined because its risk lies between {low} and" in page.inner_text("#summary")
+    assert (
+        "What happened: " in page.inner_text("#summary") and page.locator("#scale svg").count() == 4
+    )
+
+
+def test_the_keyboard_reaches_every_case_and_contribution(clinical, unseen, visit):
+    page = visit(clinical)
+    page.select_option("#sort", "id")
+    page.focus("#search")
+    for key in ("Tab", "PageDown", "ArrowRight"):
+        page.keyboard.press(key)
+    assert page.inner_text("#title") == f"Case {unseen.ids[41]}"
+    assert page.inner_text("#count") == "41 to 80 of 90 cases"
+    for key in ("Tab", "Tab", "Tab", "Tab"):  # previous, next, the link, the map
+        page.keyboard.press(key)
+    seen = {page.inner_text("#detail")}
+    for key in ("ArrowDown", "ArrowDown", "ArrowUp", "ArrowUp", "ArrowRight"):
+        page.keyboard.press(key)
+        seen.add(page.inner_text("#detail"))
+    assert len(seen) >= 3 and all("Contribution" in text for text in seen)
+
+
+def test_a_case_has_a_link_and_a_filter_says_what_it_hides(clinical, unseen, visit):
+    page = visit(clinical)
+    page.select_option("#group", "declined")
+    title, link = page.inner_text("#title"), page.eval_on_selector("#link", "a => a.href")
+    page.select_option("#group", "confident")
+    page.fill("#search", title.split()[1])
+    assert "the filter hides 1 that matches" in page.inner_text("#count")
+    page.goto("about:blank")
+    page.goto(link)
+    page.wait_for_selector("#map .mark")
+    assert page.inner_text("#title") == title
+
+
+_OVERFLOWS = "[...document.querySelectorAll('body, .wide')].filter(e => e.scrollWidth > e.clientWidth + 1).length"  # noqa: E501
+
+
+def test_a_print_holds_one_case_whole_and_a_narrow_window_stays_readable(clinical, unseen, visit):
+    page = visit(clinical)
+    page.wait_for_selector("#map .mark")
+    page.set_viewport_size({"width": 500, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 500
+    assert page.locator("td.meaning").first.bounding_box()["width"] > 400
+    page.set_viewport_size({"width": 700, "height": 1000})  # A4 within its margins
+    page.emulate_media(media="print")
+    text, title = page.inner_text("body"), page.inner_text("#title")
+    assert [case for case in unseen.ids if case in text] == title.split()[1:]
+    assert page.evaluate(_OVERFLOWS) == 0 and title in page.inner_text("#map thead")
+    assert page.eval_on_selector(".swatch", "e => getComputedStyle(e).printColorAdjust") == "exact"
 
 
 def test_no_cases_leaves_out_every_id_and_value(run, unseen, tmp_path):

@@ -13,7 +13,7 @@ from uajax.runs.scoring import score
 
 @pytest.mark.parametrize(("slope", "each"), [(1.0, 1), (1.6, 1), (1.0, 5)])
 def test_every_interval_covers(slope, each):
-    held = holds(Binary(), partial(risks, slope=slope, each=each), 300, 40, slope == 1)
+    held = holds(Binary(), partial(risks, slope=slope, each=each), 200 * each + 100, 40, slope == 1)
     # Of 40 cohorts, a sound interval misses nine once in about 2,000 tries.
     assert [name for name, own in held.items() if own.mean() < 0.8] == []
 

@@ -37,7 +37,7 @@ def test_sixteen_members_compile_once_and_each_equals_the_model_trained_alone():
         return pooling(*args)
 
     result = sweep(GRID, counted)
-    assert len(traces) == 2  # once in training and once in validation
+    assert len(traces) == 3  # to see that the rates are read, in training and in validation
     assert len({row["validation_loss"] for row in result.table}) == 16
     for row in result.table[::5]:
         hyper = Hyper(**{name: row[name] for name in list(GRID)[1:]})
@@ -98,7 +98,7 @@ def test_a_killed_sweep_of_two_groups_resumes_to_the_same_result(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     sweep({"penalty": [1.0]}, out=tmp_path, overwrite=True)
     assert {file.name for file in tmp_path.iterdir()} == {
-        *("notes.txt", "checkpoint-0.npz", "sweep.csv", "sweep.png")
+        *("notes.txt", "checkpoint-0.npz", "member-0", "sweep.csv", "sweep.png")
     }
 
 

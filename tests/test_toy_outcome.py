@@ -76,4 +76,4 @@ def test_it_is_trained_saved_evaluated_and_reported(monkeypatch, tmp_path):
     assert result["r2"] > 0.6 and result["interval_coverage"] == pytest.approx(0.9, abs=0.08)
     uajax.report.write_report(tmp_path / "report.html", run, test, cases=False)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "Poisson NLL" in page and "add up to the log of the rate" in page
+    assert "Poisson NLL" in page and "adds to the log of the rate" in page

@@ -74,7 +74,7 @@ def test_the_loop_stops_and_keeps_the_best_of_any_kind_of_epoch():
         state = take(now.state, running)
         state = state._replace(params=state.params / 2)
         loss = np.abs(state.params - 1)
-        return state, state.params, uajax.History(loss, loss, 0 * loss, 0 * loss, None)
+        return state, state.params, uajax.History(loss, loss, 0 * loss, 0 * loss, loss)
 
     states = uajax.TrainState(np.array([4, 16], "f4"), None, np.zeros(2, int), None)
     start, schedule = uajax.Progress.start(states), Schedule(epochs=20, patience=2, batch_size=1)

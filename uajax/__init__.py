@@ -9,4 +9,4 @@ import lazy_loader
 __version__ = "0.1.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-__all__.remove("estimators")  # it needs scikit-learn, which `import *` must not
+__all__.remove("estimators")  # scikit-learn is slow to import

@@ -25,8 +25,11 @@ from .models.retain import Retain as Retain
 from .models.transformer import Transformer as Transformer
 from .ops import attend as attend
 from .ops import dot_product_attention as dot_product_attention
+from .runs.crossval import CrossValidation as CrossValidation
+from .runs.crossval import crossval as crossval
 from .runs.evaluation import evaluate as evaluate
 from .runs.explained import Explained as Explained
+from .runs.recalibration import recalibrate as recalibrate
 from .runs.rows import Rows as Rows
 from .runs.run import Run as Run
 from .runs.settings import Settings as Settings

@@ -16,6 +16,7 @@ __all__ = [
     "RiskCoverage",
     "Rule",
     "risk_coverage",
+    "rule_for_alerts",
     "rule_for_coverage",
     "rule_for_risk",
     "summarise",
@@ -87,17 +88,35 @@ def _errors(prediction: Prediction, labels: ArrayLike) -> np.ndarray:
 
 
 class Rule(NamedTuple):
-    """Answer if the score is at most a threshold: the first for class 0, the second for others."""
+    """Answer if the score is at most a threshold: the first for class 0, the second for others.
+
+    With the score "interval" both thresholds are one risk, the operating point. The answer is 1 if
+    a case's whole interval lies at or above it, and 0 if all of it lies below.
+    """
 
     score: str = "confidence"
     thresholds: tuple[float, float] = (math.inf, math.inf)
 
     def __call__(self, prediction: Prediction) -> np.ndarray:
         """The likeliest class, or 1 for a real outcome that is answered; else `UNKNOWN`."""
+        if (point := self.operating_point) is not None:
+            if (
+                prediction.low is None
+                or prediction.scale is not None
+                or _has_class_axis(prediction)
+            ):
+                raise UajaxError("an operating point needs a binary prediction with its interval")
+            low, high = (_checks.flat(own, "interval") for own in (prediction.low, prediction.high))
+            return np.where(low >= point, 1, np.where(high < point, 0, UNKNOWN))
         leaning = _leaning(prediction)
         limit = np.array(self.thresholds)[np.minimum(leaning, 1)]
         sure = uncertainty_score(prediction, self.score) <= limit
         return np.where(sure, leaning, UNKNOWN)
+
+    @property
+    def operating_point(self) -> float | None:
+        """The risk at or above which a case raises an alert, if the rule is built around one."""
+        return self.thresholds[1] if self.score == "interval" else None
 
     @property
     def declines_all(self) -> bool:
@@ -114,6 +133,39 @@ def rule_for_coverage(
     scores = uncertainty_score(prediction, score)
     limit = math.inf if coverage == 1 else np.quantile(scores, coverage, method="inverted_cdf")
     return Rule(score, (float(limit), float(limit)))
+
+
+def rule_for_alerts(
+    probs: ArrayLike,
+    labels: ArrayLike,
+    *,
+    sensitivity: float | None = None,
+    alert_rate: float | None = None,
+    threshold: float | None = None,
+    weights: ArrayLike | None = None,
+) -> Rule:
+    """The rule around an operating point, which one of three options gives: the highest risk that
+    this share of the positives reach, that which this share of all cases reach, or the risk itself.
+
+    Examples:
+        >>> rule_for_alerts([0.25, 0.5, 0.75], [0, 1, 1], sensitivity=0.9).operating_point
+        0.5
+    """
+    asked = [own for own in (sensitivity, alert_rate, threshold) if own is not None]
+    if len(asked) != 1 or not 0 < asked[0] < 1:
+        raise UajaxError("give one of sensitivity, alert_rate and threshold, between 0 and 1")
+    p = _checks.probabilities(probs)
+    y = _checks.class_labels(labels, p.shape, 2)
+    counts = np.ones(len(p)) if weights is None else _checks.for_each(weights, "weights", p.shape)
+    counts = counts * y if sensitivity else counts
+    if threshold is None:
+        if not counts.any():
+            raise UajaxError("no label is 1, so no sensitivity can be set; give more cases")
+        threshold = -np.quantile(-p, asked[0], weights=counts, method="inverted_cdf")
+    point = float(
+        np.float32(threshold)
+    )  # as risks are, so that one which equals it raises an alert
+    return Rule("interval", (point, point))
 
 
 def rule_for_risk(

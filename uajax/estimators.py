@@ -1,7 +1,4 @@
-"""A scikit-learn classifier and regressor over arrays [N, T, F], with NaN for what is missing.
-
-This module needs scikit-learn: `pip install 'uajax[sklearn]'`, or from a checkout `'.[sklearn]'`.
-"""
+"""A scikit-learn classifier and regressor over arrays [N, T, F], with NaN for what is missing."""
 
 import hashlib
 from dataclasses import replace

@@ -108,6 +108,29 @@ class Gaussian:
         return jnp.stack([mean, 0.5 * jnp.log(variance + 1e-12)])
 
 
+@dataclass(frozen=True)
+class Hazard:
+    """A time to an event, under proportional hazards: its risk is 1 − exp(−e^logit).
+
+    A label is the baseline hazard that built up while the case was followed: positive if that ended
+    with the event, and negative if it was censored.
+    """
+
+    def log_prob(self, logits: Array, y: Array) -> Array:
+        # Beyond 8 the exponential goes on as a line, so that a wild logit cannot overflow.
+        ratio = jnp.exp(jnp.minimum(logits, 8)) * (1 + jax.nn.relu(logits - 8))
+        return jnp.where(y > 0, logits, 0) - jnp.abs(y).astype(logits.dtype) * ratio
+
+    def mean(self, logits: Array) -> Array:
+        return -jnp.expm1(-jnp.exp(jnp.minimum(logits, 8)))
+
+    def entropy(self, mean: Array) -> Array:
+        return Bernoulli().entropy(mean)
+
+    def base_logits(self, y: Array, weights: Array, outputs: int | None) -> Array:
+        return jnp.log((jnp.sum(weights, where=y > 0) + 1) / (jnp.sum(weights * jnp.abs(y)) + 1))
+
+
 def is_real(likelihood: Likelihood | None) -> bool:
     """Whether its mean is a real number with a variance, rather than probabilities."""
     return hasattr(likelihood, "variance")
@@ -139,11 +162,13 @@ def to_link(likelihood: Likelihood, logits: Array) -> Array:
     if isinstance(likelihood, Categorical):
         log_p = jax.nn.log_softmax(logits)
         return log_p - jnp.log(-jnp.expm1(jnp.minimum(log_p, -1e-7)))
-    return logits if isinstance(likelihood, Bernoulli) else likelihood.mean(logits)
+    return logits if isinstance(likelihood, Bernoulli | Hazard) else likelihood.mean(logits)
 
 
 def from_link(likelihood: Likelihood, link: Array) -> Array:
     """The means that have these links."""
+    if isinstance(likelihood, Hazard):
+        return likelihood.mean(link)
     return jax.nn.sigmoid(link) if isinstance(likelihood, Bernoulli | Categorical) else link
 
 

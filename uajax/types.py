@@ -125,7 +125,7 @@ class Hyper(NamedTuple):
     """Settings that are traced data: changing them never recompiles, and `jax.vmap` sweeps them.
 
     Attributes:
-        learning_rate: passed to the optimiser's factory. `init` and `fit` also take a schedule.
+        learning_rate: passed to the optimiser's factory. `fit` and `sweep` also take a schedule.
         penalty: λ in λ‖M‖², for the summed log-likelihood.
         dropout: the dropout rate, in training and in prediction.
         input_dropout: the share of features hidden from each case, in training only.
@@ -156,7 +156,12 @@ def _extended(names: tuple[str, ...]) -> type[Hyper]:
     if not names:
         return Hyper
     fields = namedtuple("Hyper", (*Hyper._fields, *names))  # type: ignore[misc]
-    return type("Hyper", (fields, Hyper), {"__slots__": ()})
+    own = {"__slots__": (), "__reduce__": lambda hyper: (_rebuilt, (hyper._asdict(),))}
+    return type("Hyper", (fields, Hyper), own)
+
+
+def _rebuilt(values: dict[str, Any]) -> Hyper:
+    return Hyper().extend(**values)
 
 
 class Keys(NamedTuple):

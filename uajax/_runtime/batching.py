@@ -24,7 +24,7 @@ def as_batch(cases: Any) -> Batch:
         return concatenate(parts)
     if isinstance(cases, Mapping) and "x" in cases and cases.keys() <= set(Batch._fields):
         cases = Batch(**cases)
-    elif type(cases) in (tuple, list) and len(cases) == 2 and _are_x_and_y(*cases):
+    elif type(cases) in (tuple, list) and len(cases) == 2 and (not is_list or _are_x_and_y(*cases)):
         cases = Batch(*cases)
     elif is_list or hasattr(cases, "__array__"):
         cases = Batch(_as_array(cases, whole=True))

@@ -13,17 +13,19 @@ import uajax
 from uajax._runtime.files import to_json
 from uajax.cli.parser import SETTINGS
 from uajax.cli.reading import files_read, inspect_command, reading_options
-from uajax.cli.tables import evaluation_text, run_text, sweep_text
+from uajax.cli.tables import evaluation_text, recalibration_text, run_text, sweep_text
 from uajax.data import Dataset, read
 from uajax.data.formats.physionet import is_outcomes
 from uajax.data.leaks import find_leaks
 from uajax.data.plan_files import is_plan
 from uajax.errors import UajaxError, warn
+from uajax.runs.crossval import STUDY, without_test_part
+from uajax.runs.deciding import warn_if_silent
 from uajax.runs.defaults import default_preset
-from uajax.runs.folder import MANIFEST, RUN
+from uajax.runs.folder import CHECKPOINT, MANIFEST, RUN
 from uajax.runs.predictions import write_predictions
 from uajax.runs.run import Run
-from uajax.runs.settings import Settings
+from uajax.runs.settings import DECIDING, Settings
 from uajax.runs.training import saved_training
 from uajax.training.groups import SWEEP
 
@@ -56,13 +58,7 @@ def train(args: Namespace) -> None:
         data, validation = _training_data(args, reading)
         settings = _settings(args, data, changes)
     else:
-        # A new way to decline replaces the saved one.
-        ways = dict.fromkeys(("coverage", "max_risk", "max_missed"))
-        if "coverage" in changes:
-            changes = ways | changes
-        elif ways.keys() & changes.keys():
-            changes["coverage"] = None
-        settings, (data, validation) = saved.changed(**changes), _training_data(args, reading)
+        settings, (data, validation) = saved.deciding_by(**changes), _training_data(args, reading)
     options = {name: getattr(args, name) for name in ("out", "resume", "overwrite")}
     run = uajax.train(data, settings, validation=validation, **options)
     print(f"{run_text(run)}\nSaved the run in {args.out}")
@@ -81,6 +77,33 @@ def sweep(args: Namespace) -> None:
         sweep_text(uajax.train_sweep(data, settings, grid=grid, validation=validation, **options))
     )
     print(f"Saved sweep.csv, sweep.png and each member-N in {args.out}", file=sys.stderr)
+
+
+def crossval(args: Namespace) -> None:
+    Settings.preset(**(changes := _changes(args)))
+    STUDY.check(args.out, may_hold=args.overwrite or args.resume)
+    inputs = [args.plan, *args.data, *chain(*files_read(args).values())]
+    for name in ("predictions.csv", "metrics.csv", "cohort.csv"):
+        _check_output(args.out / name, inputs)
+    reading, saved = (args.resume and saved_training(args.out / "fold-1")) or (None, None)
+    data, _ = _training_data(args, reading)
+    is_new = saved is None or args.preset
+    settings = _settings(args, data, changes) if is_new else saved.deciding_by(**changes)  # type: ignore[union-attr]
+    names = ("folds", "baseline", "out", "resume", "overwrite")
+    study = uajax.crossval(data, settings, **{n: getattr(args, n) for n in names})
+    print(evaluation_text(study.runs[0], study.result))
+    print(f"Wrote report.html, the tables and each fold's run to {args.out}", file=sys.stderr)
+
+
+def recalibrate(args: Namespace) -> None:
+    changes = {name: getattr(args, name) for name in DECIDING if getattr(args, name) is not None}
+    if args.out.resolve() == args.run.resolve():
+        raise UajaxError("is the run itself; give --out another folder", path=args.out)
+    RUN.check(args.out, may_hold=args.overwrite)
+    run = uajax.recalibrate(*_open(args, part="all"), **changes)
+    uajax.save(args.out, run, overwrite=True)
+    (args.out / CHECKPOINT).unlink(missing_ok=True)  # it would be of the run that was replaced
+    print(f"{recalibration_text(run)}\nSaved the run in {args.out}")
 
 
 def _changes(args: Namespace) -> dict[str, Any]:
@@ -107,15 +130,17 @@ def _training_data(args: Namespace, like: dict[str, Any] | None) -> tuple[Datase
 
 def predict(args: Namespace) -> None:
     is_meds = args.out.suffix.casefold() == ".parquet"
-    run, data = _open(args, labelled=is_meds)
+    run, data = _open(args, labelled=is_meds or args.with_labels)
     prediction = run.predict(data, **_draws(args))
     if is_meds:
         from uajax.runs.meds_predictions import write_meds_predictions  # it brings Arrow
 
         count = write_meds_predictions(args.out, run, data, prediction)
     else:
-        extras = {"sigma": args.sigma, "precision": args.precision}
+        extras = {"sigma": args.sigma, "precision": args.precision, "labels": args.with_labels}
         count = write_predictions(args.out, run, data, prediction, **extras)
+    if run.rule.operating_point is None:
+        warn_if_silent(run.outcome, run.rule(prediction))
     print(f"Wrote {count} predictions to {args.out}", file=sys.stderr)
     if args.precision is not None:
         print(
@@ -149,17 +174,20 @@ def _draws(args: Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names if name in args}
 
 
-def _open(args: Namespace, *, labelled: bool = True) -> tuple[Run, Dataset]:
+def _open(args: Namespace, *, labelled: bool = True, part: str = "test") -> tuple[Run, Dataset]:
     """The run, and the data as its training data was read, with labels if the command takes any."""
     Settings(samples=args.samples)  # a bad number is refused before any data is read
-    if "out" in args:
+    if "out" in args and args.command != "recalibrate":
         _check_output(args.out, [args.plan, *args.data, *chain(*files_read(args).values())])
     run = uajax.load(args.run)
     if run.preprocessor is None:
         raise UajaxError("was trained on arrays; use it from Python", path=args.run)
+    run = run if args.horizon is None else run.at_horizon(args.horizon)
     options = {**reading_options(args), "labels": args.labels or labelled}
     data = read(*args.data, like=run.provenance.get("reading"), **options)
-    part = args.part or ("test" if data.parts is not None and "test" in data.parts else "all")
+    part = args.part or (part if data.parts is not None and part in data.parts else "all")
+    if args.command == "recalibrate" and not args.part:
+        data = without_test_part(data)
     if getattr(args, "id", None) is not None and not args.part:
         part = "all"
     if part != "all":

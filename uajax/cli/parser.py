@@ -8,7 +8,7 @@ import uajax
 from uajax.cli.reading import add_reading_flags
 from uajax.cli.values import devices, grid_axis, parser_of
 from uajax.runs.outcomes import OUTCOMES
-from uajax.runs.settings import PRESETS, SCORES, Settings
+from uajax.runs.settings import DECIDING, PRESETS, SCORES, Settings
 
 _KINDS = "ua, ua+, independent, bernoulli, multinomial, deterministic or mc-dropout"
 _DATA = "a table, arrays, or a PhysioNet 2012, YAIB or MEDS folder; see docs/data.md"
@@ -24,6 +24,7 @@ SETTINGS: dict[str, dict[str, tuple[str, str]]] = {
         "hidden_size": ("N", "size of each LSTM, or the transformer's width"),
         "layers": ("N", "the transformer's blocks"),
         "heads": ("N", "its attention heads"),
+        "horizon": ("TIME", "for a time to event, the time by which the risk is stated"),
         "window": ("HOURS", "the observation window; by default it covers 99%% of the cases"),
         "step_hours": ("HOURS", "with timed labels, the time between steps; by default theirs"),
         "max_variables": ("N", "keep the variables that the most cases have"),
@@ -47,6 +48,9 @@ SETTINGS: dict[str, dict[str, tuple[str, str]]] = {
         "calibrate": ("", "fit a temperature on the validation cases"),
         "score": ("NAME", f"what to decline by: {', '.join(SCORES)}"),
         "coverage": ("C", "answer this share of cases (0.8 if no bound is given)"),
+        "sensitivity": ("S", "raise an alert at the risk that finds this share of positives"),
+        "alert_rate": ("R", "raise an alert for this share of predictions"),
+        "threshold": ("P", "raise an alert at this risk"),
         "max_risk": ("R", "bound the error among answered cases"),
         "max_missed": ("R", "bound the share of all positives that are answered 0"),
         "delta": ("D", "the chance that a bound fails"),
@@ -92,9 +96,23 @@ def build_parser() -> argparse.ArgumentParser:
         "--folds", type=int, default=1, metavar="K", help="cross-validate, by subject"
     )
 
+    text = "predict one cohort out of fold, and write its tables and report"
+    crossval = _train_flags(command("crossval", text), "DIR", validation=False)
+    crossval.add_argument("--folds", type=int, default=5, metavar="K", help="by subject (5)")
+    text = "compare with a regression on summary features, and with LightGBM if it is installed"
+    crossval.add_argument("--baseline", action="store_true", help=text)
+
+    text = "fit a run's level, slope, rule and sets to another site's labelled cases"
+    recalibrate = _on_data(command("recalibrate", text), draws=False)
+    recalibrate.add_argument("--out", type=Path, required=True, metavar="RUN2", help="the new run")
+    recalibrate.add_argument("--overwrite", action="store_true", help="replace what RUN2 holds")
+    flags = SETTINGS["calibration and declining"]
+    _setting_flags(recalibrate, "declining, by default as in RUN", {n: flags[n] for n in DECIDING})
+
     predict = _on_data(command("predict", "write each prediction with its uncertainty"), rates=True)
     predict.add_argument("--out", type=Path, required=True, metavar="FILE.{csv,parquet}")
     predict.add_argument("--sigma", action="store_true", help="add the attention's mean sigma")
+    predict.add_argument("--with-labels", action="store_true", help="add each case's true label")
     text = "add the Monte-Carlo standard error, and the samples that would bring it to this"
     predict.add_argument("--precision", type=float, metavar="X", help=text)
 
@@ -105,7 +123,10 @@ def build_parser() -> argparse.ArgumentParser:
     explain.add_argument("--id", help="the case; without it, importance over all cases")
     explain.add_argument("--time", type=float, metavar="HOUR", help="of a per-step prediction")
     text = "the rows of a case's table (step)"
-    explain.add_argument("--by", choices=("step", "measurement"), default="step", help=text)
+    text += "; without --id, value gives each input's contribution against its value and time"
+    explain.add_argument(
+        "--by", choices=("step", "measurement", "value"), default="step", help=text
+    )
     explain.add_argument("--out", type=Path, required=True, metavar="FILE.{csv,html,png}")
 
     report = _on_data(command("report", "write one offline HTML page"))
@@ -121,13 +142,18 @@ def _devices_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--devices", type=devices, metavar="AXIS=N", help=text)
 
 
-def _on_data(parser: argparse.ArgumentParser, *, rates: bool = False) -> argparse.ArgumentParser:
+def _on_data(
+    parser: argparse.ArgumentParser, *, rates: bool = False, draws: bool = True
+) -> argparse.ArgumentParser:
     parser.add_argument("run", type=Path, metavar="RUN", help="a folder that train wrote")
     parser.add_argument("data", type=Path, nargs="+", metavar="DATA", help=_DATA)
     parts = ("train", "validation", "test", "all")
     parser.add_argument("--part", choices=parts, help="of data that comes split (test)")
-    parser.add_argument("--samples", type=int, metavar="S", help="weight draws (the run's own)")
-    parser.add_argument("--seed", type=int, default=0, metavar="N", help="seeds the draws (0)")
+    if draws:
+        parser.add_argument("--samples", type=int, metavar="S", help="weight draws (the run's own)")
+        parser.add_argument("--seed", type=int, default=0, metavar="N", help="seeds the draws (0)")
+    text = "for a time to event, the time by which the risk is stated (the run's own)"
+    parser.add_argument("--horizon", type=float, metavar="TIME", help=text)
     if rates:
         parser.add_argument("--dropout", type=float, metavar="X", help="in place of the run's rate")
         parser.add_argument("--noise-scale", type=float, metavar="X", help="multiplies sigma")
@@ -136,11 +162,15 @@ def _on_data(parser: argparse.ArgumentParser, *, rates: bool = False) -> argpars
     return parser
 
 
-def _train_flags(parser: argparse.ArgumentParser, out: str) -> argparse.ArgumentParser:
+def _train_flags(
+    parser: argparse.ArgumentParser, out: str, *, validation: bool = True
+) -> argparse.ArgumentParser:
     parser.add_argument("data", type=Path, nargs="+", metavar="DATA", help=_DATA)
     parser.add_argument("--out", type=Path, required=True, metavar=out, help="the folder to write")
     text = "your own validation set; repeat the flag for several tables"
-    parser.add_argument("--validation", type=Path, action="append", metavar="DATA", help=text)
+    parser.set_defaults(validation=None)
+    if validation:
+        parser.add_argument("--validation", type=Path, action="append", metavar="DATA", help=text)
     parser.add_argument("--preset", choices=list(PRESETS), help="the starting settings")
     existing = parser.add_mutually_exclusive_group()
     existing.add_argument("--resume", action="store_true", help="go on from the last epoch")
@@ -148,12 +178,18 @@ def _train_flags(parser: argparse.ArgumentParser, out: str) -> argparse.Argument
     _devices_flag(parser)
     add_reading_flags(parser)
     for title, flags in SETTINGS.items():
-        group = parser.add_argument_group(title)
-        for name, (metavar, text) in flags.items():
-            default = 1 if (name, out) == ("ensemble", "DIR") else getattr(Settings, name)
-            options: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
-            if not isinstance(default, bool):
-                options = {"type": parser_of(name), "metavar": metavar}
-                text += "" if default is None or isinstance(default, tuple) else f" ({default})"
-            group.add_argument(f"--{name.replace('_', '-')}", help=text, **options)
+        _setting_flags(parser, title, flags)
     return parser
+
+
+def _setting_flags(
+    parser: argparse.ArgumentParser, title: str, flags: dict[str, tuple[str, str]]
+) -> None:
+    group, is_sweep = parser.add_argument_group(title), parser.prog.endswith("sweep")
+    for name, (metavar, text) in flags.items():
+        default = 1 if is_sweep and name == "ensemble" else getattr(Settings, name)
+        options: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
+        if not isinstance(default, bool):
+            options = {"type": parser_of(name), "metavar": metavar}
+            text += "" if default is None or isinstance(default, tuple) else f" ({default})"
+        group.add_argument(f"--{name.replace('_', '-')}", help=text, **options)

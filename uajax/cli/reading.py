@@ -11,6 +11,9 @@ from uajax.errors import UajaxError, UajaxWarning
 
 _FLAGS: dict[str, tuple[str, Any, str]] = {
     "task": ("NAME", str, "the label column, or several with commas; a MEDS or PhysioNet task"),
+    "duration": ("COLUMN", str, "for a time to event, the column of each case's follow-up time"),
+    "event": ("VALUE", str, "the label that is the event (1); the others count as censored"),
+    "landmark": ("TIME", float, "predict from this time, in the unit of the durations"),
     "labels": ("FILE", Path, "the label table; by default the labels in or beside DATA"),
     "static": ("FILE", Path, "a table with one row for each case or subject; may be repeated"),
     "dictionary": ("FILE", Path, "a table that gives codes a name and a unit; may be repeated"),

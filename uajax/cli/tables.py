@@ -3,8 +3,11 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from uajax.errors import printable
 from uajax.inference.contract import resolve
+from uajax.runs.measures.alerts import BY_STAY
 from uajax.runs.run import Run
 from uajax.runs.sweeps.results import Sweep, cell_text
 
@@ -13,13 +16,25 @@ def evaluation_text(run: Run, result: dict[str, Any]) -> str:
     """What `evaluate` returned."""
     steps = f", {result['n']} labelled steps" if resolve(run.model).per_step else ""
     positives = f", {result['positives']} positive" if "positives" in result else ""
-    lines = [f"{result['task']}: {result['cases']} cases{steps}{positives}", ""]
+    name = run.outcome.name if "horizon" in result else result["task"]
+    lines = [
+        f"{name}: {result['cases']} cases{steps}{positives}",
+        "",
+    ]
     lines.append(f"{'':22}value    95% interval")
-    for key, metric in run.outcome.metrics.items():
-        low, high = (_show(bound, ".3f") for bound in result["intervals"][key])
-        lines.append(f"{metric.name:22}{_show(result[key], '.3f'):8} {low} to {high}")
+    lines += [_figure(metric.name, result, key) for key, metric in run.outcome.metrics.items()]
     if "ece_if_perfect" in result:
         lines.append(f"A perfectly calibrated model would show ECE {result['ece_if_perfect']:.3f}.")
+    if "threshold" in result:
+        lines += ["", f"With an alert at a risk of {result['threshold']:.3g}"]
+        names = {key: metric.name for key, metric in run.outcome.clinical.items()}
+        names |= {key: name for key, (name, _) in BY_STAY.items()}
+        lines += [_figure(name, result, key) for key, name in names.items() if key in result]
+    for peer, own in result.get("baselines", {}).items():
+        lines += ["", f"{peer:22}value    95% interval      uajax less this"]
+        for key in own["intervals"]:
+            line = _figure(run.outcome.metrics[key].name, own, key)
+            lines.append(f"{line:49}{_figure('', own['difference'], key, '+.3f').strip()}")
     for label, own in result.get("by_label", {}).items():
         lines.append(f"{label}: AUROC {_show(own['auroc'], '.3f')}, ECE {_show(own['ece'], '.3f')}")
     decisions, pattern = result["decisions"], run.outcome.words.error_format
@@ -33,33 +48,58 @@ def evaluation_text(run: Run, result: dict[str, Any]) -> str:
     if conformal := result.get("conformal"):
         parts = ", ".join(f"label {c}: {share:.1%}" for c, share in conformal["by_class"].items())
         lines.append(
-            f"Conformal sets hold the label for {conformal['coverage']:.1%} ({parts}); "
+            f"Conformal sets hold the label for {conformal['coverage']:.1%}"
+            f"{parts and f' ({parts})'}; "
             f"mean size {conformal['mean_size']:.2f}"
         )
     return "\n".join(map(printable, lines))
 
 
+def _figure(name: str, result: dict[str, Any], key: str, pattern: str = ".3f") -> str:
+    low, high = (_show(bound, pattern) for bound in result["intervals"][key])
+    return f"{name:22}{_show(result[key], pattern):8} {low} to {high}"
+
+
 def run_text(run: Run) -> str:
     """How training went, and what the decision rule did on the cases that it was fitted to."""
     assert run.history is not None
-    best, rule, pattern = (
-        run.history.best_epoch[0],
-        run.provenance["rule"],
-        run.outcome.words.error_format,
-    )
+    outcome, steps = run.outcome, " at each step" * resolve(run.model).per_step
+    loss = run.history.validation_loss[best := run.history.best_epoch[0]].mean()
+    lines = [
+        f"{run.task}: {outcome.kind}{steps}{outcome.legend and f' ({outcome.legend})'}",
+        f"Kept epoch {best + 1}, with validation NLL {loss:.4f}",
+        _rule_text(run),
+    ]
+    return "\n".join(map(printable, lines))
+
+
+def recalibration_text(run: Run) -> str:
+    """The line that was fitted, and what the new rule did on the same cases."""
+    about = run.provenance["recalibration"]
+    slope, shift = (np.round(about[name], 3).tolist() for name in ("slope", "shift"))
+    if not run.outcome.names and np.ndim(slope):  # the rest is of a real outcome's scale
+        slope, shift = slope[0], shift[0]
+    scale = run.outcome.words.scale
+    line = f"On {about['cases']} cases the {scale} is multiplied by {slope} and shifted by {shift}"
+    return "\n".join(map(printable, [line, _rule_text(run)]))
+
+
+def _rule_text(run: Run) -> str:
+    rule, pattern = run.provenance["rule"], run.outcome.words.error_format
+    start = f"On {rule['n']} {rule['cases']} labels"
+    if (point := run.rule.operating_point) is not None:
+        return (
+            f"{start} an alert at a risk of {point:.3g} is raised for {rule['alert_rate']:.1%}, "
+            f"and finds {rule['sensitivity']:.1%} of the positives"
+        )
     by_class = "; ".join(
         f"label {label}: {_show(part['coverage'], '.0%')}, {_show(part['error'], pattern)}"
         for label, part in rule["by_class"].items()
     )
-    outcome, steps = run.outcome, " at each step" * resolve(run.model).per_step
-    loss = run.history.validation_loss[best].mean()
-    lines = [
-        f"{run.task}: {outcome.kind}{steps}{outcome.legend and f' ({outcome.legend})'}",
-        f"Kept epoch {best + 1}, with validation NLL {loss:.4f}",
-        f"On {rule['n']} {rule['cases']} labels the rule answers {rule['coverage']:.0%} with error "
-        f"{_show(rule['error'], pattern)}{by_class and f' ({by_class})'}",
-    ]
-    return "\n".join(map(printable, lines))
+    return (
+        f"{start} the rule answers {rule['coverage']:.0%} with error "
+        f"{_show(rule['error'], pattern)}{by_class and f' ({by_class})'}"
+    )
 
 
 def sweep_text(sweep: Sweep) -> str:

@@ -22,6 +22,7 @@ def from_arrays(
     subjects: ArrayLike | None = None,
     static: Mapping[str, ArrayLike] | None = None,
     per_step: bool | None = None,
+    durations: ArrayLike | None = None,
     task: str = "outcome",
     source: str = "the arrays",
 ) -> Dataset:
@@ -37,6 +38,8 @@ def from_arrays(
         subjects: whom each case belongs to.
         static: N numbers or texts for each descriptor.
         per_step: whether `y` is for each step; by default, whether its second axis has length T.
+        durations: [N], for a time to event: how long each case was followed after its last step.
+            `y` is then 1 if that ended with the event, and 0 if it was censored.
         task: what the labels mean.
         source: what messages call the data.
 
@@ -59,6 +62,7 @@ def from_arrays(
     notes = [f"{source}: {cases} cases of {steps} steps and {width} variables."]
     notes += ["Steps are taken to be an hour apart."] if times is None else []
     labels = {} if y is None else _labels(y, clock, per_step, source)
+    labels |= {} if durations is None else _followed(durations, labels, cases, source)
     notes += ["There is a label for each step."] if "timed" in labels else []
     return Dataset(
         ids=_names(np.arange(cases) if ids is None else ids, cases, "ids", source),
@@ -103,6 +107,19 @@ def _labels(y: Any, clock: np.ndarray, per_step: bool | None, source: str) -> di
     order = np.lexsort((time, case))
     order = order[known[order]]
     return {"timed": TimedLabels(case[order], time[order], value[order]), **names}
+
+
+def _followed(durations: Any, labels: dict[str, Any], cases: int, source: str) -> dict[str, Any]:
+    times = _sized(_numbers(durations, "durations", source), cases, "durations", source, float)
+    y = labels.get("labels", np.zeros(0))
+    if (
+        y.shape != times.shape
+        or labels["classes"]
+        or (times < 0).any()
+        or np.any((y != 0) & (y != 1) & (y == y))
+    ):
+        raise UajaxError("durations must be at least 0, each with a y of 0 or 1", path=source)
+    return {"durations": times, "labels": np.where(np.isnan(times), np.nan, y)}
 
 
 def _numbered(prefix: str, count: int) -> tuple[str, ...]:

@@ -72,6 +72,8 @@ class Dataset:
         reading: the format and the options that it was read with, as JSON.
         notes: what the reader understood, a sentence each.
         weights: each case's weight in training and calibration, above 0; None if all are equal.
+        durations: for a time to event, how long each case was followed after its prediction. Its
+            label then says whether that ended with the event, 1, or was censored, 0.
     """
 
     ids: np.ndarray
@@ -90,6 +92,7 @@ class Dataset:
     reading: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     weights: np.ndarray | None = None
+    durations: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -119,7 +122,7 @@ class Dataset:
         return self._with(rows, events.where(events.case >= 0), timed)
 
     def _with(self, rows: Any, events: Events, timed: TimedLabels | None) -> "Dataset":
-        names = ("ids", "labels", "subjects", "parts", "weights")
+        names = ("ids", "labels", "subjects", "parts", "weights", "durations")
         columns = {name: getattr(self, name) for name in names}
         return replace(
             self,
@@ -171,7 +174,10 @@ class Dataset:
         digest = hashlib.sha256(repr((self.variables, names, self.task)).encode())
         columns = [self.ids, self.subject_ids, *self.events, *(self.static[n] for n in names)]
         columns += [] if self.timed is None else self.timed
-        for column in [*columns, *(own for own in (self.labels, self.weights) if own is not None)]:
+        for column in [
+            *columns,
+            *(own for own in (self.labels, self.weights, self.durations) if own is not None),
+        ]:
             is_text = column.dtype.kind == "U"
             digest.update("\0".join(column).encode() if is_text else column.tobytes())
         return digest.hexdigest()
@@ -200,6 +206,7 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
         events.append(part.events._replace(case=moved, variable=index[part.events.variable]))
     splits = [np.full(len(p), "") if p.parts is None else p.parts for p in parts]
     weights = [np.ones(len(p)) if p.weights is None else p.weights for p in parts]
+    durations = [np.full(len(p), np.nan) if p.durations is None else p.durations for p in parts]
     return Dataset(
         ids=ids,
         variables=variables,
@@ -211,6 +218,7 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
         source=source,
         parts=None if all(part.parts is None for part in parts) else np.concatenate(splits),
         weights=None if all(part.weights is None for part in parts) else np.concatenate(weights),
+        durations=None if all(p.durations is None for p in parts) else np.concatenate(durations),
         reading=parts[0].reading,
         notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
         **_joined_labels(parts, offsets, source),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from uajax.data.dataset import Dataset
-from uajax.data.labels import classes_of, label_columns
+from uajax.data.labels import classes_of, event_names, label_columns
 from uajax.data.leaks import find_leaks
 from uajax.data.plan import ROLES
 from uajax.errors import name_some, printable
@@ -41,6 +41,7 @@ def inspect(data: Dataset) -> dict[str, Any]:
         "task": data.task,
         "per_step": data.timed is not None,
         "labels": {name: _label(y, data) for name, y in label_columns(data).items()},
+        **({} if data.durations is None else {"follow_up": _column(data.durations)}),
         "plan": dict(data.reading),
         "notes": list(data.notes),
         "warnings": find_leaks(data),
@@ -61,6 +62,7 @@ def inspection_text(result: dict[str, Any]) -> str:
     each = " at each step" if result["per_step"] else ""
     labels = [f"Label {n}{each}: {_summary(label)}" for n, label in result["labels"].items()]
     lines += labels or ["No labels were read; name them with --labels or --task"]
+    lines += [f"Follow-up: {_summary(result['follow_up'])}"] if "follow_up" in result else []
     variables = result["variables"]
     shown = sorted(sorted(variables, key=lambda name: -variables[name]["count"])[:_MOST_LINES])
     title = f"{len(variables)} variables"
@@ -139,6 +141,6 @@ def _column(column: np.ndarray) -> dict[str, Any]:
 def _label(y: np.ndarray, data: Dataset) -> dict[str, Any]:
     if (levels := classes_of(y, data)) is None:
         return _column(y)
-    names = data.classes
+    names = data.classes or event_names(data)
     counts = {names[int(c)] if names else f"{c:g}": int(np.sum(y == c)) for c in levels}
     return {"unknown": int(np.isnan(y).sum()), "counts": counts}

@@ -40,6 +40,12 @@ def label_columns(data: Dataset) -> dict[str, np.ndarray]:
     return dict(zip(data.label_names or map(str, range(y.shape[1])), y.T, strict=True))
 
 
+def event_names(data: Dataset) -> tuple[str, ...]:
+    """What the labels 0 and 1 stand for in a time to an event, whose file may have used others."""
+    event = data.reading.get("options", {}).get("event", "1")
+    return () if data.durations is None else ("censored", f"{event} (the event)")
+
+
 def is_real(data: Dataset) -> bool:
     """Whether the labels are declared to be real numbers, whatever values they happen to have."""
     return bool(data.reading.get("label", {}).get("type") == "real")

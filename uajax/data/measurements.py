@@ -120,7 +120,7 @@ def fit_habits(series: Series, scales: Mapping[str, Scale]) -> list[Habit]:
     for jump, scale, rows in zip(
         jumps, scales.values(), medians.rows_by_variable(count), strict=True
     ):
-        own = medians.value[rows] if rows.size else [scale.middle]
+        own = _without_placeholders(medians.value[rows]) if rows.size else [scale.middle]
         low, high = np.quantile(own, [_RARE, 1 - _RARE])
         low, high = min(low, scale.low), max(high, scale.high)
         below, above = (
@@ -129,6 +129,14 @@ def fit_habits(series: Series, scales: Mapping[str, Scale]) -> list[Habit]:
         )
         habits.append(Habit(max(float(jump), 0.05), float(low - below), float(high + above)))
     return habits
+
+
+def _without_placeholders(medians: np.ndarray) -> np.ndarray:
+    """One far value that many cases share, such as 0 for a closed line, would hide a wrong unit."""
+    low, middle, high = np.quantile(medians, [0.025, 0.5, 0.975])
+    is_far = (medians < middle - 3 * (middle - low)) | (medians > middle + 3 * (high - middle))
+    values, counts = np.unique(medians[is_far & (low < middle < high)], return_counts=True)
+    return medians[~np.isin(medians, values[counts > max(_RARE * len(medians) / 2, 2)])]
 
 
 def cues(

@@ -11,13 +11,21 @@ NAMED_ROLES = ("subject", "id", "time", "variable", "value", "start", "end", "pr
 HOURS_IN = {"seconds": 1 / 3600, "minutes": 1 / 60, "hours": 1.0, "days": 24.0, "weeks": 168.0}
 HOURS_IN |= {"months": 365.25 * 2, "years": 365.25 * 24}
 LISTS = ("ignore", "keep", "categorical", "missing")
-_HOURS = ("window", "max_gap", "min_stay")
+_HOURS = ("window", "max_gap", "min_stay", "landmark")
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "time_unit": tuple(HOURS_IN),
     "decimal": (".", ","),
     **dict.fromkeys(["day_first", "per_step", "case_sensitive"], (True, False)),
 }
-NAMES = ("task", *(f"{role}_column" for role in NAMED_ROLES), *LISTS, *_CHOICES, *_HOURS)
+NAMES = (
+    "task",
+    "duration",
+    "event",
+    *(f"{role}_column" for role in NAMED_ROLES),
+    *LISTS,
+    *_CHOICES,
+    *_HOURS,
+)
 
 
 def split_names(names: Any) -> list[str]:
@@ -51,8 +59,9 @@ def _checked(name: str, value: Any) -> Any:
         return check_choice(name, value, _CHOICES[name])
     if name in _HOURS:
         is_number = isinstance(value, Real) and 0 <= float(value) < math.inf
-        if not is_number or (value == 0 and name != "min_stay"):
-            raise UajaxError(f"{name} is {value!r}; give a positive number of hours")
+        if not is_number or (value == 0 and name not in ("min_stay", "landmark")):
+            unit = "in the unit of the durations" if name == "landmark" else "of hours"
+            raise UajaxError(f"{name} is {value!r}; give a positive number {unit}")
         return float(value)
     if isinstance(value, Mapping):
         value = [f"{key}={item}" for key, item in value.items()]

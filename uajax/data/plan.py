@@ -15,7 +15,7 @@ from uajax.data.text import fold_variable
 from uajax.errors import UajaxError
 
 _VERSION = 1
-ROLES = (*NAMED_ROLES, "key", "text", "unit", "label", "input", "ignored", "unused")
+ROLES = (*NAMED_ROLES, "key", "text", "unit", "label", "duration", "input", "ignored", "unused")
 TYPES = ("number", "text", "category", "code", "event")
 ORIGINS = ("zero", "first row", "start", "prediction time")
 _MAYBE = (None, True, False)
@@ -121,7 +121,8 @@ class Plan:
         known_tables: the stored layouts.
         tables: the layouts of this reading.
         series, static: the variables and the static inputs, by their codes in the tables.
-        label: the `type` of the labels, `classes` or `real`, if it is declared; their `classes`.
+        label: the `type` of the labels, `classes` or `real`, if it is declared; their `classes`;
+            and the `unit` of any durations.
         is_later: whether there is a stored plan.
         is_old: whether the stored plan is only the options that early runs kept. Rules that came
             later are then off, so that those runs read as they did.

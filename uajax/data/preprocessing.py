@@ -101,7 +101,8 @@ class Preprocessor:
 
     def _fitted(self, data: Dataset) -> "Preprocessor":
         if not self.channels or not set(self.channels) <= set(CHANNELS):
-            raise UajaxError(f"channels are {self.channels}; choose from {', '.join(CHANNELS)}")
+            known = ", ".join(CHANNELS)
+            raise UajaxError(f"channels are {tuple(self.channels)}; choose from {known}")
         lengths = self.lengths(data)
         real = self.mask(lengths)[..., None, None]
         center = self.series(data, lengths).mean(axis=(0, 1), dtype=float, where=real)

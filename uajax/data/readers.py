@@ -65,7 +65,7 @@ def read(
         message = "does not fit in memory; give fewer cases at a time"
         raise UajaxError(message, path=names or "the data") from error
     # A label table may have been read for its prediction times alone.
-    return replace(data, labels=None, timed=None) if labels is False else data
+    return replace(data, labels=None, timed=None, durations=None) if labels is False else data
 
 
 def _read_each(files: Files, given: dict[str, Any], like: Mapping[str, Any] | None) -> Dataset:
@@ -81,6 +81,10 @@ def _read_each(files: Files, given: dict[str, Any], like: Mapping[str, Any] | No
     for _, (format, own) in sorted(jobs.items()):
         asked = [*given, *(["dictionary"] if files.dictionary else [])]
         unused = [name for name in asked if format.options and name not in format.options]
+        if "duration" in unused:
+            raise UajaxError(
+                "is not a table; a time to event is read from tables", path=str(own[0])
+            )
         if unused:
             warn(f"{own[0]}: is not a table, so {name_some(sorted(unused), 10)} has no effect")
         plan = Plan(format.name, {k: v for k, v in given.items() if k not in unused}, like)

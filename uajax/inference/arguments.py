@@ -26,7 +26,7 @@ def checked_hyper(hyper: Any) -> Hyper:
         if callable(value) or isinstance(value, str | None):
             raise UajaxError(
                 f"Hyper.{name} is {value!r}, and must be a number. Only the learning rate can be "
-                "a schedule, when it is given to init or fit; change another between steps with "
-                "state._replace(hyper=...)"
+                "a schedule, and only in fit or sweep; give init and train_step "
+                "optimizer=optax.adam(schedule), or use state._replace(hyper=...) between steps"
             )
     return hyper

@@ -122,13 +122,23 @@ class Resolved(Contract):
         return not isinstance(params, Fitted) and bool(self.form.split(params)[1])
 
     def apply(
-        self, params: PyTree, keys: Keys, case: Batch, hyper: Hyper, *, training: bool = False
+        self,
+        params: PyTree,
+        keys: Keys,
+        case: Batch,
+        hyper: Hyper,
+        *,
+        training: bool = False,
+        plainly: bool = False,
     ) -> Output:
         """The output for one case in one sample. Without a σ, it gets that of its layers."""
         if isinstance(params, Fitted):
-            return apply_fitted(partial(self.apply, keys=keys, case=case, hyper=hyper), params)
-        mode: Mode = "training" if training else "sampling" if self.mc_dropout else "plainly"
-        with reporting.listening() as reports:
+            plainly = plainly or params.step is not None
+            own = partial(self.apply, keys=keys, case=case, hyper=hyper, plainly=plainly)
+            return apply_fitted(own, params)
+        mode: Mode = "sampling" if self.mc_dropout and not plainly else "plainly"
+        mode = "training" if training else mode
+        with reporting.listening(hyper.noise_scale) as reports:
             result, carried = self.form.call(params, keys, case, hyper, mode=mode)
         if isinstance(result, tuple | list | dict | None) and not isinstance(result, Output):
             raise UajaxError(

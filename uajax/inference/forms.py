@@ -4,15 +4,17 @@ A model's `params` hold all of its arrays, so they are averaged, swept and saved
 optimiser sees the trained ones. The others, such as batch statistics, are carried along.
 """
 
+import inspect
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal
 
 import flax.linen as nn
 import jax
-from flax.errors import FlaxError, ScopeParamNotFoundError, ScopeParamShapeError
+import jax.numpy as jnp
+import numpy as np
+from flax import errors
 from jaxtyping import Array, PyTree
 
 from uajax.errors import UajaxError
@@ -22,6 +24,12 @@ from uajax.types import Batch, Hyper, Keys, Model
 CASES = "cases"
 # A model without MC dropout predicts "plainly".
 Mode = Literal["training", "sampling", "plainly"]
+_MISFITS = (
+    errors.ScopeParamNotFoundError,
+    errors.ScopeParamShapeError,
+    errors.ScopeCollectionNotFound,
+    errors.ScopeVariableNotFoundError,
+)
 
 
 class Function:
@@ -33,6 +41,10 @@ class Function:
     def given_params(self) -> PyTree:
         """The parameters that the model comes with, if any."""
         return None
+
+    def as_params(self, given: PyTree) -> PyTree:
+        """Given parameters in the form that a state holds."""
+        return given
 
     def init(self, key: Array, keys: Keys, case: Batch, hyper: Hyper) -> PyTree:
         """Fresh parameters for cases of this shape."""
@@ -61,14 +73,14 @@ class Linen(Function):
         return {**keys._asdict(), "params": jax.random.fold_in(keys.dropout, 2**31)}
 
     def init(self, key: Array, keys: Keys, case: Batch, hyper: Hyper) -> PyTree:
-        with nn.intercept_methods(partial(_across_cases, False)):
+        with nn.intercept_methods(partial(_intercept, "plainly")):
             rngs = {**(self._streams(keys) or {}), "params": key}
             variables = self.model.init(rngs, keys, case, hyper)
         params = variables.get("params", {})
         try:
             if len(variables) > 1:  # the others may only have been sown
                 jax.eval_shape(partial(self.call, mode="plainly"), params, keys, case, hyper)
-        except FlaxError:
+        except (errors.FlaxError, UajaxError):
             return variables
         return params
 
@@ -81,20 +93,19 @@ class Linen(Function):
         return {"params": trained, **carried} if carried else trained
 
     def call(self, params: PyTree, keys: Keys, *inputs: Any, mode: Mode) -> tuple[Any, Any]:
-        variables, trains = (
-            params if _is_variables(params) else {"params": params},
-            mode == "training",
-        )
+        variables = params if _is_variables(params) else {"params": params}
         carried = self.split(params)[1]
-        mutable = [name for name in carried if trains or name != "batch_stats"]
+        mutable = [name for name in carried if mode == "training" or name != "batch_stats"]
         try:
-            with nn.intercept_methods(partial(_across_cases, trains)) if carried else nullcontext():
+            with nn.intercept_methods(partial(_intercept, mode)):
                 result, new = self.model.apply(
                     variables, keys, *inputs, rngs=self._streams(keys), mutable=mutable
                 )
-        except (ScopeParamNotFoundError, ScopeParamShapeError) as error:
+        except _MISFITS as error:
             cause = str(error).split(" (https:")[0]
-            raise UajaxError(f"the parameters are not of this model and data: {cause}") from None
+            raise UajaxError(
+                f"the parameters do not fit this model and data; give all of its variables: {cause}"
+            ) from None
         return result, changed(new, carried)
 
 
@@ -102,19 +113,32 @@ def _is_variables(params: PyTree) -> bool:
     return isinstance(params, Mapping) and isinstance(params.get("params"), Mapping)
 
 
-def _across_cases(
-    trains: bool, method: Callable[..., Any], args: Any, options: Any, at: Any
-) -> Any:
-    """A module sees one case, so batch normalisation must be told of the rest, and the mode."""
-    if not isinstance(layer := at.module, nn.BatchNorm) or at.method_name != "__call__":
+def _intercept(mode: Mode, method: Callable[..., Any], args: Any, options: Any, at: Any) -> Any:
+    """Tell Flax's dropout and batch normalisation the mode."""
+    layer, is_call = at.module, at.method_name == "__call__"
+    if is_call and isinstance(layer, nn.Dropout) and mode == "plainly":
+        return args[0] if args else options["inputs"]
+    if not (is_call and isinstance(layer, nn.BatchNorm)):
         return method(*args, **options)
-    options, before = dict(options), (layer.use_running_average, layer.axis_name)
-    frozen = not trains or any((*args[1:2], options.pop("use_running_average", None), before[0]))
-    vars(layer).update(use_running_average=frozen, axis_name=before[1] or CASES)
+    before, x = (layer.use_running_average, layer.axis), args[0] if args else options["x"]
+    frozen = mode != "training" or any((*args[1:], options.get("use_running_average"), before[0]))
+    vars(layer).update(use_running_average=frozen, axis=from_the_end(layer.axis, x))
     try:
-        return method(*args[:1], **options)
+        mask = options.get("mask")
+        return method(x, mask=mask) if frozen else across_cases(method, x, mask)
     finally:
-        vars(layer).update(use_running_average=before[0], axis_name=before[1])
+        vars(layer).update(use_running_average=before[0], axis=before[1])
+
+
+def from_the_end(axes: Any, x: Array) -> tuple[int, ...]:
+    """Axes that stay the same when one is added in front."""
+    return tuple(int(axis) % x.ndim - x.ndim for axis in np.ravel(axes))
+
+
+def across_cases(normalise: Callable[..., Array], x: Array, mask: Array | None) -> Array:
+    """A module sees one case, and batch normalisation needs them all. It is run once, on all."""
+    mask = None if mask is None else jax.lax.all_gather(jnp.broadcast_to(mask, x.shape), CASES)
+    return normalise(jax.lax.all_gather(x, CASES), mask=mask)[jax.lax.axis_index(CASES)]
 
 
 def changed(new: Mapping[Any, Any], old: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -152,11 +176,25 @@ def as_model(model: Model) -> Model:
             f"the model is {model!r}; give an instance of a module that has "
             "`__call__(keys, case, hyper)`, or a function of (params, keys, case, hyper)"
         )
+    if (isinstance(model, nn.Module) or is_nnx(model)) and not _takes_three(type(model).__call__):
+        raise UajaxError(
+            f"{type(model).__name__} must be called as (keys, case, hyper); wrap it in a module "
+            "that is, and that gives it case.x"
+        )
     if not is_nnx(model):
         return model
     from uajax.inference.nnx_form import Nnx
 
     return Nnx(model)
+
+
+@cache
+def _takes_three(call: Any) -> bool:
+    try:
+        inspect.signature(call).bind(*[None] * 4)
+    except TypeError:
+        return False
+    return True
 
 
 def form_of(model: Model) -> Function:

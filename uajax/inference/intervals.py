@@ -74,7 +74,7 @@ class Doubt(NamedTuple):
         """The prediction with its interval. Unless weight draws share their noise draws, these are
         `nested`, and part of their variance shows between the weight draws."""
         readings = self.within * noise_samples / max(noise_samples - 1, 1)
-        training = jnp.maximum(self.between - nested * readings / noise_samples, 0)
+        training = jnp.maximum(self.between - float(nested) * readings / noise_samples, 0)
         reach = _Z90 * jnp.sqrt(training + readings + self.unmeasured)
         return prediction._replace(
             low=jnp.minimum(from_link(likelihood, self.centre - reach), prediction.mean),

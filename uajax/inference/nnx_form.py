@@ -1,15 +1,16 @@
 """An NNX module as a pure function of its arrays and two keys."""
 
+from functools import cache
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
 
 from uajax.errors import UajaxError, name_some
-from uajax.inference.forms import CASES, Function, Mode, changed, overlay
+from uajax.inference.forms import Function, Mode, across_cases, changed, from_the_end, overlay
 from uajax.types import Keys
 
 
@@ -54,6 +55,12 @@ class Nnx(Function):
     def given_params(self) -> PyTree:
         return _values(self.model)
 
+    def as_params(self, given: PyTree) -> PyTree:
+        if not isinstance(given, nnx.State):
+            return given
+        own = nnx.filter_state(given, nnx.Not((nnx.RngState, nnx.Intermediate)))
+        return overlay(self.given_params(), nnx.to_pure_dict(own))
+
     def split(self, params: PyTree) -> tuple[PyTree, dict[Any, Any]]:
         flat = self._flat(params)
         carried = {path: own for path, own in flat.items() if path not in self._trained}
@@ -76,17 +83,32 @@ class Nnx(Function):
             key = jax.random.fold_in(keys.noise if is_noise else keys.dropout, 2**31 + number)
             flat[path] = jax.random.split(key, shape) if is_key else jnp.zeros(shape, jnp.uint32)
         module = nnx.merge(self._graph, unflatten_dict(flat))
-        if mode == "training":
-            module.train()
-        else:
-            module.eval()
-            module.set_attributes(deterministic=mode == "plainly", raise_if_not_found=False)
-        for _, layer in nnx.iter_graph(module):
-            if isinstance(layer, nnx.BatchNorm):
-                layer.axis_name = layer.axis_name or CASES
+        norms = [own for _, own in nnx.iter_graph(module) if isinstance(own, nnx.BatchNorm)]
+        frozen = [mode != "training" or bool(own.use_running_average) for own in norms]
+        (module.train if mode == "training" else module.eval)()
+        module.set_attributes(deterministic=mode == "plainly", raise_if_not_found=False)
+        for layer, is_frozen in zip(norms, frozen, strict=True):
+            layer.use_running_average = is_frozen
+            object.__setattr__(layer, "__class__", _across(type(layer)))
         before = self.split(_values(module))[1]
         result = module(keys, *inputs)
         return result, changed(_values(module), before)
+
+
+@cache
+def _across(kind: Any) -> type:
+    """A batch normalisation that takes its statistics across the cases."""
+
+    def call(
+        layer: Any, x: Array, use_running_average: bool | None = None, *, mask: Any = None
+    ) -> Array:
+        if use_running_average or layer.use_running_average:
+            return kind.__call__(layer, x, True, mask=mask)
+        twin = object.__new__(kind)  # which shares the variables
+        vars(twin).update(vars(layer), axis=from_the_end(layer.axis, x))
+        return across_cases(twin, x, mask)
+
+    return type(kind)(kind.__name__, (kind,), {"__call__": call})
 
 
 def _values(module: nnx.Module) -> dict[Any, Any]:

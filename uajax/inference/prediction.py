@@ -22,7 +22,7 @@ from uajax.inference.draws import as_ensemble, cases_third, count_members, plan_
 from uajax.inference.forms import as_model
 from uajax.inference.intervals import Doubt
 from uajax.inference.moments import Moments, Tally
-from uajax.inference.sameness import warn_if_frozen
+from uajax.inference.sameness import warn_if_frozen, warn_if_unread
 from uajax.inference.sampling import mean_over_steps
 from uajax.likelihoods import Bernoulli, Likelihood, is_real
 from uajax.types import Batch, Model, Output, Prediction, TrainState
@@ -112,6 +112,8 @@ def predict_grid(
         raise UajaxError("give at least one noise scale and one dropout rate")
     for scale, rate in product(scales.tolist(), rates.tolist()):
         _check_rates(rate, scale)
+    axes = {"noise_scale": scales, "dropout": rates}
+    warn_if_unread(model, state, batch, [name for name, own in axes.items() if len(own) > 1])
 
     def one(scale: Any, rate: Any) -> Prediction:
         return predict(key, model, state, batch, noise_scale=scale, dropout=rate, **options)

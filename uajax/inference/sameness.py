@@ -1,16 +1,18 @@
-"""Noticing a model that draws random numbers, but the same ones in every sample."""
+"""Noticing a model that ignores its keys or a rate, so that what should differ is the same."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import jax
 import numpy as np
-from jax.extend.core import Jaxpr, Var, jaxprs_in_params
-from jaxtyping import PyTree, PyTreeDef
+from jaxtyping import Array, PyTree, PyTreeDef
 
+from uajax._runtime.batching import inputs_only
+from uajax._runtime.jaxprs import draws_without, last_used
 from uajax.errors import warn
-from uajax.inference.contract import Resolved
-from uajax.inference.draws import one_draw, shapes_of_one
-from uajax.types import Batch, Prediction, TrainState
+from uajax.inference.contract import Resolved, resolve
+from uajax.inference.draws import as_ensemble, one_draw, shapes_of_one
+from uajax.types import Batch, Model, Prediction, TrainState
 
 
 def warn_if_frozen(model: Resolved, ensemble: TrainState, batch: Batch, made: Prediction) -> None:
@@ -26,24 +28,26 @@ def warn_if_frozen(model: Resolved, ensemble: TrainState, batch: Batch, made: Pr
         )
 
 
+def warn_if_unread(model: Model, state: TrainState, batch: Batch, names: Sequence[str]) -> None:
+    """Of fields of `Hyper` that are varied, those that only the model can read."""
+    names = [name for name in names if name not in ("learning_rate", "penalty", "sigma_weight")]
+    if not names or (resolved := resolve(model)).takes_batches:
+        return
+    inputs = jax.tree.unflatten(*shapes_of_one(as_ensemble(state), inputs_only(batch)))
+    keys = jax.random.split(jax.random.key(0), 3)
+
+    def logits(rates: list[Array], state: TrainState, case: Batch) -> Array:
+        hyper = state.hyper._replace(**dict(zip(names, rates, strict=True)))
+        return one_draw(resolved, keys, state._replace(hyper=hyper), case).logits
+
+    read = last_used(jax.make_jaxpr(logits)([0.0] * len(names), *inputs).jaxpr)
+    for name in (name for number, name in enumerate(names) if number not in read):
+        warn(f"the model does not read hyper.{name}, so all values of it give the same result")
+
+
 @lru_cache(64)
 def _ignores_its_keys(model: Resolved, tree: PyTreeDef, shapes: tuple[PyTree, ...]) -> bool:
     keys = tuple(jax.random.split(jax.random.key(0), 3))
     traced = jax.make_jaxpr(lambda keys, inputs: one_draw(model, keys, *inputs))
     jaxpr = traced(keys, jax.tree.unflatten(tree, shapes)).jaxpr
-    return _draws_without(jaxpr, set(jaxpr.invars[: len(keys)]))
-
-
-def _draws_without(jaxpr: Jaxpr, keyed: set[Var]) -> bool:
-    """Whether any random bits do not depend on the `keyed` variables."""
-    for equation in jaxpr.eqns:
-        marks = [isinstance(own, Var) and own in keyed for own in equation.invars]
-        if equation.primitive.name == "random_bits" and not any(marks):
-            return True
-        for inner in jaxprs_in_params(equation.params):
-            is_call = equation.primitive.name == "jit"  # a loop may carry a key to any argument
-            pairs = zip(inner.invars, marks if is_call else [any(marks)] * len(inner.invars))  # noqa: B905
-            if _draws_without(inner, {own for own, mark in pairs if mark}):
-                return True
-        keyed.update(equation.outvars if any(marks) else ())
-    return False
+    return draws_without(jaxpr, set(jaxpr.invars[: len(keys)]))

@@ -93,7 +93,9 @@ def attend_heads(
     sigma = sigma_factors(params, sigma_scale, query, key)
     masks = () if mask is None else (flat("mask", mask).astype(bool),)
     if is_noisy(sigma_scale):
-        report(Report(*sigma, masks[0] if masks else None))
+        factor = report(Report(*sigma, masks[0] if masks else None))
+        if isinstance(sigma_scale, int | float):  # a traced one is the model's own business
+            sigma = sigma[0] * jnp.asarray(factor, jnp.float32), sigma[1]
     result = attend_pairs(
         noise_rng,
         query,

@@ -1,9 +1,9 @@
-"""How the layers' σ reaches training and prediction, wherever in a model the layers are."""
+"""How the layers' σ reaches training and prediction, and how the noise scale reaches them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax.extend.core import get_opaque_trace_state
@@ -18,24 +18,32 @@ class Report(NamedTuple):
     mask: Bool[Array, "#B #N #T #S"] | None
 
 
-_listener: ContextVar[tuple[object, list[Report]] | None] = ContextVar("listener", default=None)
+class _Listener(NamedTuple):
+    trace: object
+    noise_scale: Any
+    reports: list[Report]
+
+
+_listener: ContextVar[_Listener | None] = ContextVar("listener", default=None)
 
 
 @contextmanager
-def listening() -> Iterator[list[Report]]:
-    """The reports of the layers that are called inside."""
-    reports: list[Report] = []
-    token = _listener.set((get_opaque_trace_state(), reports))
+def listening(noise_scale: Any) -> Iterator[list[Report]]:
+    """The reports of the layers that are called inside, whose noise is multiplied by this scale."""
+    token = _listener.set(own := _Listener(get_opaque_trace_state(), noise_scale, []))
     try:
-        yield reports
+        yield own.reports
     finally:
         _listener.reset(token)
 
 
-def report(own: Report) -> None:
-    """No array can leave a transformation, such as a scan, so a layer inside one says nothing."""
-    if (listener := _listener.get()) and listener[0] == get_opaque_trace_state():
-        listener[1].append(own)
+def report(own: Report) -> Any:
+    """Hand in a layer's σ, and get the noise scale. No array can cross into or out of a
+    transformation, such as a scan, so a layer inside one says nothing and gets 1."""
+    if not (listener := _listener.get()) or listener.trace != get_opaque_trace_state():
+        return 1.0
+    listener.reports.append(own)
+    return listener.noise_scale
 
 
 def sigma_by_step(reports: list[Report], steps: int) -> Float[Array, " T"]:

@@ -58,6 +58,7 @@ def browser_data(
         "sentences": [account.sentences[row] for row in rows],
         "declined": account.declined[rows].astype(int).tolist(),
         "wrong": account.wrong[rows].astype(int).tolist(),
+        "missed": None if account.missed is None else account.missed[rows].astype(int).tolist(),
         "targets": explained.targets[rows].tolist(),
         "scaleName": explained.scale_name,
         "digits": digits,

@@ -16,17 +16,29 @@ from uajax.report import style
 from uajax.training.progress import History
 
 
-def plot_reliability(ax: Axes, probs: ArrayLike, labels: ArrayLike, *, num_bins: int = 10) -> None:
+def plot_reliability(
+    ax: Axes,
+    probs: ArrayLike,
+    labels: ArrayLike,
+    *,
+    num_bins: int = 10,
+    weights: ArrayLike | None = None,
+) -> None:
     """How often y = 1 in equal bins of p(y = 1), with 95% Wilson intervals and the bins' sizes.
 
     For `probs` [N, C], how often the likeliest class is right in bins of its probability. If all
-    probabilities are small, the bins and axes cover only their range.
+    probabilities are small, the bins and axes cover only their range. `weights`, such as those
+    that make up for censoring, count in the frequencies but not in the sizes.
     """
     p = _checks.probabilities(probs)
     top = p.ndim > 1
     zoom = next(z for z in (20, 10, 5, 2, 1) if z == 1 or z * p.max() < 1)
     options: dict[str, Any] = {"num_bins": zoom * num_bins, "kind": "top" if top else "positive"}
-    bins = reliability_bins(p, _checks.flat(labels, "labels"), **options)
+    bins = reliability_bins(p, y := _checks.flat(labels, "labels"), **options)
+    if weights is not None:
+        bins = reliability_bins(p, y, weights=np.asarray(weights), **options)._replace(
+            cases=bins.cases
+        )
     predicted, observed, cases = (np.asarray(part)[np.asarray(bins.cases) > 0] for part in bins)
     low, high = _wilson(observed, cases)
     ax.plot([0, 1], [0, 1], color=style.GREY, linestyle=":", label="perfect calibration")
@@ -71,6 +83,46 @@ def _wilson(share: np.ndarray, cases: np.ndarray) -> tuple[np.ndarray, np.ndarra
     pull = 1.96**2 / cases
     margin = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
     return (share + pull / 2 - margin) / (1 + pull), (share + pull / 2 + margin) / (1 + pull)
+
+
+def plot_decision_curve(
+    ax: Axes,
+    probs: ArrayLike,
+    labels: ArrayLike,
+    *,
+    threshold: float | None = None,
+    weights: ArrayLike | None = None,
+) -> None:
+    """The net benefit of acting on the model at each threshold, beside acting on all and on none
+    (Vickers and Elkin 2006), for every 100 cases. `threshold` marks an operating point."""
+    p = _checks.probabilities(probs)
+    y = _checks.class_labels(labels, p.shape, 2)
+    counts = np.ones(len(y)) if weights is None else _checks.for_each(weights, "weights", y.shape)
+    rate = max(float(np.average(y, weights=counts)), 1e-3)
+    limits = np.linspace(0, min(max(5 * rate, 2 * (threshold or 0)), 0.9), 100)[1:]
+    gains = ((y - (1 - y) * t / (1 - t), t) for t in limits)
+    own, everyone = (
+        100 * np.array([[counts @ (g * (p >= t)), counts @ g] for g, t in gains]).T / counts.sum()
+    )
+    ax.plot(limits, own, color=style.BLUE, label="act on the model's alerts")
+    ax.plot(limits, everyone, color=style.VERMILION, linestyle="--", label="act on everyone")
+    ax.axhline(0, color=style.GREY, linestyle=":", label="act on no one")
+    if threshold is not None:
+        ax.axvline(threshold, color="black", linewidth=0.8, label="this run's alert")
+    ax.set(xlim=(0, limits[-1]), ylim=(-20 * rate, 110 * rate))
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.legend(frameon=False, fontsize="small")
+    style.label(ax, "risk at which one would act", "net true alerts for every 100")
+
+
+def plot_missed(ax: Axes, groups: Sequence[Mapping[str, Any]]) -> None:
+    """The share of each of `subgroups`' positives that was missed, with a 95% Wilson interval."""
+    share, counts = np.array([[g["missed_positives"], g["positives"]] for g in groups]).T
+    ends = np.transpose(_wilson(share, counts))
+    rows = zip(groups, share, ends, strict=True)
+    plot_subgroups(ax, [{"name": g["name"], "score": s, "interval": e} for g, s, e in rows])
+    ax.set(xlim=(-0.02, 1.02), xlabel="missed, of those with the outcome; 95% interval")
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
 
 
 def plot_risk_coverage(
@@ -140,4 +192,4 @@ def plot_training(ax: Axes, history: History, *, sigma: bool = False) -> None:
         ax.legend(frameon=False, fontsize="small")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     name = "validation NLL" if validated else "training loss"
-    style.label(ax, "epoch", "attention σ, mean ± spread" if sigma else name)
+    style.label(ax, "epoch", "attention σ, with its spread" if sigma else name)

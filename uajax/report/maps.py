@@ -124,7 +124,7 @@ def plot_importance(ax: Axes, explained: Explained, *, top: int = 15) -> None:
     ax.barh(y, [row["importance"] for row in rows], color=style.BLUE, height=0.7)
     ax.hlines(y, [row["low"] for row in rows], [row["high"] for row in rows], color="black")
     style.name_rows(ax, [row["feature"] for row in rows])
-    style.label(ax, f"mean absolute contribution to the {explained.scale_name}, 95% interval")
+    style.label(ax, "mean size of its contribution, 95% interval")
     first, *others = set(explained.targets)
     target = "each case's likeliest class" if others else style.shorten(first, 40)
     ax.set_title(f"What moves {target}", loc="left", fontsize=10, parse_math=False)

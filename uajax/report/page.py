@@ -13,14 +13,16 @@ from uajax.decisions import risk_coverage
 from uajax.errors import UajaxError
 from uajax.inference.contract import resolve
 from uajax.inference.explanation import NoContributionsError
-from uajax.report import curves, maps
+from uajax.report import curves, maps, words
 from uajax.report.cases import browser_data, cells_each, choose_cases
+from uajax.report.learnt import learnt_figure
 from uajax.report.readings import readings_figure
-from uajax.report.rendering import figure_of, image, write_page
+from uajax.report.rendering import data_url, figure_of, image, write_page
 from uajax.report.style import png
-from uajax.report.subgroups import SMALLEST, subgroups
-from uajax.runs.evaluation import assess, labelled_rows, predict_labelled
+from uajax.report.subgroups import SMALLEST, of_rows
+from uajax.runs.evaluation import assess, predict_labelled
 from uajax.runs.explained import Explained, find_case
+from uajax.runs.judged import Judged
 from uajax.runs.outcomes.base import Account, Answers
 from uajax.runs.rows import Rows
 from uajax.runs.run import Run
@@ -53,33 +55,68 @@ def write_report(
             "leave out --no-cases",
             path=data.source,
         )
-    outcome, (prediction, rows), history = run.outcome, labelled_rows(whole, rows), run.history
-    result = assess(run, data, prediction, rows, seed)
-    groups = subgroups(run, data, whole, seed=seed) if has_names else None
+    result, among = (
+        assess(run, data, whole, rows, seed),
+        np.arange(len(data)) if has_names else None,
+    )
+    options: dict[str, Any] = {"cases": cases, "label": label, "samples": samples, "seed": seed}
+    write_study(Path(path), run, data, Judged.of(run, whole, rows), result, among=among, **options)
+
+
+def write_study(
+    path: Path,
+    run: Run,
+    data: Dataset,
+    judged: Judged,
+    result: dict[str, Any],
+    *,
+    among: np.ndarray | None,
+    cases: bool = True,
+    label: str | None = None,
+    samples: int | None = None,
+    seed: int = 0,
+) -> None:
+    """The report of rows that may be of several runs. This one explains the cases `among`, which
+    are None if the data has no names."""
+    outcome, history = run.outcome, run.history
+    answers = outcome.answers(judged.prediction, judged.rows.labels)
+    groups = None if among is None else of_rows(run, data, judged, seed)
+    missed = [group for group in groups or () if group.get("positives")]
     name = outcome.metrics[outcome.headline[0]].name
     has_sigma = history is not None and np.nansum(history.sigma_mean) > 0
     figures = {
-        **_quality_figures(run, outcome.answers(prediction, rows.labels), result["decisions"]),
+        **_quality_figures(run, answers, judged, result),
         "subgroups": groups and image(curves.plot_subgroups, groups, name=name, rows=len(groups)),
+        "missed": missed and image(curves.plot_missed, missed, rows=len(missed)),
         "loss": history and image(curves.plot_training, history),
         "sigma": has_sigma and image(curves.plot_training, history, sigma=True),
     }
-    content = {"result": result, "figures": figures, "groups": groups, "smallest": SMALLEST}
-    browser = None
-    with suppress(NoContributionsError):
-        if has_names:
-            shown, own = take((prediction, rows), _to_explain(run, data, prediction, rows, seed))
-            options: dict[str, Any] = {"samples": samples, "noise_samples": outcome.report_draws}
-            explained = run.explain(
-                data.take(own.case), label=label, time=own.time, seed=seed, **options
-            )
-            figures["importance"] = image(maps.plot_importance, explained)
-            content["explained"] = len(explained.ids)
-        if has_names and cases:
-            account = outcome.account(shown, run.rule(shown), own.labels, run.conformal, label)
-            chosen = choose_cases(account.declined, account.wrong, cells_each(explained))
-            browser = browser_data(explained, account, chosen)
-    write_page(Path(path), run, browser, **content)
+    content: dict[str, Any] = {"result": result, "figures": figures, "groups": groups}
+    content["summary"] = words.summary(run, result, answers, answers.of(judged.made))
+    explained = browser = None
+    if among is not None:
+        own = take(judged, np.isin(judged.rows.case, among))
+        shown = take(own, _to_explain(run, data, own.prediction, own.rows, seed))
+        options: dict[str, Any] = {"samples": samples, "noise_samples": outcome.report_draws}
+        with suppress(NoContributionsError):
+            chosen, time = data.take(shown.rows.case), shown.rows.time
+            explained = run.explain(chosen, label=label, time=time, seed=seed, **options)
+    if explained is not None:
+        figures |= _model_figures(explained)
+        content["explained"] = len(explained.ids)
+    if explained is not None and cases:
+        account = _account(run, shown.prediction, label, shown.rows.labels)
+        rows = choose_cases(account.declined, account.wrong, cells_each(explained))
+        browser = browser_data(explained, account, rows)
+    write_page(path, run, browser, smallest=SMALLEST, **content)
+
+
+def _model_figures(explained: Explained) -> dict[str, Any]:
+    learnt = learnt_figure(explained)
+    return {
+        "importance": image(maps.plot_importance, explained),
+        "learnt": learnt and data_url(learnt),
+    }
 
 
 def _to_explain(
@@ -94,18 +131,32 @@ def _to_explain(
     return np.sort(np.random.default_rng(seed).permutation(chosen)[:room])
 
 
-def _quality_figures(run: Run, answers: Answers, achieved: dict[str, Any]) -> dict[str, str]:
-    prediction, y = answers.prediction, answers.labels
+def _quality_figures(
+    run: Run, answers: Answers, judged: Judged, result: dict[str, Any]
+) -> dict[str, Any]:
+    (prediction, y, *_, weights), figures = answers, {}
+    if judged.ends is None:
+        figures["reliability"] = image(curves.plot_reliability, prediction.mean, y, weights=weights)
+    else:
+        figures["reliability"] = image(
+            curves.plot_intervals, prediction.mean, answers.of(judged.ends), y
+        )
+    point = run.rule.operating_point and result["threshold"]
+    if run.outcome.clinical:
+        figures["decision"] = image(
+            curves.plot_decision_curve, prediction.mean, y, threshold=point, weights=weights
+        )
+    if point:  # the other curves count errors at a risk of a half
+        return figures
     scores = {"confidence", run.rule.score, "epistemic", "spread"}
     scores |= {"sigma"} if np.ptp(prediction.sigma) > 1e-5 else set()
-    lines = {score: risk_coverage(prediction, y, score=score) for score in sorted(scores)}
-    point = achieved["coverage"], achieved["error"]
-    ends = run.outcome.intervals(prediction, run.conformal)
-    figures = {"risk": image(curves.plot_risk_coverage, lines, point=point, real=ends is not None)}
-    if ends is not None:
-        return {**figures, "reliability": image(curves.plot_intervals, prediction.mean, ends, y)}
-    figures["declining"] = image(curves.plot_declining, lines)
-    return {**figures, "reliability": image(curves.plot_reliability, prediction.mean, y)}
+    lines = {words.SCORES[own]: risk_coverage(prediction, y, score=own) for own in sorted(scores)}
+    achieved, real = (
+        [result["decisions"][own] for own in ("coverage", "error")],
+        judged.ends is not None,
+    )
+    figures["risk"] = image(curves.plot_risk_coverage, lines, point=achieved, real=real)
+    return figures | ({} if real else {"declining": image(curves.plot_declining, lines)})
 
 
 def write_explanation(
@@ -122,14 +173,17 @@ def write_explanation(
 ) -> None:
     """Write what `uajax explain` does: one case, or without an id the importance over all.
 
-    A case's table has a row for each "step" or each "measurement", as `by` says.
+    A case's table has a row for each "step" or each "measurement", as `by` says. Without an id,
+    "value" gives what the model learnt of each input.
     """
     path = Path(path)
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".html", ".png"):
         raise UajaxError("the name must end in .csv, .html or .png", path=path)
-    if by not in ("step", "measurement"):
-        raise UajaxError(f"an explanation is by step or by measurement, not by {by!r}")
+    if by not in ("step", "measurement", "value"):
+        raise UajaxError(f"an explanation is by step, by measurement or by value, not by {by!r}")
+    if by == "value" and case_id is not None:
+        raise UajaxError("an explanation by value is over all cases; leave out --id")
     if by == "measurement" and case_id is None:
         raise UajaxError("an explanation by measurement is of one case; give its --id")
     if case_id is not None:
@@ -137,13 +191,16 @@ def write_explanation(
     explained = run.explain(data, label=label, time=time, samples=samples, seed=seed)
     table = explained.measurements if by == "measurement" else explained.table
     rows = explained.importance() if case_id is None else table(case_id)
+    learnt = learnt_figure(explained, top=12) if by == "value" else None
+    if by == "value" and learnt is None:
+        raise UajaxError("has too few cases for a curve; give at least 20", path=data.source)
     if suffix == ".csv":
+        rows = explained.curves() if learnt else rows
         write_csv(path, list(rows[0]), [list(row.values()) for row in rows])
     elif case_id is None and suffix == ".png":
-        write_atomically(path, png(figure_of(maps.plot_importance, explained)))
+        write_atomically(path, png(learnt or figure_of(maps.plot_importance, explained)))
     elif case_id is None:
-        figures = {"importance": image(maps.plot_importance, explained)}
-        write_page(path, run, None, figures=figures, explained=len(data))
+        write_page(path, run, None, figures=_model_figures(explained), explained=len(data))
     else:
         prediction = run.predict(data, samples=samples, seed=seed)
         if explained.at is not None:
@@ -165,11 +222,23 @@ def write_case_picture(
 ) -> None:
     """Draw one of the explained cases, whose own `prediction` this is."""
     when = "" if explained.at is None else f" at hour {explained.at[explained.index(case_id)]:g}"
-    title = f"Case {case_id}{when}, {run.task}. {_account(run, prediction, label).sentences[0]}"
+    made = run.rule(prediction)
+    account = run.outcome.account(
+        prediction, made, np.full(made.shape, np.nan), run.conformal, label
+    )
+    title = f"Case {case_id}{when}. {account.sentences[0]}"
     draw = maps.case_figure if explained.readings is None else readings_figure
     write_atomically(path, png(draw(explained, case_id, title)))
 
 
-def _account(run: Run, prediction: Prediction, label: str | None) -> Account:
+def _account(
+    run: Run, prediction: Prediction, label: str | None, labels: np.ndarray | None = None
+) -> Account:
+    """The outcome's account of the cases, with the reason for each that was declined."""
     made = run.rule(prediction)
-    return run.outcome.account(prediction, made, np.full(made.shape, np.nan), run.conformal, label)
+    labels = np.full(made.shape, np.nan) if labels is None else labels
+    told = run.outcome.account(prediction, made, labels, run.conformal, label)
+    parts = zip(told.sentences, words.reasons(run, prediction), told.declined, strict=True)
+    return told._replace(
+        sentences=[f"{own} {why}" if declined else own for own, why, declined in parts]
+    )

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
@@ -16,6 +17,9 @@ import uajax
 from uajax._runtime.files import to_json, write_atomically
 from uajax.inference.contract import resolve
 from uajax.report.style import png
+from uajax.report.words import rule_text
+from uajax.runs.measures.alerts import BY_STAY
+from uajax.runs.outcomes.base import Outcome
 from uajax.runs.run import Run
 from uajax.runs.templates import OWN, describe
 
@@ -31,14 +35,23 @@ def figure_of(plot: Callable[..., None], *args: Any, rows: int = 0, **options: A
 
 def image(plot: Callable[..., None], *args: Any, **options: Any) -> str:
     """The same as a data URL."""
-    raw = png(figure_of(plot, *args, **options))
-    return "data:image/png;base64," + base64.b64encode(raw).decode()
+    return data_url(figure_of(plot, *args, **options))
+
+
+def data_url(figure: Figure) -> str:
+    """A figure as a picture that a page can hold."""
+    return "data:image/png;base64," + base64.b64encode(png(figure)).decode()
 
 
 def write_page(path: Path, run: Run, browser: dict[str, Any] | None, **content: Any) -> None:
     """Write the page; the sections whose content is not given are left out."""
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    formats = {"number": ".3f", "percent": ".1%", "amount": run.outcome.words.amount_format}
+    formats = {
+        "number": ".3f",
+        "signed": "+.3f",
+        "percent": ".1%",
+        "amount": run.outcome.words.amount_format,
+    }
     environment.filters.update({name: _formatter(own) for name, own in formats.items()})
     view = "readings" if resolve(run.model).takes_batches else "tiles"
     template, css, *scripts = (
@@ -48,6 +61,8 @@ def write_page(path: Path, run: Run, browser: dict[str, Any] | None, **content: 
     script = "\n".join(scripts)
     page = environment.from_string(template).render(
         run=run,
+        rule=rule_text(run),
+        tables=_tables(run.outcome, content.get("result", {})),
         model=_model_text(run),
         words=run.outcome.words,
         per_step=resolve(run.model).per_step,
@@ -60,6 +75,18 @@ def write_page(path: Path, run: Run, browser: dict[str, Any] | None, **content: 
         **content,
     )
     write_atomically(path, page)
+
+
+def _tables(outcome: Outcome, result: dict[str, Any]) -> dict[str, list[tuple[str, str, str]]]:
+    """The metrics' keys, names and meanings, by the table that they go in."""
+    tables = defaultdict(list)
+    for key, own in outcome.metrics.items():
+        tables["minor" if own.minor else "main"].append((key, own.name, own.meaning))
+    for key, own in outcome.clinical.items():
+        is_level = key.startswith(("calibration", "observed"))
+        tables["calibration" if is_level else "alerts"].append((key, own.name, own.meaning))
+    tables["alerts"] += [(key, *words) for key, words in BY_STAY.items() if key in result]
+    return dict(tables)
 
 
 def _model_text(run: Run) -> str:

@@ -9,7 +9,8 @@ import numpy as np
 from uajax._runtime.batching import take
 from uajax.data.dataset import Dataset
 from uajax.data.descriptors import known
-from uajax.runs.evaluation import labelled_rows
+from uajax.runs.evaluation import bootstrap_options
+from uajax.runs.judged import Judged
 from uajax.runs.run import Run, seed_key
 from uajax.runs.scoring import score
 from uajax.types import Prediction
@@ -25,32 +26,35 @@ def subgroups(
 
     `score` is the AUROC or MAE, and `calibration` the ECE or the intervals' coverage. A group of
     fewer than 20 cases is left out: its figures would say little of the model and much of its
-    patients.
+    patients. For a binary outcome, `missed_positives` is the share of its `positives` that were
+    answered 0.
     """
-    outcome, (prediction, rows) = run.outcome, labelled_rows(prediction, run.rows(data))
-    subjects = np.unique(data.subject_ids[rows.case], return_inverse=True)[1]
-    arrays = (outcome.scored(prediction, run.conformal), rows.labels.astype(np.float32), subjects)
-    answers, groups = outcome.answers(prediction, rows.labels), []
+    return of_rows(run, data, Judged.of(run, prediction, run.rows(data)), seed)
+
+
+def of_rows(run: Run, data: Dataset, judged: Judged, seed: int) -> list[dict[str, Any]]:
+    """`subgroups`, for rows that may be of several runs."""
+    outcome, rows = run.outcome, judged.rows
+    options: dict[str, Any] = bootstrap_options(data, rows) | {"resamples": _RESAMPLES}
+    answers, groups = outcome.answers(judged.prediction, rows.labels), []
     for name, cases in _groups(data):
         member = cases[rows.case]
-        if (count := len(np.unique(rows.case[member]))) < SMALLEST:
+        own = take(answers, member[answers.rows])
+        if (count := len(np.unique(rows.case[member]))) < SMALLEST or not len(own.rows):
             continue
         values, ends = score(
-            seed_key(seed), outcome, outcome.headline, *arrays, member, resamples=_RESAMPLES
+            seed_key(seed), outcome, outcome.headline, judged.scored, member=member, **options
         )
-        own = take(answers, member[answers.rows])
-        groups.append(
-            {
-                "name": name,
-                **outcome.summarise(run.rule(own.prediction), own),
-                "n": count,
-                "observed": float(own.labels.mean()) if outcome.has_mean else None,
-                "predicted": float(own.prediction.mean.mean()) if outcome.has_mean else None,
-                "score": float(values[0]),
-                "interval": ends[0].tolist(),
-                "calibration": float(values[1]),
-            }
-        )
+        means = [
+            float(np.average(part, weights=own.weights)) if outcome.has_mean else None
+            for part in (own.labels, own.prediction.mean)
+        ]
+        group = {"name": name, **outcome.summarise(own.of(judged.made), own), "n": count}
+        group |= {"observed": means[0], "predicted": means[1], "score": float(values[0])}
+        group |= {"interval": ends[0].tolist(), "calibration": float(values[1])}
+        if "missed_positives" in group:  # whose steps are not independent, so cases are counted
+            group["positives"] = len(np.unique(rows.case[own.rows[own.labels == 1]]))
+        groups.append(group)
     return groups
 
 

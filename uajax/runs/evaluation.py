@@ -7,12 +7,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from uajax._runtime.batching import as_batch, size, take
+from uajax._runtime.batching import as_batch, size
 from uajax.data.dataset import Dataset, Events
 from uajax.decisions import risk_coverage
 from uajax.errors import UajaxError, warn
 from uajax.inference.contract import resolve
 from uajax.likelihoods import Bernoulli
+from uajax.runs.deciding import warn_if_silent
+from uajax.runs.judged import Judged
+from uajax.runs.measures.alerts import by_stay, summarise_stays
 from uajax.runs.rows import Rows, rows_first
 from uajax.runs.run import Run, checked_run, seed_key
 from uajax.runs.scoring import score
@@ -30,7 +33,7 @@ def evaluate(
     `data` is a `Dataset`, or a `Batch` with labels. Options go to `uajax.predict`.
     """
     run, data, whole, rows = predict_labelled(run, data, samples=samples, seed=seed, **options)
-    return assess(run, data, *labelled_rows(whole, rows), seed)
+    return assess(run, data, whole, rows, seed)
 
 
 def predict_labelled(
@@ -52,58 +55,81 @@ def predict_labelled(
     if model.per_step:
         real = np.ones(labels.shape[:2], bool) if batch.mask is None else batch.mask.astype(bool)
         prediction, labels, case = rows_first(prediction, real), labels[real], real.nonzero()[0]
+    time = real.nonzero()[1].astype(float) if model.per_step else None
     if prediction.mean.ndim > 1:
         run = replace(run, outputs=prediction.mean.shape[1])
     if labels.shape != (shape := prediction.mean.shape[: 1 + run.outcome.several_labels]):
         raise UajaxError(f"the labels have shape {labels.shape}; the prediction needs {shape}")
-    return run, data, prediction, Rows(case, None, labels)
-
-
-def labelled_rows(prediction: Prediction, rows: Rows) -> tuple[Prediction, Rows]:
-    """Those with any known label."""
-    known = ~np.isnan(rows.labels).reshape(len(rows.case), -1).all(axis=1)
-    return take((prediction, rows), known)
+    return run, data, prediction, Rows(case, time, labels)
 
 
 def assess(
     run: Run, data: Dataset, prediction: Prediction, rows: Rows, seed: int
 ) -> dict[str, Any]:
-    """`evaluate`, for labelled rows whose prediction is already made."""
-    outcome, y, key = run.outcome, rows.labels.astype(np.float32), seed_key(seed)
-    names, scored = tuple(outcome.metrics), outcome.scored(prediction, run.conformal)
-    groups = np.unique(data.subject_ids[rows.case], return_inverse=True)[1]
-    resamples = 1024 if len(y) <= _MANY_ROWS else 256
-    values, ends = score(key, outcome, names, scored, y, groups, resamples=resamples)
-    undefined = np.isin(names, outcome.undefined_metrics(y, data))
-    values[undefined] = ends[undefined] = math.nan
-    answers = outcome.answers(prediction, rows.labels)
-    result = {
+    """`evaluate`, for rows whose prediction is already made."""
+    judged, outcome = Judged.of(run, prediction, rows), run.outcome
+    result = figures(run, data, judged, seed) | {"training_overlap": training_overlap(run, data)}
+    answers = outcome.answers(judged.prediction, judged.rows.labels)
+    if run.conformal is not None and (sets := outcome.set_figures(answers, run.conformal)):
+        result["conformal"] = sets
+    if run.rule.operating_point is None and not (run.settings and run.settings.bounds_errors):
+        warn_if_silent(outcome, judged.made)
+    return result
+
+
+def bootstrap_options(data: Dataset, rows: Rows) -> dict[str, Any]:
+    """The labels, subjects and number of resamples that `score` takes for these rows."""
+    return {
+        "labels": rows.labels.astype(np.float32),
+        "groups": np.unique(data.subject_ids[rows.case], return_inverse=True)[1],
+        "resamples": 1024 if len(rows.case) <= _MANY_ROWS else 256,
+    }
+
+
+def figures(
+    run: Run, data: Dataset, judged: Judged, seed: int, widening: float = 1.0
+) -> dict[str, Any]:
+    """Those of an evaluation that rows of several runs have too. `run` is any one of them."""
+    outcome, (prediction, rows, made, scored, *_), key = run.outcome, judged, seed_key(seed)
+    options, found = bootstrap_options(data, rows), dict[str, list[float]]()
+    for names, own in ((outcome.metrics, scored), (outcome.clinical, None)):
+        if names:
+            own = judged.at_threshold if own is None else own
+            values, ends = score(key, outcome, tuple(names), own, widening=widening, **options)
+            found |= dict(zip(names, np.c_[values, ends].tolist(), strict=True))
+    found |= dict.fromkeys(outcome.undefined_metrics(options["labels"], data), [math.nan] * 3)
+    if outcome.clinical and rows.time is not None:
+        stays = by_stay(rows.case, rows.time, scored >= judged.threshold, rows.labels)
+        subjects = data.subject_ids[np.unique(rows.case)]
+        found |= {name: list(own) for name, own in summarise_stays(seed, stays, subjects).items()}
+    answers, area = outcome.answers(prediction, rows.labels), math.nan
+    if run.rule.operating_point is None:
+        area = risk_coverage(answers.prediction, answers.labels, score=run.rule.score).area
+    return {
         "task": run.task,
         "outcome": outcome.kind,
-        "n": len(y),
+        "n": len(rows.case),
         "cases": len(np.unique(rows.case)),
-        "training_overlap": _training_overlap(run, data),
-        **dict(zip(names, values.tolist(), strict=True)),
-        "intervals": dict(zip(names, ends.tolist(), strict=True)),
+        **({"threshold": float(np.median(judged.threshold))} if outcome.clinical else {}),
+        **{name: own[0] for name, own in found.items()},
+        "intervals": {name: own[1:] for name, own in found.items()},
         "uncertainty": {
             name: float(np.mean(getattr(prediction, name)))
             for name in ("std", "aleatoric", "epistemic", "sigma")
         },
         "decisions": {
             "score": run.rule.score,
-            "aurc": risk_coverage(answers.prediction, answers.labels, score=run.rule.score).area,
-            **outcome.summarise(run.rule(answers.prediction), answers),
+            "aurc": area,
+            **outcome.summarise(answers.of(made), answers),
         },
-        **outcome.more_figures(key, scored, y),
+        **outcome.more_figures(key, scored, options["labels"]),
     }
-    if run.conformal is not None and (sets := outcome.set_figures(answers, run.conformal)):
-        result["conformal"] = sets
-    return result
 
 
-def _training_overlap(run: Run, data: Dataset) -> int:
+def training_overlap(run: Run, data: Dataset) -> int:
+    """How many of the cases are of subjects that the run was fitted on, which it warns of."""
     subjects = run.provenance.get("subjects", {})
-    used = {*subjects.get("fitted", ()), *subjects.get("holdout", ())}
+    used = {own for name in ("fitted", "holdout", "recalibrated") for own in subjects.get(name, ())}
     if overlap := sum(subject in used for subject in data.subject_ids):
         warn(
             f"{data.source}: {overlap} of {len(data)} cases have the id of a subject that this run "

@@ -11,6 +11,7 @@ from uajax.data.dataset import Dataset, Events
 from uajax.data.preprocessing import Preprocessor
 from uajax.errors import UajaxError, name_some
 from uajax.inference.explanation import Explanation, Term
+from uajax.runs.learnt import curves
 
 _COLUMNS = (
     *("feature", "time", "mean", "low", "high", "sign_share", "sure"),
@@ -151,6 +152,12 @@ class Explained:
         return [
             {name: row.get(name) for name in _BY_MEASUREMENT} for row in rows + self._other_rows(n)
         ]
+
+    def curves(self) -> list[dict[str, Any]]:
+        """What the model learnt, as rows: in bins of an input's value, and of time for its high and
+        its low readings, the `mean` contribution of one reading and the means of its interval's
+        ends, `low` and `high`. `at` is the bin's median. A bin has at least ten cases."""
+        return curves(self, DOUBTED)
 
     def measure_next(self, case_id: str) -> str | None:
         """The variable whose missing readings leave the most doubt, if the model can tell."""

@@ -1,6 +1,5 @@
 """From trained members to a run: calibration, decision rule, conformal sets and provenance."""
 
-import json
 import platform
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,48 +9,41 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
 
 import uajax
 from uajax._runtime.batching import concatenate, inputs_only, stack, take
-from uajax._runtime.files import to_json
 from uajax._runtime.keys import GENERATOR
 from uajax.calibration import fit_temperature
-from uajax.decisions import Rule, rule_for_coverage, rule_for_risk
-from uajax.errors import warn
-from uajax.inference.contract import resolve
-from uajax.inference.fitted import Fitted, with_line
+from uajax.runs.deciding import decide
 from uajax.runs.left_out import LeftOut
-from uajax.runs.outcomes.base import Answers
 from uajax.runs.preparing import Job
 from uajax.runs.rows import by_weight, rows_first
 from uajax.runs.run import Run, seed_key
-from uajax.runs.settings import Settings
 from uajax.training.laplace import laplace
 from uajax.training.progress import Progress
 from uajax.types import Prediction, TrainState
 
-DEFAULT_COVERAGE = 0.8
 _MOST_CALIBRATED = 20_000
 Validator = Callable[..., tuple[Prediction, np.ndarray]]
 
 
 def finish(job: Job, progress: Progress) -> Run:
-    """The run of the members' best epochs. Only a guarantee ever sees the held-out cases."""
+    """The run of the members' best epochs."""
     s, outcome = job.settings, job.outcome
     state = progress.best._replace(opt_state=None)
     if job.own and s.posterior == "laplace":
         state = _with_laplace(job, state)
     about: dict[str, Any] = {"likelihood": outcome.likelihood, "names": outcome.names}
-    about |= {"history": progress.history, "outputs": outcome.outputs}
-    run = Run(job.model, state, job.preprocessor, s, **about)
+    about |= {"history": progress.history, "outputs": outcome.outputs, "details": outcome.details}
+    run = Run(job.model, state, job.preprocessor, s, provenance=_provenance(job), **about)
     validate = validator(job, state)
     if job.units:
-        run = _rescaled(run, job.units.slope, job.units.shift)
+        run = run.rescaled(job.units.slope, job.units.shift)
     if s.rescale:
         # Input dropout and the penalty shrink the logits. Stretching w and b undoes that, and
         # keeps the contributions exact.
-        run = _rescaled(run, *outcome.fit_line(*_sampled_logits(run, validate)))
+        outcome, line = outcome.calibrated(*_sampled_logits(run, validate))
+        run = run.rescaled(*line, outcome)
     if s.calibrate:
         logits, labels = _sampled_logits(run, validate)
         known = ~np.isnan(labels)
@@ -60,25 +52,11 @@ def finish(job: Job, progress: Progress) -> Run:
         )
     # These two scores measure how the members differ, so no member can give them alone.
     together = s.score in ("epistemic", "spread")
-    answers = reference = outcome.answers(*validate(run, together=together))
-    rule = rule_for_coverage(answers.prediction, s.coverage or DEFAULT_COVERAGE, score=s.score)
+    unseen = outcome.answers(*validate(run))
+    reference = outcome.answers(*validate(run, together=True)) if together else unseen
     cases = "training" if together and not _share_validation(job) else "validation"
     cases = cases if len(job.splits[0].validation) else "left-out"
-    conformal, trained = None, job.data.labelled()[1]
-    if job.holdout is not None:
-        answers, cases = _held_out(run, job), "held-out"
-        if s.bounds_errors:
-            rule = _certified_rule(answers, reference.prediction, s)
-    if s.conformal is not None:
-        conformal = outcome.fit_sets(answers, s.conformal, s.conformal_by_class, trained)
-    elif outcome.miss_rate is not None:
-        unseen = outcome.answers(*validate(run)) if together else reference
-        conformal = outcome.fit_sets(unseen, outcome.miss_rate, False, trained)
-    if conformal is not None and outcome.excludes_nothing(conformal):
-        warn("too few cases for this conformal level, so the sets or intervals exclude nothing")
-    figures = {"cases": cases, **outcome.summarise(rule(answers.prediction), answers)}
-    provenance = {**_provenance(job), "rule": json.loads(to_json(figures))}
-    return replace(run, rule=rule, conformal=conformal, provenance=provenance)
+    return decide(run, s, reference, unseen, job.holdout, job.data.labelled()[1], cases)
 
 
 def _with_laplace(job: Job, state: TrainState) -> TrainState:
@@ -86,12 +64,6 @@ def _with_laplace(job: Job, state: TrainState) -> TrainState:
         laplace, seed_key(job.settings.seed), job.model, likelihood=job.outcome.likelihood
     )
     return stack([fit(take(state, m), take(job.batch, s.train)) for m, s in enumerate(job.splits)])
-
-
-def _rescaled(run: Run, slope: ArrayLike, shift: ArrayLike) -> Run:
-    rescale = with_line if isinstance(run.state.params, Fitted) else resolve(run.model).rescale
-    params = rescale(run.state.params, slope, shift)
-    return replace(run, state=run.state._replace(params=params))
 
 
 def _sampled_logits(run: Run, validate: Validator) -> tuple[np.ndarray, np.ndarray]:
@@ -135,29 +107,6 @@ def _on_validation(
             own = take(own, by_weight(job.batch.weights[case][known]))
         results.append(own)
     return concatenate(results)
-
-
-def _held_out(run: Run, job: Job) -> Answers:
-    """A subject's cases, steps and labels are not independent, so one stands for each."""
-    assert job.holdout is not None
-    rows = run.rows(job.holdout)
-    answers = job.outcome.answers(run.predict(job.holdout), rows.labels)
-    subjects = job.holdout.subject_ids[rows.case[answers.rows]]
-    order = np.random.default_rng(job.settings.seed).permutation(len(subjects))
-    return take(answers, order[np.unique(subjects[order], return_index=True)[1]])
-
-
-def _certified_rule(held: Answers, reference: Prediction, settings: Settings) -> Rule:
-    options = {n: getattr(settings, n) for n in ("max_risk", "max_missed", "delta", "score")}
-    rule = rule_for_risk(held.prediction, held.labels, reference=reference, **options)
-    if rule.thresholds[0] == -np.inf:
-        which = "every case" if rule.declines_all else "every case that leans to 0"
-        warn(
-            f"the bound on errors cannot be met with {1 - settings.delta:.0%} confidence on "
-            f"{len(held.labels)} held-out cases, so {which} will be declined; loosen it, or give "
-            "more data"
-        )
-    return rule
 
 
 def _provenance(job: Job) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from uajax.types import Prediction
 def write_meds_predictions(path: Path, run: Run, data: Dataset, prediction: Prediction) -> int:
     """Write a row for each subject and prediction time, and count the rows.
 
-    The schema has no "I don't know", so each case is given its likelier class.
+    The schema has no "I don't know", so each case is given its alert, or else its likelier class.
     """
     if run.outcome.kind != "binary" or run.rows(data).time is not None:
         raise UajaxError("MEDS holds one binary prediction for each case; write a .csv", path=path)
@@ -28,7 +28,10 @@ def write_meds_predictions(path: Path, run: Run, data: Dataset, prediction: Pred
             warn(f"{path}: has no boolean_value, since {unknown} cases have no label")
         else:
             columns["boolean_value"] = pa.array(labels == 1)
-    columns["predicted_boolean_value"] = pa.array(probability > 0.5)
+    point = run.rule.operating_point
+    columns["predicted_boolean_value"] = pa.array(
+        probability >= point if point else probability > 0.5
+    )
     columns["predicted_boolean_probability"] = pa.array(probability)
     pq.write_table(pa.table(columns), buffer := pa.BufferOutputStream())
     write_atomically(path, buffer.getvalue().to_pybytes())

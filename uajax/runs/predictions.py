@@ -1,6 +1,8 @@
 """A run's predictions as a table."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,18 +13,28 @@ from uajax.types import Prediction
 
 
 def write_predictions(
-    path: Path,
+    path: Path, run: Run, data: Dataset, prediction: Prediction, **options: Any
+) -> int:
+    """Write a row for each answer, and count the rows."""
+    return write_columns(path, prediction_columns(run, data, prediction, **options))
+
+
+def write_columns(path: Path, columns: Mapping[str, np.ndarray]) -> int:
+    """Write columns of one length, and count the rows."""
+    write_csv(path, list(columns), zip(*(own.tolist() for own in columns.values()), strict=True))
+    return len(columns["id"])
+
+
+def prediction_columns(
     run: Run,
     data: Dataset,
     prediction: Prediction,
     *,
     sigma: bool = False,
     precision: float | None = None,
-) -> int:
-    """Write a row for each answer, and count the rows.
-
-    `docs/commands.md` describes the columns.
-    """
+    labels: bool = False,
+) -> dict[str, np.ndarray]:
+    """Those that `docs/commands.md` describes, with a row for each answer."""
     rows, made = run.rows(data), run.rule(prediction)
     columns = {"id": data.ids[rows.case]} | ({} if rows.time is None else {"time": rows.time})
     if made.ndim > 1:
@@ -39,8 +51,10 @@ def write_predictions(
         names = np.array(list(run.preprocessor.scales))
         texts = np.array(["; ".join(names[~np.isnan(own)]) for own in medians])
         columns["unusual"] = texts[rows.case]
-    flat = [
-        np.broadcast_to(c.reshape(len(c), -1), (len(c), made[0].size)) for c in columns.values()
-    ]
-    write_csv(path, list(columns), zip(*(c.ravel().tolist() for c in flat), strict=True))
-    return made.size
+    if (point := run.rule.operating_point) is not None:
+        columns["alert"] = (prediction.mean >= point).astype(int)
+    if labels:
+        unknown = np.full(made.shape, np.nan)
+        columns |= run.outcome.label_columns(unknown if rows.labels is None else rows.labels)
+    shape = (len(made), made[0].size)
+    return {k: np.broadcast_to(c.reshape(len(c), -1), shape).ravel() for k, c in columns.items()}

@@ -157,7 +157,7 @@ def inputs_key(settings: Settings) -> tuple[Any, ...]:
     s, kind = settings, get_kind(settings.attention)
     splits = (s.seed, s.ensemble, s.validation, s.needs_holdout and s.holdout, _leaves_out(s))
     sigma = bool(s.sigma_weight and kind.sigma)
-    return (*splits, sigma, s.outcome, *(getattr(s, name) for name in _OF_INPUTS))
+    return (*splits, sigma, s.outcome, s.horizon, *(getattr(s, name) for name in _OF_INPUTS))
 
 
 def check_settings(settings: Settings, outcome: Outcome) -> None:
@@ -173,7 +173,7 @@ def prepare(data: Dataset, settings: Settings, validation: Dataset | None = None
     """Split the cases, fit the preprocessing on those that train, and make the inputs."""
     holdout_rng, split_rng, damage_rng = np.random.default_rng(settings.seed).spawn(3)
     data, labels = data.labelled()
-    outcome = infer_outcome(data, labels, settings.outcome)
+    outcome = infer_outcome(data, labels, settings.outcome, settings.horizon)
     check_settings(settings, outcome)
     data = outcome.recode(data)
     outcome.check(data.labelled()[1], data)
@@ -208,7 +208,7 @@ def prepare(data: Dataset, settings: Settings, validation: Dataset | None = None
         training, **{name: getattr(settings, name) for name in _OF_INPUTS}
     )
     batch = preprocessor(data)
-    labels = batch.y
+    labels, batch = batch.y, batch._replace(y=outcome.targets(batch.y))
     if units := outcome.units(training.labelled()[1]):
         batch = batch._replace(y=(labels - np.float32(units.centre)) / np.float32(units.spread))
     if settings.sigma_weight and get_kind(settings.attention).sigma:
@@ -234,6 +234,8 @@ def _check_apart(validation: Dataset, *others: Dataset | None) -> None:
 
 def strata(data: Dataset) -> np.ndarray | None:
     """What to keep in proportion: each case's label or, of timed labels, its highest."""
+    if data.durations is not None and data.labels is not None:
+        return data.labels > 0
     if data.timed is None:
         return data.labels
     highest = np.zeros(len(data))

@@ -1,6 +1,6 @@
 """A trained model together with all that it needs to answer on new data."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -18,7 +18,7 @@ from uajax.errors import UajaxError
 from uajax.inference.contract import resolve
 from uajax.inference.draws import cases_third
 from uajax.inference.explanation import NoContributionsError, explain
-from uajax.inference.fitted import as_fitted
+from uajax.inference.fitted import Fitted, as_fitted, with_line
 from uajax.inference.prediction import predict
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.runs.explained import Explained
@@ -54,6 +54,7 @@ class Run:
         provenance: the task, versions, device, generator, data hash and each split's subjects.
         likelihood: the one it was fitted with; needed only if the model has several logits.
         names: of the classes, or of several labels.
+        details: what else its outcome keeps, such as the baseline hazards of a time to event.
         outputs: the number of logits, if there are several and the model has no `classes`.
     """
 
@@ -69,6 +70,7 @@ class Run:
     likelihood: Likelihood | None = None
     names: tuple[str, ...] = ()
     outputs: int | None = None
+    details: dict[str, Any] = field(default_factory=dict)
 
     @property
     def task(self) -> str:
@@ -82,14 +84,32 @@ class Run:
 
     @property
     def outcome(self) -> Outcome:
-        """Its `kind` is binary, multiclass, multilabel or regression; the rest of it is private."""
+        """Its `kind`, such as binary or survival, is public; the rest of it is not."""
         classes = resolve(self.model).classes or self.outputs
         if self.likelihood is None and classes:
             raise UajaxError(
                 "this model has several logits; give the likelihood it was fitted with"
             )
         asked = self.settings.outcome if self.settings else "auto"
-        return outcome_of(self.likelihood or Bernoulli(), classes, tuple(self.names), asked)
+        own = outcome_of(self.likelihood or Bernoulli(), classes, tuple(self.names), asked)
+        return replace(own, task=self.task, **self.details)
+
+    def rescaled(self, slope: ArrayLike, shift: ArrayLike, outcome: Outcome | None = None) -> "Run":
+        """With logits of slope · logits + shift, and the details of the outcome that suits them."""
+        params = self.state.params
+        rescale = with_line if isinstance(params, Fitted) else resolve(self.model).rescale
+        state = self.state._replace(params=rescale(params, slope, shift))
+        return replace(self, state=state, details=outcome.details if outcome else self.details)
+
+    def at_horizon(self, horizon: float) -> "Run":
+        """For a time to event: the run that gives the risk by this time, in the durations' unit
+        and counted from the landmark. An operating point moves along, so the same cases alert."""
+        outcome, shift = self.outcome.at_horizon(horizon)
+        run, point = self.rescaled(1.0, shift, outcome), self.rule.operating_point
+        if point is None:
+            return run
+        point = float(-np.expm1(np.exp(shift) * np.log1p(-point)))
+        return replace(run, rule=self.rule._replace(thresholds=(point, point)))
 
     def _prepared_for(self, data: object) -> Preprocessor:
         if self.preprocessor is None or not isinstance(data, Dataset):
@@ -97,6 +117,11 @@ class Run:
                 "this takes a Dataset and a run that was trained on one; for arrays give "
                 "run.predict or uajax.explain a Batch, from Python"
             )
+        readings = (self.provenance.get("reading", {}), data.reading)
+        then, now = (own.get("options", {}).get("landmark") for own in readings)
+        if now is not None and now != then:
+            when = "no landmark" if then is None else f"the landmark {then:g}"
+            raise UajaxError(f"this run was trained with {when}; for another, train anew")
         return self.preprocessor
 
     def batch(self, data: Dataset | Batch) -> Batch:

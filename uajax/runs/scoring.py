@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import Any
 
 import jax
@@ -26,20 +27,43 @@ def score(
     member: np.ndarray | None = None,
     *,
     resamples: int,
+    widening: float = 1.0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The named metrics and their intervals [metrics, 2], among the `member` rows if given. Those
     are weights, so that groups of any size share one compilation."""
-    chosen = tuple(outcome.metrics[name] for name in names)
+    chosen = tuple({**outcome.metrics, **outcome.clinical}[name] for name in names)
+    return measure(
+        key, chosen, scored, labels, groups, member, resamples=resamples, widening=widening
+    )
+
+
+def measure(
+    key: Array,
+    chosen: tuple[Metric, ...],
+    scored: np.ndarray,
+    labels: np.ndarray,
+    groups: np.ndarray,
+    member: np.ndarray | None = None,
+    *,
+    resamples: int,
+    widening: float = 1.0,
+) -> tuple[np.ndarray, np.ndarray]:
+    """`score`, for any metrics. `widening` stretches the intervals that are percentiles."""
     kernel = tuned(_score, chosen=chosen, resamples=resamples)
     values, found, drawn = jax.device_get(kernel(key, scored, labels, groups, member))
     ends = np.full((len(chosen), 2), np.nan)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # undefined metrics
         for k, metric in enumerate(chosen if resamples else ()):
             if metric.bins is None:
-                ends[k] = np.nanquantile(drawn[k], [_TAIL, 1 - _TAIL])
+                ends[k] = np.nanquantile(drawn[k], [_wider(widening), 1 - _wider(widening)])
             else:
                 ends[k] = (mce_interval if metric.largest else ece_interval)(found[k], drawn[k])
     return np.array(values, float), ends
+
+
+def _wider(widening: float) -> float:
+    """The tail beyond an interval this many times as wide, whose ends stay possible values."""
+    return _TAIL if widening == 1 else NormalDist().cdf(-_Z * widening)
 
 
 def _score(

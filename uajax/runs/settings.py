@@ -9,6 +9,10 @@ from uajax.models import MODELS
 from uajax.runs.outcomes import OUTCOMES
 
 POSTERIORS = ("auto", "laplace", "dropout", "ensemble")
+OPERATING = ("sensitivity", "alert_rate", "threshold")
+_WAYS = ("coverage", "max_risk", "max_missed", *OPERATING)
+# What can be fitted anew to a trained model.
+DECIDING = (*_WAYS, "samples", "score", "delta", "conformal", "conformal_by_class", "holdout")
 SCORES = ("confidence", "entropy", "epistemic", "spread", "sigma")
 
 
@@ -72,6 +76,10 @@ class Settings:
     conformal: float | None = None
     conformal_by_class: bool = False
     holdout: float = 0.25
+    sensitivity: float | None = None
+    alert_rate: float | None = None
+    threshold: float | None = None
+    horizon: float | None = None
 
     # The names that the caller chose. No other field counts against a model's own defaults.
     _chosen: ClassVar[frozenset[str]] = frozenset()
@@ -94,6 +102,9 @@ class Settings:
                     raise UajaxError(f"{name} is {value!r}; it must be {wanted}")
         if self.coverage is not None and self.bounds_errors:
             raise UajaxError("give either a coverage or a bound on errors, not both")
+        ways = [name for name in _WAYS if getattr(self, name) is not None]
+        if self.has_operating_point and len(ways) > 1:
+            raise UajaxError(f"{ways[0]} and {ways[1]} each set the rule; give one of them")
         if self.conformal_by_class and self.conformal is None:
             raise UajaxError("conformal sets by class need an error rate; give conformal too")
         takers = ("auto", "events", *["own"] * (self.pooling == Settings.pooling))
@@ -123,6 +134,18 @@ class Settings:
         object.__setattr__(new, "_chosen", self._chosen | changes.keys())
         new._follow_retains()
         return new
+
+    def deciding_by(self, **changes: Any) -> "Settings":
+        """`changed`, where a new way to set the rule replaces the old. Two bounds go together."""
+        bounds = ("max_risk", "max_missed")
+        kept = bounds if changes.keys() & set(bounds) else ()
+        old = [name for name in _WAYS if name not in kept] if changes.keys() & set(_WAYS) else []
+        return self.changed(**dict.fromkeys(old) | changes)
+
+    @property
+    def has_operating_point(self) -> bool:
+        """Whether the rule is built around a risk at which to raise an alert."""
+        return any(getattr(self, name) is not None for name in OPERATING)
 
     @property
     def asks_for_events(self) -> bool:
@@ -184,13 +207,13 @@ _RANGES = {
     "pooling": (lambda v: v in ("learnt", "fixed", "mean"), "learnt, fixed or mean"),
     "outcome": (lambda v: v in ["auto", *OUTCOMES], f"one of auto, {', '.join(OUTCOMES)}"),
     "seed": (lambda v: isinstance(v, int) and 0 <= v < 2**31, "a whole number from 0 to 2^31 - 1"),
-    "learning_rate window step_hours": (lambda v: 0 < v < math.inf, "above 0"),
+    "learning_rate window step_hours horizon": (lambda v: 0 < v < math.inf, "above 0"),
     "penalty penalty_per_case encoder_penalty noise_scale sigma_weight": (
         lambda v: 0 <= v < math.inf,
         "at least 0",
     ),
     "dropout input_dropout averaging": (lambda v: 0 <= v < 1, "at least 0 and below 1"),
-    "validation max_risk max_missed delta conformal holdout": (
+    "validation max_risk max_missed delta conformal holdout sensitivity alert_rate threshold": (
         lambda v: 0 < v < 1,
         "between 0 and 1, such as 0.1 for 10%",
     ),

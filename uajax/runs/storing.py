@@ -74,6 +74,7 @@ def save(path: str | Path, run: Run, *, overwrite: bool = False) -> None:
         # Its options change only gradients, so a saved run needs none.
         "likelihood": run.likelihood and names_of.get(type(run.likelihood), templates.OWN),
         "outputs": run.outputs,
+        "details": run.details,
         "names": run.names,
         "settings": run.settings and dataclasses.asdict(run.settings),
         "temperature": float(run.temperature),
@@ -185,5 +186,6 @@ def _build(
         provenance=manifest["provenance"],
         likelihood=likelihood,
         outputs=manifest.get("outputs"),
+        details=manifest.get("details", {}),
         names=tuple(manifest.get("names", ())),
     )

@@ -15,16 +15,27 @@ from uajax.inference.fitted import Fitted, as_fitted
 from uajax.inference.forms import form_of, is_nnx
 from uajax.types import Model
 
-OWN = "own"
+OWN, _UNNAMED = "own", "unnamed"
+_MODES = ("deterministic", "use_running_average")  # which `train()` and `eval()` switch
 
 
 def describe(model: Model | None) -> dict[str, Any]:
-    """Its name, and those of its attributes that are plain values."""
-    options = getattr(model, "keywords", None) or getattr(model, "__dict__", {})
-    plain = {k: v for k, v in options.items() if type(v) in (bool, int, float, str)}
+    """Its name, and those of its attributes and its layers' that are plain values or functions."""
+    found = dict(getattr(model, "keywords", None) or getattr(model, "__dict__", {}))
+    if is_nnx(model):
+        from flax import nnx
+
+        layers = [(path, own) for path, own in nnx.iter_graph(model) if is_nnx(own)]
+        found = {"/".join(map(str, (*p, k))): v for p, own in layers for k, v in vars(own).items()}
+    options = {
+        name: own if type(own) in (bool, int, float, str) else own.__name__
+        for name, own in found.items()
+        if type(own) in (bool, int, float, str) or (callable(own) and hasattr(own, "__name__"))
+        if not (last := name.rpartition("/")[2]).startswith("_") and last not in _MODES
+    }
     own = getattr(model, "func", model)
-    name = "unnamed" if model is None else getattr(own, "__name__", type(own).__name__)
-    return {"type": OWN, "name": name, "options": {k: v for k, v in plain.items() if k[0] != "_"}}
+    name = _UNNAMED if model is None else getattr(own, "__name__", type(own).__name__)
+    return {"type": OWN, "name": name, "options": options}
 
 
 def pack(params: PyTree) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -72,10 +83,9 @@ def template_params(saved: Mapping[str, Any], model: Model | None, params: PyTre
             f"holds a model of your own, {saved['name']}, and loading runs no code; in Python, "
             "give one to uajax.load(path, model=...)"
         )
-    then, now = saved.get("options", {}), describe(model)["options"]
-    if odd := [
-        f"{name} was {then[name]!r}" for name in now if then.get(name, now[name]) != now[name]
-    ]:
+    then, now = ({"name": own["name"], **own["options"]} for own in (saved, describe(model)))
+    odd = [f"{name} was {then[name]!r}" for name in now if then.get(name, now[name]) != now[name]]
+    if odd and saved["name"] != _UNNAMED:
         warn(f"the model differs from the one that was saved, whose {name_some(odd)}")
     return form_of(model).given_params() if params is None else params
 

@@ -3,21 +3,24 @@
 import hashlib
 import json
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
 
 from uajax._runtime.locks import one_at_a_time
 from uajax.data.dataset import Dataset
 from uajax.errors import UajaxError
+from uajax.inference.forms import is_nnx_class
 from uajax.runs.defaults import default_preset, settle, settle_own
 from uajax.runs.finishing import finish
 from uajax.runs.folder import CHECKPOINT, MANIFEST, RUN, UNFINISHED
 from uajax.runs.preparing import prepare, training_parts
-from uajax.runs.run import Run
-from uajax.runs.settings import Settings
+from uajax.runs.run import Run, seed_key
+from uajax.runs.settings import OPERATING, Settings
 from uajax.runs.storing import save
+from uajax.runs.sweeps.variants import variant
 from uajax.runs.templates import describe, pack
 from uajax.training.checkpoints import REMEDY, Header, Resumable, read_checkpoint
 from uajax.training.fitting import raise_if_diverged
@@ -27,7 +30,7 @@ from uajax.types import Model
 # These do not change what any epoch computes. Asking for a guarantee changes the training cases,
 # which the data's hash catches.
 _FREE_ON_RESUME = {"epochs", "samples", "calibrate", "score", "coverage", "max_risk", "max_missed"}
-_FREE_ON_RESUME |= {"rescale", "delta", "conformal", "conformal_by_class"}
+_FREE_ON_RESUME |= {"rescale", "delta", "conformal", "conformal_by_class", *OPERATING}
 
 
 @one_at_a_time
@@ -35,7 +38,7 @@ def train(
     data: Dataset,
     settings: Settings | None = None,
     *,
-    model: Model | str | None = None,
+    model: Any = None,
     params: PyTree = None,
     validation: Dataset | None = None,
     out: str | Path | None = None,
@@ -51,7 +54,7 @@ def train(
         settings: the model and how to train it; by default the preset that suits the labels.
         model: one of your own, as `fit` takes it, in place of the settings'. A case's x is
             [steps, variables, channels]. It is one member, with `Hyper`'s rates, unless the
-            settings say otherwise.
+            settings say otherwise. Given an NNX class, each member is built anew, as in `sweep`.
         params: as for `fit`.
         validation: your own validation cases, in place of a split of `data`.
         out: a folder for a checkpoint after each epoch, and for the run.
@@ -71,6 +74,9 @@ def train(
     if isinstance(model, str):
         settings, model = settings.changed(model=model), None
     data, validation = training_parts(data, validation)
+    if is_nnx_class(model):  # so that each member starts from weights of its own
+        params = partial(_built, model)
+        model = params(seed_key(0))
     if model is not None:
         job = prepare(data, settings := settle_own(settings, data), validation)
         job = job.for_own(model, params)
@@ -99,6 +105,10 @@ def train(
     if training.path is not None:
         save(training.path.parent, run, overwrite=True)
     return run
+
+
+def _built(kind: Any, key: Array) -> Model:
+    return variant(key, kind, None, {})[0]
 
 
 def saved_training(folder: Path) -> tuple[dict[str, Any], Settings] | None:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
@@ -31,9 +31,16 @@ Source: TypeAlias = Callable[..., Iterable[Any]] | Iterable[Any]
 def is_feed(cases: object) -> bool:
     """Whether it gives batches, and is not one."""
     if isinstance(cases, list | tuple):
-        return not isinstance(cases, Batch) and all(isinstance(c, Batch | Mapping) for c in cases)
+        return not isinstance(cases, Batch) and all(isinstance(c, tuple | Mapping) for c in cases)
     is_one = hasattr(cases, "__array__") or isinstance(cases, Mapping | str)
     return not is_one and (callable(cases) or isinstance(cases, Iterable))
+
+
+class Part(NamedTuple):
+    """A padded batch, and how many of its cases are real."""
+
+    batch: Batch
+    cases: int
 
 
 class Feed:
@@ -50,26 +57,25 @@ class Feed:
             starts = range(0, size(whole := with_ids(as_batch(source))), chunk)
             source = [take(whole, slice(start, start + chunk)) for start in starts]
         self.source, self.objective, self.size = source, objective, 0
-        self._begun: Iterator[Batch] | None = None
+        self._begun: Iterator[Part] | None = None
 
-    def peek(self) -> Batch:
+    def peek(self) -> Part:
         """The first epoch's first batch, which that epoch still gets."""
         first = next(rest := self.batches(0))
         self._begun = chain([first], rest)
         return first
 
-    def batches(self, epoch: int) -> Iterator[Batch]:
+    def batches(self, epoch: int) -> Iterator[Part]:
         """Those of this epoch."""
         begun, self._begun = self._begun, None
         return begun or self._read(epoch)
 
-    def _read(self, epoch: int) -> Iterator[Batch]:
+    def _read(self, epoch: int) -> Iterator[Part]:
         source, batch = self.source, None
         if callable(source):
             arguments = inspect.signature(source).parameters.values()
-            needs = any(
-                a.default is a.empty and a.kind <= a.POSITIONAL_OR_KEYWORD for a in arguments
-            )
+            plain = [a for a in arguments if a.kind <= a.POSITIONAL_OR_KEYWORD]
+            needs = plain and (plain[0].default is plain[0].empty or plain[0].name == "epoch")
             source = source(epoch) if needs else source()
         if isinstance(source, Batch) or not isinstance(source, Iterable):
             raise UajaxError("a feed's function must give an epoch's batches, as a generator does")
@@ -81,7 +87,8 @@ class Feed:
             self.size = max(self.size, cases)
             if cases < self.size:
                 batch = take(batch, np.arange(self.size) % cases)
-            yield batch._replace(weights=np.pad(weights.astype("f4"), (0, self.size - cases)))
+            weights = np.pad(weights.astype("f4"), (0, self.size - cases))
+            yield Part(batch._replace(weights=weights), cases)
         if batch is None:
             raise UajaxError(f"the feed gave no batch in epoch {epoch + 1}; it must start anew")
 
@@ -111,16 +118,23 @@ def train_on_feed(
     def epoch(now: Progress, _: np.ndarray) -> tuple[TrainState, PyTree, History]:
         state, average = put(take((now.state, now.average), 0))
         infos: list[LossInfo] = []
-        counts = []
-        for batch in feed.batches(now.epoch):
-            state, info = train_step(train_key, state=state, batch=batch, **options)
+        counts, weight = [], 0.0
+        for batch, cases in feed.batches(now.epoch):
+            counts.append(cases)
+            # Over a batch's own weight, rare heavy cases would count for too little.
+            weight += batch.weights.sum(dtype=float)
+            total = float(cases * weight / sum(counts))
+            state, info = train_step(
+                train_key, state=state, batch=batch, total_weight=total, **options
+            )
             average = mix(state, average)
             if hook:  # which waits for the step
                 report_steps(hook, now.state.step[0] + len(infos), stack([info]))
             infos.append(info)
-            counts.append(np.count_nonzero(batch.weights))
         kept = with_params(state, average)
-        held = validation and stack([sums(kept, own) for own in validation.batches(now.epoch)])
+        held = validation and stack(
+            [sums(kept, own.batch) for own in validation.batches(now.epoch)]
+        )
         figures = tuned(epoch_figures)(stack(infos), np.array(counts), held)
         return take(jax.device_get((state, average, figures)), None)
 

@@ -19,7 +19,7 @@ from uajax.training.epoch import Recipe
 from uajax.training.feeds import Feed, Source, is_feed, train_on_feed
 from uajax.training.loop import Callback, Hook, Schedule
 from uajax.training.members import Members, fresh_state
-from uajax.training.optimizers import Optimizer, optimizer_of, remembering, without_schedule
+from uajax.training.optimizers import Optimizer, optimizer_of, without_schedule
 from uajax.training.progress import History, Progress
 from uajax.training.step import check_trainable, init
 from uajax.types import Batch, Hyper, Model, TrainState
@@ -73,7 +73,7 @@ def fit(
         averaging: the decay of a running average of the parameters, which is what is validated
             and returned; 0 for none.
         optimizer: an Optax factory that takes the learning rate, or a finished optimiser; by
-            default `start`'s, or `optax.adam`.
+            default `optax.adam`. A `start` needs the one that it was made with.
         likelihood: see `negative_elbo`.
         samples: see `negative_elbo`.
         noise_samples: see `negative_elbo`.
@@ -93,7 +93,8 @@ def fit(
         check_trainable(state)
         if params is not None and not resumed:
             raise UajaxError("`start` has parameters already; give it or `params`")
-    optimizer = optimizer_of(state, optimizer, keep_schedule=hyper is None)
+    is_scheduled = callable(getattr(hyper, "learning_rate", None))
+    optimizer = optimizer_of(None if is_scheduled else state, optimizer)
     optimizer, rates = without_schedule(optimizer, hyper or (state.hyper if state else Hyper()))
     if state is not None:
         rates = type(rates)(*map(np.float32, rates))
@@ -115,19 +116,19 @@ def fit(
         held = None if is_share(validation) else Feed(validation, objective, batch_size)
         if state is None:
             options: dict[str, Any] = {"optimizer": optimizer, "likelihood": likelihood}
-            state = init(init_key, model, feed.peek(), hyper=rates, params=params, **options)
-        begun = resumed or Progress.start(take(TrainState(*jax.device_get(state)), None))
+            state = init(init_key, model, feed.peek().batch, hyper=rates, params=params, **options)
+        begun = resumed or Progress.start(take(jax.device_get(state), None))
         done = train_on_feed(train_key, recipe, schedule, feed, held, num_train, begun, **hooks)
     else:
-        if num_train is not None:
-            raise UajaxError("num_train is for a feed; a Batch's cases are counted")
+        if num_train is not None or is_feed(validation):
+            raise UajaxError("num_train and a feed for validation go with a feed for training")
         data, given = gather_cases(model, train, validation, likelihood)
         (split,) = choose_splits(split_key, data, given)
         state = state or fresh_state(init_key, recipe, data, split, rates, params)
         members = Members.team(recipe, schedule, data, [(split, train_key, state)])
         done = members.train(resumed, **hooks)
     raise_if_diverged(done)
-    return remembering(take(done.best, 0), optimizer), take(done.history, np.s_[:, 0])
+    return take(done.best, 0), take(done.history, np.s_[:, 0])
 
 
 def raise_if_diverged(progress: Progress) -> None:

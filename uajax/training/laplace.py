@@ -2,18 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import compress
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Jaxpr, Var
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PyTree
 
-from uajax._runtime.batching import as_batch, inputs_only, stack, take
+from uajax._runtime.batching import inputs_only, stack, take
 from uajax._runtime.compiling import tuned
+from uajax._runtime.jaxprs import last_used
 from uajax._runtime.threads import blas_threads
 from uajax.errors import UajaxError, name_some
 from uajax.inference.contract import Resolved, resolve
@@ -42,8 +41,8 @@ def laplace(
     """The state with a Laplace posterior, which `predict`, `explain` and `save` take as it is.
 
     Its covariance is (G + αI)⁻¹, where G is the Gauss-Newton curvature of the training cases'
-    log-likelihood. It takes dropout's place, so the state's dropout rate becomes 0. Its `params`
-    hold the model's own as `params.params`.
+    log-likelihood. It takes dropout's place: the state's rate becomes 0, and Flax's layers are off.
+    The state's `params` hold the model's own as `params.params`.
 
     Args:
         key: seeds the attention noise under which the curvature is taken.
@@ -67,13 +66,13 @@ def laplace(
         own = take(ensemble._replace(hyper=hyper), member)
         fitted = as_fitted(own.params)
         own = own._replace(params=fitted.params)
-        case = take(inputs_only(feed.peek()), 0)
+        case = jax.device_put(take(inputs_only(feed.peek().batch), 0))
         logits = partial(_logits, resolve(model), key, own, fitted.line, case)
         chosen = _choose(resolve(model), fitted.params, where, logits)
         kernel = tuned(_curvature, objective=objective, chosen=chosen)
         total: Any = 0.0
-        for batch in feed.batches(0):
-            total += np.asarray(kernel(key, own, fitted.line, as_batch(batch)), float)
+        for batch, _ in feed.batches(0):
+            total += np.asarray(kernel(key, own, fitted.line, batch), float)
         members.append(fitted._replace(root=_root(total, fitted.params, chosen, prior_precision)))
     params, hyper = (stack(members), hyper) if np.ndim(state.step) else (members[0], take(hyper, 0))
     return TrainState(params, None, state.step, hyper)
@@ -84,7 +83,7 @@ def _logits(
 ) -> Array:
     keys = Keys(*jax.random.split(jax.random.fold_in(key, case.ids)))
     hyper = model.prediction_rates(state.hyper)
-    return model.apply(Fitted(params, line=line), keys, case, hyper).logits
+    return model.apply(Fitted(params, line=line), keys, case, hyper, plainly=True).logits
 
 
 def _choose(
@@ -100,7 +99,7 @@ def _choose(
     trained = jax.tree.leaves(model.form.split(numbers)[0])
     if where is None:
         traced, chosen = jax.make_jaxpr(logits)(params), []
-        for number in filter(trained.__contains__, _last_used(traced.jaxpr)):
+        for number in filter(trained.__contains__, last_used(traced.jaxpr)):
             chosen.append(number)
             if leaves[number].size > np.prod(traced.out_avals[0].shape[model.per_step :]):
                 break  # a bias has a number for each logit, so this is the layer's kernel
@@ -118,23 +117,6 @@ def _choose(
             f"and takes 1 to {MOST_WEIGHTS:,}; name others with `where`"
         )
     return tuple(chosen)
-
-
-def _last_used(jaxpr: Jaxpr, wanted: Sequence[bool] = (True,)) -> list[int]:
-    """The inputs that the `wanted` results depend on, from the one that is read last."""
-    numbers, order = {own: n for n, own in enumerate(jaxpr.invars)}, []
-    needed = {own for own in compress(jaxpr.outvars, wanted) if isinstance(own, Var)}
-    for equation in reversed(jaxpr.eqns):
-        if not any(wanted := [own in needed for own in equation.outvars]):
-            continue
-        inner, read = equation.params.get("jaxpr"), equation.invars
-        if inner is not None and len((inner := getattr(inner, "jaxpr", inner)).invars) == len(read):
-            is_loop = equation.primitive.name == "scan"  # whose other results come round again
-            read = [read[n] for n in _last_used(inner, [own or is_loop for own in wanted])]
-        variables = [own for own in read if isinstance(own, Var)]
-        needed.update(variables)
-        order += [numbers[own] for own in variables if own in numbers]
-    return list(dict.fromkeys(order))
 
 
 def _marks(params: PyTree, chosen: tuple[int, ...]) -> list[Any]:

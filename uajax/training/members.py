@@ -45,9 +45,8 @@ class Members(NamedTuple):
         members: Sequence[tuple[Split, Array, TrainState]],
     ) -> "Members":
         """One team, from each member's split, training key and state."""
-        splits, keys, each = zip(*members, strict=True)
-        states = stack([TrainState(*state) for state in each])  # the recipe has the optimiser
-        return cls(recipe, schedule, data, splits, keys, states, np.zeros(len(keys)))
+        splits, keys, states = zip(*members, strict=True)
+        return cls(recipe, schedule, data, splits, keys, stack(list(states)), np.zeros(len(keys)))
 
     @property
     def signature(self) -> tuple[object, ...]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import optax
 from jaxtyping import PyTree
 
@@ -38,33 +38,24 @@ def without_schedule(optimizer: Optimizer, hyper: Hyper) -> tuple[Optimizer, Hyp
     if isinstance(hyper, Hyper) and callable(schedule := hyper.learning_rate):
         if is_finished(optimizer):
             raise UajaxError("a finished optimiser ignores the schedule; give a factory instead")
-        factory = optimizer.factory if isinstance(optimizer, Scheduled) else optimizer
-        optimizer, hyper = Scheduled(factory, schedule), hyper._replace(learning_rate=1.0)
+        optimizer, hyper = Scheduled(optimizer, schedule), hyper._replace(learning_rate=1.0)
     return optimizer, checked_hyper(hyper)
 
 
-def remembering(state: TrainState, optimizer: Optimizer) -> TrainState:
-    """The state as a subclass that knows its optimiser, so that it still holds arrays alone."""
-    return _state_type(optimizer)(*state)
+def first_step(optimizer: Optimizer) -> jax.Array:
+    """A state holds arrays alone, and two optimisers' can look alike. So one of any but the usual
+    optimiser counts its steps in an unsigned type, which copying, stacking and tracing all keep."""
+    return jnp.zeros((), jnp.int32 if optimizer is optax.adam else jnp.uint32)
 
 
-@cache
-def _state_type(optimizer: Optimizer) -> type[TrainState]:
-    if optimizer is optax.adam:
-        return TrainState
-    own = {"optimizer": staticmethod(optimizer), "__reduce__": lambda own: (TrainState, tuple(own))}
-    return type("TrainState", (TrainState,), {"__slots__": (), **own})
-
-
-def optimizer_of(
-    state: TrainState | None, given: Optimizer | None, *, keep_schedule: bool = True
-) -> Optimizer:
-    """The one that is given, or else the one that the state was made with."""
-    own = getattr(state, "optimizer", optax.adam)
-    own = own.factory if isinstance(own, Scheduled) and not keep_schedule else own
-    if isinstance(own, Scheduled) and callable(given) and not isinstance(given, Scheduled):
-        return Scheduled(given, own.schedule)
-    return own if given is None else given
+def optimizer_of(state: TrainState | None, given: Optimizer | None) -> Optimizer:
+    """The one that is given, or else Adam if the state was made with that."""
+    if given is None and state is not None and jax.typeof(state.step).dtype == jnp.uint32:
+        raise UajaxError(
+            "this state was made with an optimiser or a schedule of your own; give the same one "
+            "here, as `optimizer`"
+        )
+    return optax.adam if given is None else given
 
 
 def transformation(optimizer: Any, hyper: Hyper) -> optax.GradientTransformationExtraArgs:

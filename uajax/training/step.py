@@ -14,7 +14,7 @@ from uajax._runtime.compiling import is_traced, tuned
 from uajax._runtime.keys import for_mesh
 from uajax.errors import UajaxError
 from uajax.faults import Faults, as_tuple
-from uajax.inference.arguments import checked_state
+from uajax.inference.arguments import checked_hyper, checked_state
 from uajax.inference.contract import resolve
 from uajax.inference.fitted import Fitted, as_fitted
 from uajax.inference.forms import as_model, form_of, is_nnx
@@ -29,10 +29,9 @@ from uajax.training.gradient import (
 )
 from uajax.training.optimizers import (
     Optimizer,
+    first_step,
     optimizer_of,
-    remembering,
     transformation,
-    without_schedule,
 )
 from uajax.types import Batch, Hyper, Model, TrainState
 
@@ -58,8 +57,8 @@ def init(
         hyper: stored in the state.
         params: parameters to start from, or a function that makes them, or an NNX module, from
             a key.
-        optimizer: an Optax factory that takes the learning rate, or a finished optimiser. The
-            state remembers it.
+        optimizer: an Optax factory that takes the learning rate, or a finished optimiser.
+            `train_step` and `fit` must be given the same.
         likelihood: the same as is given to `train_step` or `fit`.
     """
     key, model = for_mesh(key), as_model(model)
@@ -68,14 +67,14 @@ def init(
         params = params(key)
     if params is None or is_nnx(params):
         params = form_of(model if params is None else params).given_params()
+    params = form_of(model).as_params(params)
     params = as_fitted(params.params if isinstance(params, TrainState) else params).params
-    optimizer, hyper = without_schedule(optimizer, hyper)
-    hyper = type(hyper)(*(jnp.asarray(value, jnp.float32) for value in hyper))
+    hyper = type(hyper)(*(jnp.asarray(value, jnp.float32) for value in checked_hyper(hyper)))
     batch = with_ids(as_batch(batch))._replace(subjects=None, damaged=None, sigma_prior=None)
     if ragged_part(batch) and not is_traced(batch):  # whose entries do not change any shape
         batch = batch._replace(x=take_chunk(Batch(batch.x), np.full(size(batch), -1), 1).x)
     kernel = tuned(init_kernel, model=model, optimizer=optimizer, likelihood=likelihood)
-    return remembering(kernel(key, batch, hyper, params), optimizer)
+    return kernel(key, batch, hyper, params)
 
 
 @partial(jax.jit, static_argnames=("model", "optimizer", "likelihood"))
@@ -103,7 +102,7 @@ def init_kernel(
     # Weakly typed leaves would turn strong in the first step, and compile it a second time.
     params = jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), params)
     opt_state = transformation(optimizer, hyper).init(resolved.form.split(params)[0])
-    return TrainState(params, opt_state, jnp.zeros((), jnp.int32), hyper)
+    return TrainState(params, opt_state, first_step(optimizer), hyper)
 
 
 def train_step(
@@ -125,10 +124,10 @@ def train_step(
 
     The step's number is folded into `key`, so one key can serve a whole run. It works inside
     `jit`, `vmap` and `scan` too; outside them, a CPU's cores share a step with many samples.
-    The `optimizer` is by default the one that the state was made with.
+    The `optimizer` is the one that the state was made with, and may be left out if that is Adam.
     """
-    model, batch, optimizer = as_model(model), as_batch(batch), optimizer_of(state, optimizer)
     check_trainable(state)
+    model, batch, optimizer = as_model(model), as_batch(batch), optimizer_of(state, optimizer)
     objective = Objective(model, likelihood, samples, noise_samples, bound, as_tuple(faults))
     inputs, summed = StepInputs(for_mesh(key), state, batch, num_train, total_weight), None
     resolved = resolve(model)
@@ -140,10 +139,11 @@ def train_step(
 
 def check_trainable(state: TrainState) -> None:
     """Refuse a state that is only for prediction."""
-    if np.ndim(checked_state(state).step) or isinstance(state.params, Fitted):
+    if (stacked := np.ndim(checked_state(state).step)) or isinstance(state.params, Fitted):
+        params = "jax.tree.map(lambda a: a[0], state.params)" if stacked else "state.params"
         raise UajaxError(
             "this state is an ensemble's, a saved run's or a Laplace posterior's; to train on, "
-            "give init or fit a member as `params`: jax.tree.map(lambda a: a[0], run.state.params)"
+            f"give init or fit params={params}"
         )
 
 

@@ -11,6 +11,7 @@ from uajax.data.plan import Plan
 from uajax.data.tables import clock
 from uajax.data.tables.cases import Cases, Keyed
 from uajax.data.tables.days import move_whole_days
+from uajax.data.tables.durations import Durations
 from uajax.data.tables.inputs import AGE
 from uajax.data.tables.table import Table
 from uajax.data.tables.targets import labels_by_case, labels_by_time, moments
@@ -37,6 +38,7 @@ class Anchors:
         for keyed, times in self.timeline:
             clock.check_kind(times, self._first.kind, keyed.table.name)
 
+        self._durations = Durations(cases, self._first, plan)
         self._labels = labels = cases.holder("label")
         self._cut = self._read(cases.holder("prediction"), "prediction")
         is_timed = labels and plan.options.get("per_step") and labels.table.layout.one("time")
@@ -106,9 +108,14 @@ class Anchors:
         if not np.isnan(birth).all():
             age = (zero - birth[case]) / hour / HOURS_IN["years"]
             data = replace(data, static={**data.static, AGE: np.where(age < 0, np.nan, age)})
+        ids, data = (
+            data.ids,
+            self._durations.apply(data, start, is_plain=not (self._cut or is_backwards)),
+        )
         if least := plan.options.get("min_stay"):
             end = zero if is_backwards else self._ends(last)[case]
-            data = _long_enough(data, ~((end - start[case]) / hour < least), least)
+            keep = ~((end - start[case]) / hour < least)
+            data = _long_enough(data, keep[np.isin(ids, data.ids)], least)
         return data
 
     def _forward_labels(self, start: np.ndarray) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from uajax.data.plan import Plan
 from uajax.data.tables import columns as names
 from uajax.data.tables.columns import named
 from uajax.data.tables.drafts import Draft
+from uajax.data.tables.durations import plan_duration
 from uajax.data.tables.joins import plan_ids
 from uajax.data.tables.label_roles import plan_labels
 from uajax.data.tables.table import Table
@@ -34,6 +35,7 @@ def plan_tables(
         for table in sorted(tables, key=lambda t: (sorted(map(fold, t.columns)), t.name))
     ]
     _check_named(drafts, plan)
+    plan_duration(drafts, plan)
     drafts = plan_ids(drafts, plan)
     _plan_bounds(drafts)
     plan_labels(drafts, labels is True, plan)

@@ -123,7 +123,12 @@ def _label(
     )
     if classes:
         plan.label["classes"] = sorted({*classes, *(known or ())})
-    if len(classes) == 2 and fold(classes[1]) not in ("y", "t") and known is None:
+    if (
+        len(classes) == 2
+        and fold(classes[1]) not in ("y", "t")
+        and known is None
+        and "duration" not in plan.options
+    ):
         warn(
             f"{table.name}: {classes[1]} is the positive class of {name}, since it sorts after "
             f"{classes[0]}; write 1 and 0 to choose"

@@ -83,7 +83,9 @@ def plan_dates(tables: Sequence[Table], plan: Plan) -> None:
 
 def _shown_order(table: Table) -> bool | None:
     """A date in the other order is later refused by its line."""
-    columns = [table.columns[n] for n in table.layout.all("time", "start", "end", "prediction")]
+    columns = [
+        table.columns[n] for n in table.layout.all("time", "start", "end", "prediction", "duration")
+    ]
     above_12, rest = r"(1[3-9]|[23]\d)[./-]", r"\d\d(\d\d)?(\D.*)?"
     for order, start in ((True, rf"{above_12}\d\d?[./-]"), (False, rf"\d\d?[./-]{above_12}")):
         if any(

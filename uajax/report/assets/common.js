@@ -44,6 +44,8 @@ function add(parent, tag, text = "", attributes = {}) {
 }
 
 function tell(node, what, term) {
+  node.setAttribute("tabindex", -1);
+  node.setAttribute("aria-label", what);
   node.onmouseenter = node.onfocus = () => {
     byId("detail").textContent =
       `${what}. Contribution ${interval(term, data.digits + 1)}; the sign holds in ${percent(term.share)} of samples.`;
@@ -51,4 +53,18 @@ function tell(node, what, term) {
 }
 
 const withUnit = (name, k) => (data.units[k] ? `${name} (${data.units[k]})` : name);
-const addTotal = (row, term) => add(row, "td", interval(term, data.digits), { class: term.sure ? "n sure" : "n" });
+
+function addTotal(row, term) {
+  const cell = add(row, "td", interval(term, data.digits), { class: term.sure ? "n sure" : "n" });
+  tell(cell, `${row.firstChild.textContent}, in total`, term);
+}
+
+// A key to the marks' scale: `mark` draws the one for a contribution.
+function addScale(parent, largest, mark) {
+  add(parent, "span", "Scale: ");
+  for (const share of [-1, -0.25, 0.25, 1]) {
+    const item = add(parent, "span", "", { class: "step" });
+    mark(item, share * largest);
+    add(item, "span", signed(share * largest, data.digits + (largest < 0.2)));
+  }
+}

@@ -5,6 +5,7 @@ async function makeView() {
   const columns = [data.times, data.values, data.variables, data.doubted];
   const [times, values, variables, doubted] = await Promise.all(columns.map(floats));
   const extreme = (numbers, pick) => numbers.reduce((a, b) => pick(a, b));
+  const radiusOf = (mean, largest) => 8 * Math.sqrt(Math.abs(mean) / largest);
   const canvas = (cell, high) => add(cell, "svg", "", { viewBox: `0 0 ${WIDE + 60} ${high}` });
 
   function band(svg, f, own, x, largest) {
@@ -19,7 +20,7 @@ async function makeView() {
     add(svg, "polyline", "", { points: trusted.map((r) => `${x(r.time)},${y(r.value)}`).join(" ") });
     const strongest = extreme(own, (a, b) => (Math.abs(b.mean) > Math.abs(a.mean) ? b : a));
     for (const r of own) {
-      const [cx, cy, radius] = [x(r.time), y(r.value), 8 * Math.sqrt(Math.abs(r.mean) / largest)];
+      const [cx, cy, radius] = [x(r.time), y(r.value), radiusOf(r.mean, largest)];
       const look = radius < 1.3 ? "slight" : `${r.mean > 0 ? "up" : "down"} ${r.sure ? "full" : ""}`;
       const mark = r.doubted
         ? add(svg, "text", "×", { x: cx, y: cy, class: "mark cross" })
@@ -30,7 +31,7 @@ async function makeView() {
     }
   }
 
-  return (map, n) => {
+  return (map, n, scale) => {
     const [first, next] = data.cells.starts.slice(n, n + 2);
     const all = Array.from({ length: next - first }, (_, k) => {
       const i = first + k;
@@ -40,6 +41,12 @@ async function makeView() {
     const start = data.at ? extreme([end - 1, ...all.map((r) => r.time)], Math.min) : data.hours[0];
     const x = (time) => EDGE + ((WIDE - 2 * EDGE) * (time - start)) / (end - start);
     const largest = extreme([1e-6, ...all.map((r) => Math.abs(r.mean))], Math.max);
+    if (all.length) {
+      addScale(scale, largest, (item, mean) => {
+        const svg = add(item, "svg", "", { viewBox: "-9 -9 18 18" });
+        add(svg, "circle", "", { r: radiusOf(mean, largest), class: `full ${mean > 0 ? "up" : "down"}` });
+      });
+    }
 
     const head = add(map, "tr");
     add(head, "th");

@@ -5,11 +5,15 @@ async function makeView() {
   const [values, attention, sigma] = await Promise.all([data.values, data.attention, data.sigma].map(floats));
   const span = (t) => [t, t + 1].map((k) => short(data.hours[k])).join(data.hours[t] < 0 ? " to " : "–") + " h";
 
+  function colourOf(mean, largest) {
+    const strength = Math.min(Math.abs(mean) / largest, 1) * 0.85;
+    const full = mean > 0 ? [213, 94, 0] : [0, 114, 178];
+    return `rgb(${full.map((c) => Math.round(239 + (c - 239) * strength))})`;
+  }
+
   function tile(row, term, largest, text, what, columns = 1) {
-    const node = add(row, "td", text, { class: "tile", colspan: columns, tabindex: -1 });
-    const strength = Math.min(Math.abs(term.mean) / largest, 1) * 0.85;
-    const full = term.mean > 0 ? [213, 94, 0] : [0, 114, 178];
-    const colour = `rgb(${full.map((c) => Math.round(239 + (c - 239) * strength))})`;
+    const node = add(row, "td", text, { class: "tile", colspan: columns });
+    const colour = colourOf(term.mean, largest);
     const side = term.sure ? 100 : 20 + 50 * Math.max(2 * term.share - 1, 0);
     node.style.backgroundImage = `linear-gradient(${colour}, ${colour})`;
     node.style.backgroundSize = `${side}% ${side}%`;
@@ -29,7 +33,7 @@ async function makeView() {
     }
   }
 
-  return (map, n) => {
+  return (map, n, scale) => {
     const names = [...data.features, ...data.static.map(([name]) => name)];
     const sizes = names.map((_, k) =>
       k < width
@@ -38,6 +42,7 @@ async function makeView() {
     );
     const largest = sizes.flat().reduce((a, b) => Math.max(a, b), 1e-6);
     const sums = sizes.map((own) => own.reduce((a, b) => a + b));
+    addScale(scale, largest, (item, mean) => (add(item, "span", "", { class: "swatch" }).style.background = colourOf(mean, largest)));
 
     const head = add(map, "tr");
     add(head, "th");

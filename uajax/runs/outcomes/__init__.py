@@ -9,4 +9,5 @@ OUTCOMES = {
     "multiclass": "uajax.runs.outcomes.multiclass:Multiclass",
     "multilabel": "uajax.runs.outcomes.multilabel:Multilabel",
     "regression": "uajax.runs.outcomes.regression:Regression",
+    "survival": "uajax.runs.outcomes.survival:Survival",
 }

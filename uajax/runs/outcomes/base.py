@@ -1,7 +1,7 @@
 """What every kind of outcome provides. The defaults are those of classification."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -16,12 +16,15 @@ from uajax.errors import UajaxError, name_some
 from uajax.likelihoods import Likelihood
 from uajax.types import Prediction
 
+OF_ONE_RISK = ("sensitivity", "alert_rate", "threshold", "horizon")  # settings
+_LEVELLING = 20
+
 
 class Metric(NamedTuple):
     """A metric's name and meaning for a reader, and its function of `Outcome.scored`.
 
     An error of calibration also has a function that gives its `ReliabilityBins`, from which its
-    interval is made; it is their mean gap or else their `largest`.
+    interval is made; it is their mean gap or else their `largest`. A `minor` one is for experts.
     """
 
     name: str
@@ -29,19 +32,38 @@ class Metric(NamedTuple):
     function: metrics.MetricFunction
     bins: Callable[..., metrics.ReliabilityBins] | None = None
     largest: bool = False
+    minor: bool = False
 
 
 class Answers(NamedTuple):
-    """Single answers to single questions: the prediction, the label, and the row they are of."""
+    """Single answers to single questions: the prediction, the label, and the row they are of; its
+    column, if there are several labels; and what each counts for, if they do not count alike."""
 
     prediction: Prediction
     labels: np.ndarray
     rows: np.ndarray
+    columns: np.ndarray | None = None
+    weights: np.ndarray | None = None
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        """Those of an array that is shaped like the decisions."""
+        return values[self.rows] if self.columns is None else values[self.rows, self.columns]
+
+
+class Line(NamedTuple):
+    """slope · logits + shift."""
+
+    slope: ArrayLike
+    shift: ArrayLike
+
+
+# Fits a peer to "classes", a "number" or a "rate", with weights, and predicts other cases.
+Fit = Callable[[str, np.ndarray, np.ndarray], np.ndarray]
 
 
 class Account(NamedTuple):
     """Cases in words: a number to sort by, a few characters, a sentence, how it went, and a
-    sentence on the sources of doubt."""
+    sentence on the sources of doubt. Of wrong answers to a binary question, some `missed` a 1."""
 
     order: np.ndarray
     captions: list[str]
@@ -49,6 +71,7 @@ class Account(NamedTuple):
     declined: np.ndarray
     wrong: np.ndarray
     doubts: Sequence[str] = ()
+    missed: np.ndarray | None = None
 
 
 class Units(NamedTuple):
@@ -86,10 +109,13 @@ class Outcome:
     case, or for each step of each case."""
 
     names: tuple[str, ...] = ()
+    task: str = "outcome"
 
     kind: ClassVar[str]
     likelihood: ClassVar[Likelihood]
     metrics: ClassVar[Mapping[str, Metric]]
+    clinical: ClassVar[Mapping[str, Metric]] = {}  # of a risk with its threshold
+    compared: ClassVar[tuple[str, ...]] = ("auroc", "auprc", "nll", "brier")  # with peers
     headline: ClassVar[tuple[str, str]] = ("auroc", "ece")  # accuracy, and calibration
     refuses: ClassVar[tuple[str, ...]] = ()  # settings that do not apply
     preset: ClassVar[str] = "default"
@@ -100,7 +126,7 @@ class Outcome:
     words: ClassVar[Words] = Words()
 
     @classmethod
-    def of_labels(cls, labels: np.ndarray, data: Dataset) -> Self:
+    def of_labels(cls, labels: np.ndarray, data: Dataset, horizon: float | None = None) -> Self:
         """The outcome with the names that these labels have."""
         return cls()
 
@@ -117,6 +143,20 @@ class Outcome:
     def outputs(self) -> int | None:
         """The model's number of logits, if it has more than one."""
         return len(self.names)
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """What a run must keep of it, beside its names."""
+        return {k: v for k, v in asdict(self).items() if k not in ("names", "task")}
+
+    @property
+    def name(self) -> str:
+        """What is predicted, in a sentence."""
+        return self.task
+
+    def at_horizon(self, horizon: float) -> tuple[Self, float]:
+        """The outcome by another time, and the shift of the logit that goes with it."""
+        raise UajaxError(f"a horizon is for a time to event, and this outcome is {self.kind}")
 
     def recode(self, data: Dataset) -> Dataset:
         """The data with its labels in the model's numbering."""
@@ -155,6 +195,47 @@ class Outcome:
     def units(self, labels: np.ndarray) -> Units | None:
         """How these training labels are standardised, if they are."""
         return None
+
+    def targets(self, labels: np.ndarray) -> np.ndarray:
+        """The labels as the likelihood takes them, before any `units`."""
+        return labels
+
+    def label_groups(self, labels: np.ndarray) -> dict[str, np.ndarray]:
+        """The rows of each class, by words that say which subjects they are."""
+        return {f"with the label {name}": labels == c for c, name in enumerate(self.names or "01")}
+
+    def calibrated(
+        self, logits: np.ndarray, labels: np.ndarray, *, anew: bool = False
+    ) -> tuple[Self, Line]:
+        """The outcome and the line that fit sampled logits [K, N, ...]. `anew`, at another site,
+        the level may lie anywhere, so it is matched exactly."""
+        if not anew:
+            return self, Line(*self.fit_line(logits, labels))
+        slope, shift = np.ones(()), self.level(logits, labels)
+        for _ in range(3):  # each fit is held near its start
+            by, more = map(np.asarray, self.fit_line(slope * logits + shift, labels))
+            slope, shift = by * slope, by * shift + more
+        return self, Line(slope, shift + self.level(slope * logits + shift, labels))
+
+    def level(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The shift under which the mean probability is the share of labels."""
+        from scipy.special import expit, logit
+
+        known, shift = ~np.isnan(labels), np.zeros(labels.shape[1:])
+        for _ in range(_LEVELLING):
+            stated = expit(logits + shift).mean(axis=0).mean(axis=0, where=known)
+            shift = shift + logit(np.nanmean(labels, axis=0)) - logit(stated)
+        return shift
+
+    def peer(self, fit: Fit, labels: np.ndarray) -> np.ndarray:
+        """What `scored` would be of a peer that `fit` trains on these labels."""
+        return fit("classes", labels, np.ones(len(labels)))
+
+    def label_columns(self, labels: np.ndarray) -> dict[str, np.ndarray]:
+        """The true labels beside `columns`, written as the decisions are."""
+        return {
+            "label": np.array([*self.decision_names, ""])[np.nan_to_num(labels, nan=-1).astype(int)]
+        }
 
     def fit_line(self, logits: np.ndarray, labels: np.ndarray) -> tuple[ArrayLike, ArrayLike]:
         """The slope and shift that calibrate sampled logits [K, N, ...]."""

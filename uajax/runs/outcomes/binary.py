@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from jax import Array
@@ -16,8 +16,10 @@ from uajax.data.dataset import Dataset
 from uajax.decisions import UNKNOWN
 from uajax.errors import UajaxError, warn
 from uajax.likelihoods import Bernoulli, Likelihood
+from uajax.runs.measures import usefulness as useful
 from uajax.runs.outcomes.base import (
     Account,
+    Fit,
     Metric,
     Outcome,
     Words,
@@ -61,18 +63,21 @@ METRICS = {
         "The same gap for the confidence in the likelier class.",
         partial(_ece, kind="top"),
         partial(_bins, kind="top"),
+        minor=True,
     ),
     "ece_equal_mass": Metric(
         "ECE, equal-mass bins",
         "The same as ECE, in bins of equally many cases.",
         partial(_ece, binning="mass"),
         partial(_bins, binning="mass"),
+        minor=True,
     ),
     "ece_debiased": Metric(
         "ECE, debiased",
         "ECE less the part that chance is estimated to add.",
         partial(_ece, debiased=True),
         _bins,
+        minor=True,
     ),
     "mce": Metric(
         "MCE",
@@ -80,6 +85,36 @@ METRICS = {
         metrics.maximum_calibration_error,
         _bins,
         largest=True,
+        minor=True,
+    ),
+}
+CLINICAL = {
+    "sensitivity": Metric(
+        "Sensitivity", "The share of those with the outcome who raise an alert.", useful.sensitivity
+    ),
+    "specificity": Metric(
+        "Specificity", "The share of those without it who raise none.", useful.specificity
+    ),
+    "ppv": Metric("PPV", "The share of the alerts that are right.", useful.ppv),
+    "net_benefit": Metric(
+        "Net benefit",
+        "True alerts for each case, less the false ones weighed by the threshold's odds.",
+        useful.net_benefit,
+    ),
+    "observed_expected": Metric(
+        "Observed / expected",
+        "Outcomes that occurred over outcomes that were predicted. Above 1, risks are too low.",
+        useful.observed_expected,
+    ),
+    "calibration_slope": Metric(
+        "Calibration slope",
+        "1 is right. Below 1, high risks are too high and low ones too low.",
+        useful.calibration_slope,
+    ),
+    "calibration_intercept": Metric(
+        "Calibration intercept",
+        "0 is right. Above 0, risks are too low on the whole.",
+        useful.calibration_intercept,
     ),
 }
 CLASS_WORDS = {"0": "Without the outcome", "1": "With the outcome"}
@@ -97,10 +132,12 @@ class Binary(Outcome):
     kind = "binary"
     likelihood = Bernoulli()
     metrics = METRICS
+    clinical = CLINICAL
+    refuses: ClassVar[tuple[str, ...]] = ("horizon",)
     words = Words(classes=CLASS_WORDS, shown_step="its step of highest risk")
 
     @classmethod
-    def of_labels(cls, labels: np.ndarray, data: Dataset) -> Self:
+    def of_labels(cls, labels: np.ndarray, data: Dataset, horizon: float | None = None) -> Self:
         values = np.unique(labels[~np.isnan(labels)])
         is_plain = not data.classes and np.isin(values, (0, 1)).all()
         return cls(() if is_plain or len(values) != 2 else label_texts(values, data))
@@ -141,6 +178,21 @@ class Binary(Outcome):
         perfect = tuned(metrics.perfect_calibration_error)(key, scored)
         return {"positives": int(labels.sum()), "ece_if_perfect": float(perfect)}
 
+    def peer(self, fit: Fit, labels: np.ndarray) -> np.ndarray:
+        return super().peer(fit, labels)[:, 1]
+
+    @property
+    def name(self) -> str:
+        return self._words[1] if self.names else self.task
+
+    @property
+    def _words(self) -> tuple[str, ...]:
+        """A class that is a bare number does not say what it is of."""
+        return tuple(
+            own if own[:1].isalpha() and len(own) > 1 else f"{self.task} = {own}"
+            for own in self.names
+        )
+
     @property
     def legend(self) -> str:
         return f"1 is {self.names[1]}" if self.names else ""
@@ -164,17 +216,14 @@ class Binary(Outcome):
         thresholds: np.ndarray | None,
         label: str | None,
     ) -> Account:
-        words = self.names or ("no", "yes")
+        words = self._words or (f"no {self.name}", self.name)
         risks = (map(percent, own) for own in (prediction.mean, prediction.low, prediction.high))
         sentences = [
-            f"Risk {p} (90% interval {low} to {high}). "
+            f"Risk of {self.name}: {p} (90% interval {low} to {high}). "
             + verdict(None if d == UNKNOWN else words[d], None if np.isnan(y) else words[int(y)])
             for p, low, high, d, y in zip(*risks, made, labels, strict=True)
         ]
-        captions, wrong = (
-            list(map(percent, prediction.mean)),
-            (made != UNKNOWN) & (made == 1 - labels),
-        )
-        return Account(
-            prediction.mean, captions, sentences, made == UNKNOWN, wrong, doubts(prediction)
-        )
+        captions, declined = list(map(percent, prediction.mean)), made == UNKNOWN
+        wrong = ~declined & (made == 1 - labels)
+        told = (captions, sentences, declined, wrong, doubts(prediction), wrong & (made == 0))
+        return Account(prediction.mean, *told)

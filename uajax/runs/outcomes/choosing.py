@@ -1,5 +1,6 @@
 """Which outcome some labels, or a trained model, have."""
 
+from dataclasses import replace
 from pkgutil import resolve_name
 
 import numpy as np
@@ -16,8 +17,15 @@ _MOST_NUMBERED_CLASSES = 10
 
 def outcome_type(data: Dataset, labels: np.ndarray, kind: str = "auto") -> type[Outcome]:
     """Unless `kind` says otherwise, two values are binary; text, or up to ten whole numbers, are
-    classes; other numbers are real; several columns are several binary labels."""
-    if kind == "auto" and is_real(data):
+    classes; other numbers are real; several columns are several binary labels. Labels with
+    durations are times to an event."""
+    if data.durations is not None:
+        if kind not in ("auto", "survival"):
+            raise UajaxError(
+                f"a {kind} outcome has no durations; leave out --duration or --outcome"
+            )
+        kind = "survival"
+    elif kind == "auto" and is_real(data):
         kind = "regression"
     elif kind == "auto":
         values = np.unique(labels[~np.isnan(labels)])
@@ -29,7 +37,9 @@ def outcome_type(data: Dataset, labels: np.ndarray, kind: str = "auto") -> type[
     return resolve_name(OUTCOMES[kind])
 
 
-def infer_outcome(data: Dataset, labels: np.ndarray, kind: str = "auto") -> Outcome:
+def infer_outcome(
+    data: Dataset, labels: np.ndarray, kind: str = "auto", horizon: float | None = None
+) -> Outcome:
     """The outcome of these labels."""
     chosen = outcome_type(data, labels, kind)
     if chosen.several_labels != (labels.ndim > 1):
@@ -38,7 +48,7 @@ def infer_outcome(data: Dataset, labels: np.ndarray, kind: str = "auto") -> Outc
             f"a {chosen.kind} outcome takes {wanted}; choose with --task, or leave out --outcome",
             path=data.source,
         )
-    return chosen.of_labels(labels, data)
+    return replace(chosen.of_labels(labels, data, horizon), task=data.task)
 
 
 def outcome_of(

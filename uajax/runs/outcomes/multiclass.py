@@ -19,6 +19,7 @@ from uajax.errors import UajaxError
 from uajax.likelihoods import Categorical
 from uajax.runs.outcomes import binary
 from uajax.runs.outcomes.base import (
+    OF_ONE_RISK,
     Account,
     Metric,
     Outcome,
@@ -60,7 +61,8 @@ class Multiclass(Outcome):
     kind = "multiclass"
     likelihood = Categorical()
     has_mean = False
-    refuses = ("max_missed",)
+    refuses = ("max_missed", *OF_ONE_RISK)
+    compared = ("accuracy", "auroc", "nll", "brier")
     metrics = {  # noqa: RUF012
         "accuracy": Metric("Accuracy", "How often the likeliest class is right.", _accuracy),
         "auroc": _against_the_rest("auroc"),
@@ -76,7 +78,7 @@ class Multiclass(Outcome):
     }
 
     @classmethod
-    def of_labels(cls, labels: np.ndarray, data: Dataset) -> Self:
+    def of_labels(cls, labels: np.ndarray, data: Dataset, horizon: float | None = None) -> Self:
         return cls(label_texts(np.unique(labels[~np.isnan(labels)]), data))
 
     @property
@@ -102,6 +104,17 @@ class Multiclass(Outcome):
         known = ~np.isnan(labels)
         temperature = fit_temperature(logits[:, known], labels[known], sampled=True)
         return float(np.clip(1 / temperature, 0.5, 3)), 0.0  # the limits steady it on few cases
+
+    def level(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        from scipy.special import softmax
+
+        seen, shift = (
+            np.bincount(labels.astype(int), minlength=len(self.names)),
+            np.zeros(len(self.names)),
+        )
+        for _ in range(20):
+            shift += np.log(seen / softmax(logits + shift, axis=-1).mean(axis=0).sum(axis=0))
+        return shift
 
     def _probabilities(self, prediction: Prediction) -> dict[str, np.ndarray]:
         each = {f"probability_{name}": prediction.mean[:, c] for c, name in enumerate(self.names)}

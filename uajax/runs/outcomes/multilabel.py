@@ -17,8 +17,10 @@ from uajax.errors import UajaxError, name_some, warn
 from uajax.likelihoods import Bernoulli
 from uajax.runs.outcomes import binary
 from uajax.runs.outcomes.base import (
+    OF_ONE_RISK,
     Account,
     Answers,
+    Fit,
     Metric,
     Outcome,
     Words,
@@ -53,13 +55,14 @@ class Multilabel(Outcome):
     kind = "multilabel"
     likelihood = Bernoulli()
     several_labels = True
+    refuses = OF_ONE_RISK
     words = Words(classes=binary.CLASS_WORDS)
     metrics = {  # noqa: RUF012
         key: averaged(binary.METRICS[key]) for key in ("auroc", "auprc", "nll", "brier", "ece")
     }
 
     @classmethod
-    def of_labels(cls, labels: np.ndarray, data: Dataset) -> Self:
+    def of_labels(cls, labels: np.ndarray, data: Dataset, horizon: float | None = None) -> Self:
         return cls(data.label_names or tuple(map(str, range(labels.shape[1]))))
 
     def _recode(self, labels: np.ndarray, data: Dataset) -> np.ndarray:
@@ -89,7 +92,21 @@ class Multilabel(Outcome):
 
     def answers(self, prediction: Prediction, labels: np.ndarray) -> Answers:
         rows, columns = np.nonzero(~np.isnan(labels))
-        return Answers(column(prediction, rows, columns), labels[rows, columns], rows)
+        return Answers(column(prediction, rows, columns), labels[rows, columns], rows, columns)
+
+    def label_groups(self, labels: np.ndarray) -> dict[str, np.ndarray]:
+        pairs = zip(self.names, labels.T, strict=True)
+        return {
+            f"{word} {name}": y == c
+            for name, y in pairs
+            for c, word in enumerate(("without", "with"))
+        }
+
+    def peer(self, fit: Fit, labels: np.ndarray) -> np.ndarray:
+        return np.stack([binary.Binary().peer(fit, own) for own in labels.T], axis=1)
+
+    def label_columns(self, labels: np.ndarray) -> dict[str, np.ndarray]:
+        return {"label_value": labels}  # `label` is its name
 
     def more_figures(self, key: Array, scored: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
         each = np.array(tuned(_by_label)(scored, labels), float).T.tolist()
@@ -115,8 +132,7 @@ class Multilabel(Outcome):
     ) -> Account:
         k = self.position(label or self.names[0])
         own = column(prediction, np.arange(len(made)), k)
-        told = binary.Binary().account(own, made[:, k], labels[:, k], None, None)
-        return told._replace(sentences=[f"{self.names[k]}: {text}" for text in told.sentences])
+        return binary.Binary(task=self.names[k]).account(own, made[:, k], labels[:, k], None, None)
 
 
 def _by_label(probs: Array, labels: Array) -> Array:

@@ -16,8 +16,10 @@ from uajax.decisions import UNKNOWN
 from uajax.errors import UajaxError
 from uajax.likelihoods import Gaussian, Likelihood
 from uajax.runs.outcomes.base import (
+    OF_ONE_RISK,
     Account,
     Answers,
+    Fit,
     Metric,
     Outcome,
     Units,
@@ -71,7 +73,8 @@ class Regression(Outcome):
     kind = "regression"
     likelihood = Gaussian(beta=0.5)
     headline = ("mae", "interval_coverage")
-    refuses = ("max_risk", "max_missed", "calibrate", "conformal_by_class")
+    refuses = ("max_risk", "max_missed", "calibrate", "conformal_by_class", *OF_ONE_RISK)
+    compared = ("mae", "rmse", "r2")
     preset = "regression"
     miss_rate = _MISS_RATE
     report_draws = 4  # those of a prediction, so that the terms add up to the very number shown
@@ -147,6 +150,19 @@ class Regression(Outcome):
         shift = (1 - slope) * mean.mean() + trust * np.mean(y - mean)
         ratio = np.mean((y - slope * mean - shift) ** 2 / variance)
         return [slope, 1], [shift, 0.5 * math.log(1 + trust * (ratio - 1))]
+
+    def level(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return np.array([np.mean(labels - logits[..., 0]), 0])
+
+    def label_groups(self, labels: np.ndarray) -> dict[str, np.ndarray]:
+        return {"with a label": ~np.isnan(labels)}
+
+    def peer(self, fit: Fit, labels: np.ndarray) -> np.ndarray:
+        mean = fit("number", labels, np.ones(len(labels)))
+        return np.pad(mean[:, None], ((0, 0), (0, 3)), constant_values=np.nan)  # it has no scale
+
+    def label_columns(self, labels: np.ndarray) -> dict[str, np.ndarray]:
+        return {"label": labels}
 
     def fit_sets(
         self, answers: Answers, alpha: float, by_class: bool, trained: np.ndarray

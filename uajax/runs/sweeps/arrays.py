@@ -18,6 +18,7 @@ from uajax.faults import Faults, as_tuple
 from uajax.inference.arguments import checked_hyper
 from uajax.inference.forms import as_model
 from uajax.inference.objective import Bound, Objective
+from uajax.inference.sameness import warn_if_unread
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.runs.run import Run
 from uajax.runs.sweeps.results import Sweep, cell_text, conclude, row_of
@@ -29,7 +30,7 @@ from uajax.training.grid import Grid, points
 from uajax.training.groups import SWEEP, train_groups
 from uajax.training.loop import Callback, Schedule
 from uajax.training.members import Members, fresh_state
-from uajax.training.optimizers import Optimizer, is_finished, remembering, without_schedule
+from uajax.training.optimizers import Optimizer, is_finished, without_schedule
 from uajax.types import Batch, Hyper, Model
 
 _OF_OBJECTIVE = ("samples", "noise_samples", "bound", "faults")
@@ -78,8 +79,8 @@ def sweep(
             too, are mapped within one compiled program. A group is made for each value of a Linen
             module's fields, an NNX class's arguments, a function's further keyword arguments
             (which a function `params` also gets if it names them), `batch_size`, `patience`,
-            `optimizer`, `samples`, `noise_samples`, `bound`, `faults` and `averaging`. A model's
-            option with one of those names is not swept.
+            `optimizer`, `samples`, `noise_samples`, `bound`, `faults` and `averaging`. A Linen
+            field with one of those names is not swept.
         folds: above 1, each combination is cross-validated on this many folds, by subject.
         out: a folder for checkpoints, the table, a plot, and each member's run.
         resume: go on from the checkpoints in `out`. Only `epochs` may differ; a change inside a
@@ -92,9 +93,14 @@ def sweep(
             "a sweep holds its cases in memory and ranks by validation; give a Batch, and another "
             "or a share such as 0.2"
         )
+    if callable(getattr(hyper, "learning_rate", None)) and grid.keys() & {
+        "learning_rate",
+        "optimizer",
+    }:
+        raise UajaxError("with a schedule, sweep `optimizer` over finished ones that each have it")
     optimizer, hyper = without_schedule(optimizer, hyper)
     taken = {*_OWN, *hyper._fields}
-    of_model = [name for name in options_of(model) if name not in taken]
+    of_model = options_of(model, taken)
     members = points(grid, {*taken, *of_model}, folds, not is_share(validation))
     folder = SWEEP.open(out, resume=resume, overwrite=overwrite)
     first = {name: members[0][name] for name in of_model if name in members[0]}
@@ -126,13 +132,15 @@ def sweep(
         return Members.team(recipe, schedule, data, [(split, train_key, state)])
 
     teams, results = [team(point) for point in members], {}
+    varied = [name for name in hyper._fields if name in grid]
+    warn_if_unread(models[0], take(teams[0].states, 0), data, varied)
     description = [_describe(team.recipe) for team in teams]
     trained = train_groups(
         teams, description, folder, resume=resume, callback=callback, show=progress
     )
     for number, done in trained:
         row = row_of(number, members[number], done.history, teams[number].schedule.patience)
-        state = remembering(take(done.best, 0), teams[number].recipe.optimizer)
+        state = take(done.best, 0)
         run = Run(models[number], state, history=done.history, likelihood=likelihood)
         results[number] = row, None if row["status"] == "diverged" else run
     return conclude(list(members[0]), results, folder)

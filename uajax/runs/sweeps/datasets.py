@@ -21,7 +21,7 @@ from uajax.runs.preparing import (
 )
 from uajax.runs.run import Run, seed_key
 from uajax.runs.scoring import score
-from uajax.runs.settings import Settings
+from uajax.runs.settings import OPERATING, Settings
 from uajax.runs.sweeps.results import Sweep, conclude, row_of
 from uajax.training.grid import Grid, points
 from uajax.training.groups import SWEEP, began_in_version, train_groups
@@ -104,7 +104,8 @@ def train_sweep(
 
 def _describe(settings: Settings) -> dict[str, Any]:
     """What must stay the same to resume, spelt as in checkpoints of every format version."""
-    later = () if settings.model == "events" else ("posterior", "pooling")
+    later = [] if settings.model == "events" else ["posterior", "pooling"]
+    later += [name for name in (*OPERATING, "horizon") if getattr(settings, name) is None]
     return {k: v for k, v in asdict(replace(settings, epochs=1)).items() if k not in later}
 
 

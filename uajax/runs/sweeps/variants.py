@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -34,10 +34,12 @@ class _Bound:
         return getattr(self.func, name)  # such as `per_step`
 
 
-def options_of(model: Model) -> list[str]:
+def options_of(model: Model, taken: Collection[str]) -> list[str]:
     """A Linen module's fields, an NNX class's arguments, or a function's beyond the usual four."""
     if isinstance(model, nn.Module):
-        return [f.name for f in dataclasses.fields(model) if f.name not in ("parent", "name")]
+        return [
+            f.name for f in dataclasses.fields(model) if f.name not in ("parent", "name", *taken)
+        ]
     if is_nnx(model):
         return []  # changing an attribute would not rebuild its layers
     return [name for name in _arguments(model)[0 if is_nnx_class(model) else 4 :] if name != "rngs"]

@@ -1,0 +1,146 @@
+"""An operating point, cross-validation, recalibration and the curves of what was learnt."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+import uajax
+from tests.helpers import call
+from uajax import Settings, UajaxError, UajaxWarning
+from uajax.data import from_arrays
+
+SMALL = {"steps": 1, "channels": ["mean"], "ranks": False, "epochs": 12, "learning_rate": 0.1}
+SETTINGS = Settings(**SMALL, samples=6, batch_size=256)
+
+
+def linear(params, keys, case, hyper):
+    terms = uajax.ops.dropout(keys.dropout, case.x[..., 0], hyper.dropout) * params["w"][None]
+    return uajax.Output(terms.sum() + params["b"], contributions=terms)
+
+
+OWN = {"model": linear, "params": {"w": np.zeros(2, "f4"), "b": 0.0}, "progress": False}
+
+
+def site(count, seed, slope=1.0, shift=-3.5):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(count, 1, 2))
+    y = rng.random(count) < expit(slope * x[:, 0, 0] + shift)
+    return from_arrays(x, y, ids=seed * 10**5 + np.arange(count), task="sepsis")
+
+
+@pytest.fixture(scope="module")
+def alerting():
+    return uajax.train(site(8000, 1), SETTINGS.changed(sensitivity=0.8), **OWN)
+
+
+def test_a_rare_outcome_is_warned_of_and_an_operating_point_finds_it(alerting):
+    with pytest.warns(UajaxWarning, match="never answers 1"):
+        uajax.train(site(8000, 1), SETTINGS, **OWN)
+    result = uajax.evaluate(alerting, site(4000, 2))
+    assert result["sensitivity"] == pytest.approx(0.8, abs=0.12) and result["specificity"] > 0.4
+    assert result["threshold"] == alerting.rule.operating_point < 0.1
+    assert 0.5 < result["decisions"]["coverage"] < 1
+    with pytest.raises(UajaxError, match="each set the rule"):
+        Settings(sensitivity=0.8, coverage=0.5)
+
+
+def test_recalibration_mends_level_and_slope_and_the_terms_still_add_up(alerting):
+    new, test = site(4000, 3, 2.0, -1.0), site(4000, 4, 2.0, -1.0)
+    before = uajax.evaluate(alerting, test)
+    assert before["observed_expected"] > 3 and before["calibration_slope"] > 1.5
+    run = uajax.recalibrate(alerting, new, alert_rate=0.2, conformal=0.1)
+    after = uajax.evaluate(run, test)
+    for key, wanted in {"observed_expected": 1, "calibration_slope": 1}.items():
+        assert after[key] == pytest.approx(wanted, abs=0.13)
+    assert after["conformal"]["coverage"] == pytest.approx(0.9, abs=0.03)
+    assert np.mean(run.predict(test).mean >= after["threshold"]) == pytest.approx(0.2, abs=0.03)
+    terms = run.explain(test.take(np.s_[:9])).terms
+    assert np.ptp(terms.logit.mean - terms.features.mean.sum(axis=1)) < 1e-4
+    with pytest.warns(UajaxWarning, match="4000 of 4000 cases"):
+        uajax.evaluate(run, new)
+
+
+def test_recalibration_says_when_there_are_too_few(alerting):
+    with pytest.raises(UajaxError, match="too few cases to recalibrate"):
+        uajax.recalibrate(alerting, site(60, 5))
+    with pytest.warns(UajaxWarning, match="too few cases for a steady"):
+        uajax.recalibrate(alerting, site(600, 5))
+    with pytest.warns(UajaxWarning, match="hardly tells these cases apart"):
+        uajax.recalibrate(alerting, site(600, 5, -1.0, 0.0))
+    with pytest.raises(UajaxError, match="epochs cannot change"):
+        uajax.recalibrate(alerting, site(60, 5), epochs=3)
+
+
+def test_the_commands_recalibrate_and_write_labels_and_alerts(run_folder, files, tmp_path, capsys):
+    new, out = tmp_path / "new", tmp_path / "p.csv"
+    assert call("recalibrate", run_folder, files / "set-b", "--out", new, "--sensitivity", 0.9) == 0
+    assert "too few cases for a steady" in capsys.readouterr().err
+    assert call("predict", new, files / "set-b", "--out", out, "--with-labels") == 0
+    rows = pd.read_csv(out)
+    assert 0.9 <= rows["alert"][rows["label"] == 1].mean() <= 1 > rows["alert"].mean()
+    assert rows["probability"].mean() == pytest.approx(rows["label"].mean(), abs=0.01)
+    assert call("recalibrate", new, files / "set-b", "--out", new, "--overwrite") == 2
+
+
+def test_crossval_fits_inside_each_fold_and_writes_its_tables(tmp_path):
+    data = replace(site(300, 6, 2.0, 0.0), subjects=(np.arange(300) // 2).astype(str))
+    study = uajax.crossval(data, SETTINGS, folds=3, baseline=True, out=tmp_path, **OWN)
+    rows = pd.read_csv(tmp_path / "predictions.csv", dtype={"id": str})
+    assert rows["id"].tolist() == data.ids.tolist() and (rows["label"] == data.labels).all()
+    for fold, run in enumerate(study.runs, start=1):
+        assert set(run.provenance["subjects"]["fitted"]) == set(data.subjects[rows["fold"] != fold])
+        assert not set(data.subjects[rows["fold"] == fold]) & set(
+            data.subjects[rows["fold"] != fold]
+        )
+    auroc, peer = (
+        roc_auc_score(rows["label"], rows["probability"]),
+        study.result["baselines"]["regression"],
+    )
+    assert json.loads((tmp_path / "evaluation.json").read_text())["auroc"] == pytest.approx(auroc)
+    assert peer["difference"]["auroc"] == pytest.approx(auroc - peer["auroc"], abs=1e-5)
+    assert peer["auroc"] > 0.8 and np.ptp(peer["difference"]["intervals"]["auroc"]) < 0.06
+    assert ("uajax - regression", "auroc") in pd.read_csv(
+        tmp_path / "metrics.csv", index_col=[0, 1]
+    ).index
+    cohort = pd.read_csv(tmp_path / "cohort.csv", index_col=0)
+    assert cohort.loc["cases", "sepsis = 1"] == str(int(data.labels.sum()))
+    assert (
+        cohort.loc["x00", "all"]
+        .lstrip("'")
+        .startswith(f"{np.median(data.events.value[::2]):.4g} (")
+    )
+    assert "cross-validation in 3 folds" in (tmp_path / "report.html").read_text("utf-8")
+    with pytest.raises(UajaxError, match="already holds a cross-validation"):
+        uajax.crossval(data, SETTINGS, out=tmp_path, **OWN)
+    with pytest.raises(UajaxError, match="horizon does not apply"):
+        uajax.crossval(data, SETTINGS.changed(horizon=3.0), out=tmp_path, overwrite=True, **OWN)
+    again = uajax.crossval(data, folds=3, out=tmp_path, resume=True, **OWN)
+    np.testing.assert_array_equal(
+        again.predictions["probability"], study.predictions["probability"]
+    )
+
+
+def test_on_pure_noise_crossvals_interval_holds_a_half():
+    for seed in (7, 8):
+        low, high = uajax.crossval(site(300, seed, 0, 0), SETTINGS, folds=3, **OWN).result[
+            "intervals"
+        ]["auroc"]
+        assert 0.25 < low < 0.5 < high < 0.75
+
+
+def test_the_curves_show_the_planted_directions_and_none_for_an_idle_variable(event_run):
+    data, truth = uajax.data.simulate(256, seed=6)
+    rows = pd.DataFrame(event_run.explain(data).curves())
+    curve = dict(iter(rows[rows["against"] == "value"].groupby("feature")))
+    assert curve["Lactate"].iloc[-1]["low"] > 0 > curve["Lactate"].iloc[0]["mean"]
+    assert curve["MAP"].iloc[0]["low"] > 0 and 40 < curve["MAP"].iloc[0]["at"] < 70
+    idle = data.variables[np.argmin(truth.effects.any(axis=(0, 1)))]
+    assert (curve[idle]["low"] < 0).all() and (curve[idle]["high"] > 0).all()
+    timed = rows[(rows["feature"] == "Lactate") & rows["readings"].str.startswith("at least")]
+    assert timed["mean"].iloc[-2:].min() > 0.03 and timed["at"].is_monotonic_increasing
+    assert rows["cases"].min() >= 10

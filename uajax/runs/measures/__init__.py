@@ -1,0 +1,1 @@
+"""Metrics that only a study needs, as pure functions that the bootstrap can weight."""
