@@ -37,7 +37,7 @@ plugins:
               - "!^(of|start|active|advance|select|bounds_errors|needs_holdout)$"
               - "!^(adapt|rescale|draw_bytes|fixed_params|weight_posterior)$"
               - "!^(context|layout|fault_loss|fit_unmeasured|takes_batches|has_linear_readout)$"
-              - "!^(asks_for_events|ending|with_damage|unusual|places|with_unit)$"
+              - "!^(asks_for_events|deciding_by|has_operating_point|rescaled|ending|with_damage|unusual|places|with_unit)$"
               - "!^(blocks|rows_by_variable|clock|lengths|mask|originals|segments|series|step_of)$"
               - "!^(to_json|from_json)$"
             docstring_options: {warn_unknown_params: true, warn_missing_types: false}
@@ -50,6 +50,7 @@ nav:
       - inputs.md
       - outcomes.md
       - declining.md
+      - study.md
       - tutorial.md
       - models.md
       - layers.md

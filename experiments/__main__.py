@@ -19,7 +19,7 @@ from experiments import (
     tables,
     yaib,
 )
-from experiments.events import accuracy, faults, intervals, reasons
+from experiments.events import accuracy, faults, intervals, reasons, study
 from experiments.events import claims as events_claims
 from experiments.images import comparison
 from experiments.pretrained import comparison as pretrained
@@ -35,6 +35,9 @@ STAGES = {
     "faults": faults.run,
     "claims": events_claims.run,
     "coverage": coverage.run,
+    "second-site": study.second_site,
+    "noise": study.pure_noise,
+    "survival": study.survival,
     # The rest are of RETAIN, the transformer and the layers.
     "cross-validation": headline.run_cross_validation,
     "ablation": ablation.run,

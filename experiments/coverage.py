@@ -14,9 +14,11 @@ from uajax.runs.outcomes.binary import Binary
 from uajax.runs.outcomes.multiclass import Multiclass
 from uajax.runs.outcomes.multilabel import Multilabel
 from uajax.runs.outcomes.regression import Regression
+from uajax.runs.outcomes.survival import Survival
 from uajax.runs.scoring import score
 
 ROWS, COHORTS, RESAMPLES = 1000, 300, 256
+ALERT = 0.2
 
 
 def risks(
@@ -42,21 +44,35 @@ def _numbers(rng: np.random.Generator, rows: int) -> tuple[np.ndarray, ...]:
     return scored, mean + scale * rng.normal(size=rows), np.arange(rows)
 
 
+def _times(rng: np.random.Generator, rows: int) -> tuple[np.ndarray, ...]:
+    rate = np.exp(rng.normal(-1.5, 1, rows))
+    event, end = rng.exponential(1 / rate), rng.uniform(0, 3, rows)
+    return -np.expm1(-rate), np.where(event < end, event, -end), np.arange(rows)
+
+
 def holds(outcome: Outcome, cohort: Callable, rows: int, cohorts: int, calibrated: bool) -> Arrays:
     """Whether each metric's interval holds its value on very many rows, in each cohort."""
-    rng, names = np.random.default_rng(0), tuple(outcome.metrics)
+    rng, metrics = np.random.default_rng(0), {**outcome.metrics, **outcome.clinical}
 
-    def scored(seed: int, rows: int, resamples: int) -> tuple[np.ndarray, np.ndarray]:
-        p, y, subject = cohort(rng, rows)
-        key = jax.random.key(seed, impl="philox4x32")
-        return score(
-            key, outcome, names, p.astype("f4"), y.astype("f4"), subject, resamples=resamples
+    def scored(seed: int, rows: int, resamples: int) -> np.ndarray:
+        """[metrics, 3]: each one's value and interval."""
+        p, y, subject = (
+            np.asarray(own, kind) for own, kind in zip(cohort(rng, rows), "ffi", strict=True)
         )
+        key, parts = jax.random.key(seed, impl="philox4x32"), [(outcome.metrics, p)]
+        parts += (
+            [(outcome.clinical, np.c_[p, np.full(rows, ALERT, "f4")])] if outcome.clinical else []
+        )
+        found = (
+            score(key, outcome, tuple(names), own, y, subject, resamples=resamples)
+            for names, own in parts
+        )
+        return np.vstack([np.c_[own] for own in found])
 
-    is_zero = [calibrated and metric.bins is not None for metric in outcome.metrics.values()]
-    truth = np.where(is_zero, 0, scored(0, 400 * rows, 0)[0])
-    ends = np.array([scored(seed, rows, RESAMPLES)[1] for seed in range(cohorts)])
-    return dict(zip(names, ((ends[..., 0] <= truth) & (truth <= ends[..., 1])).T, strict=True))
+    is_zero = [calibrated and metric.bins is not None for metric in metrics.values()]
+    truth = np.where(is_zero, 0, scored(0, 200 * rows, 0)[:, 0])
+    found = np.array([scored(seed, rows, RESAMPLES) for seed in range(cohorts)])
+    return dict(zip(metrics, ((found[..., 1] <= truth) & (truth <= found[..., 2])).T, strict=True))
 
 
 def run() -> None:
@@ -68,6 +84,7 @@ def run() -> None:
         "3 classes": (Multiclass(("a", "b", "c")), _classes, True),
         "2 labels": (Multilabel(("a", "b")), partial(risks, labels=2), True),
         "real": (Regression(), _numbers, False),
+        "censored": (Survival(), _times, True),
     }
     table: dict[str, dict[str, str]] = {}
     for name, (outcome, cohort, calibrated) in cohorts.items():

@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 from scipy.special import entr
 from sklearn.datasets import load_digits
-from sklearn.linear_model import LogisticRegressionCV
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
 
 import uajax
 from experiments import tables
@@ -129,15 +130,19 @@ def _results(seed: int) -> Arrays:
     logits = plain.predict(held, samples=1, noise_samples=1, return_samples=True).logits[0, 0]
     temperature = uajax.calibration.fit_temperature(logits, held.y)
     state = uajax.laplace(key, noisy.model, noisy.state, _batch(TRAIN), likelihood=LIKELIHOOD)
+    wide = uajax.Run(noisy.model, state, likelihood=LIKELIHOOD)
+    drawn = wide.predict(held, return_samples=True).logits.reshape(-1, len(held.y), 10)
+    cooler = uajax.calibration.fit_temperature(drawn, held.y, sampled=True)
     once = partial(plain.predict, samples=1, noise_samples=1)
     methods: dict[str, Any] = {
         "last layer alone": once,
         "with temperature scaling": partial(once, temperature=temperature),
         "with MC dropout": partial(dropping.predict, noise_samples=1),
         "with σ": partial(noisy.predict, samples=1, noise_samples=30),
-        "with σ and Laplace": uajax.Run(noisy.model, state, likelihood=LIKELIHOOD).predict,
+        "with σ and Laplace": wide.predict,
+        "with σ, Laplace and a temperature": partial(wide.predict, temperature=cooler),
     }
-    found = {}
+    found: Arrays = {}
     for name, predict in methods.items():
         for fault in (None, *FAULTS.values()):
             own = predict(_batch(TEST, fault), seed=seed)
@@ -152,7 +157,9 @@ def _probe() -> Arrays:
     data = _with_damage()
     struck = data.damaged[(data.sigma_prior > 0.3).any(axis=1)]
     x, y = np.vstack([data.x, struck]).mean(axis=1), np.repeat([0, 1], [len(data.x), len(struck)])
-    probe = LogisticRegressionCV(Cs=6, max_iter=500, scoring="neg_log_loss").fit(x, y)
+    probe = GridSearchCV(
+        LogisticRegression(max_iter=500), {"C": np.logspace(-4, 4, 6)}, scoring="neg_log_loss"
+    ).fit(x, y)
     return {
         str(fault): probe.decision_function(_inputs(TEST, fault)["x"].mean(axis=1))
         for fault in (None, *FAULTS.values())

@@ -37,7 +37,11 @@ def block_weights(weights: Weights, number: int) -> dict[str, Any]:
 
 def norm(w: Weights, name: str, x: Array) -> Array:
     """Layer normalisation."""
-    return jax.nn.standardize(x, epsilon=1e-6) * w[f"{name}.weight"] + w[f"{name}.bias"]
+    return (
+        jax.nn.standardize(x, variance=x.var(axis=-1, keepdims=True), epsilon=1e-6)
+        * w[f"{name}.weight"]
+        + w[f"{name}.bias"]
+    )
 
 
 def block(w: Weights, x: Array, queries: int | None = None, **options: Any) -> Array:
