@@ -6,10 +6,12 @@ import pytest
 
 import uajax
 from experiments import tables
+from tests import api_page
 from uajax.cli.parser import SETTINGS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README, MANUAL = ROOT / "README.md", sorted((ROOT / "docs").glob("*.md"))
+PAGES = [README, *MANUAL]
 
 
 def examples(page):
@@ -34,7 +36,15 @@ def test_tables_are_those_of_the_result_files(page):
     assert tables.refreshed(page) == page.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
+def test_the_api_page_is_that_of_the_code():
+    assert api_page.PAGE.read_text(encoding="utf-8") == api_page.page(), "python -m tests.api_page"
+
+
+def test_the_readme_shows_the_first_example_of_the_tutorial():
+    assert examples(README) == examples(ROOT / "docs" / "tutorial.md")[:1]
+
+
+@pytest.mark.parametrize("page", [*filter(examples, MANUAL)], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": __name__}
@@ -42,7 +52,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
         exec(compile(example, page.name, "exec"), names)
     if page.name == "tutorial.md":
         assert min(names["accuracy"], names["detection"]) > 0.9 and Path("sweep/sweep.png").exists()
-        assert len(examples(page)[0].splitlines()) < 60
+        assert max(len(example.splitlines()) for example in examples(page)) < 60
     if page.name == "layers.md":
         assert 0 < names["before"] < 0.2 and 0 < names["after"] < 0.2
         assert "ECE before" in capsys.readouterr().out
