@@ -13,11 +13,13 @@ import uajax
 from uajax._runtime.files import to_json
 from uajax.cli.parser import SETTINGS
 from uajax.cli.reading import files_read, inspect_command, reading_options
+from uajax.cli.sharding import ONLY_SOME, at_hand, check_size, read_data
 from uajax.cli.tables import evaluation_text, recalibration_text, run_text, sweep_text
 from uajax.data import Dataset, read
 from uajax.data.formats.physionet import is_outcomes
 from uajax.data.leaks import find_leaks
 from uajax.data.plan_files import is_plan
+from uajax.data.sharded.source import Shards
 from uajax.errors import UajaxError, warn
 from uajax.runs.crossval import STUDY, without_test_part
 from uajax.runs.deciding import warn_if_silent
@@ -26,6 +28,7 @@ from uajax.runs.folder import CHECKPOINT, MANIFEST, RUN
 from uajax.runs.predictions import write_predictions
 from uajax.runs.run import Run
 from uajax.runs.settings import DECIDING, Settings
+from uajax.runs.sharded import predict_shards
 from uajax.runs.training import saved_training
 from uajax.training.groups import SWEEP
 
@@ -33,6 +36,8 @@ from uajax.training.groups import SWEEP
 def run_command(args: Namespace) -> None:
     """Call the function of the command's name, on the devices asked for."""
     devices = getattr(args, "devices", None)
+    if args.command == "inspect":
+        check_size(args, ONLY_SOME)
     with jax.set_mesh(uajax.device_mesh(**devices)) if devices else nullcontext():
         {**globals(), "inspect": inspect_command}[args.command](args)
 
@@ -54,11 +59,12 @@ def train(args: Namespace) -> None:
     RUN.check(args.out, may_hold=args.overwrite or args.resume)
     reading, saved = (args.resume and saved_training(args.out)) or (None, None)
     if saved is None or args.preset:
-        Settings.preset(**changes)  # a bad value is refused before any data is read
-        data, validation = _training_data(args, reading)
-        settings = _settings(args, data, changes)
+        asked = Settings.preset(args.preset or "default", **changes)  # refuses a bad value early
+        data, validation = _training_data(args, reading, _why_whole(args, asked))
+        settings = _settings(args, at_hand(data), changes)
     else:
-        settings, (data, validation) = saved.deciding_by(**changes), _training_data(args, reading)
+        settings = saved.deciding_by(**changes)
+        data, validation = _training_data(args, reading, _why_whole(args, settings))
     options = {name: getattr(args, name) for name in ("out", "resume", "overwrite")}
     run = uajax.train(data, settings, validation=validation, **options)
     print(f"{run_text(run)}\nSaved the run in {args.out}")
@@ -115,30 +121,43 @@ def _settings(args: Namespace, data: Dataset, changes: dict[str, Any]) -> Settin
     return Settings.preset(args.preset or default_preset(data, args.outcome or "auto"), **changes)
 
 
-def _training_data(args: Namespace, like: dict[str, Any] | None) -> tuple[Dataset, Dataset | None]:
+def _why_whole(args: Namespace, settings: Settings) -> str:
+    if settings.model in ("auto", "events") and not (args.validation or args.devices):
+        return ""
+    return "only the events model, with no --validation or --devices, is trained shard by shard"
+
+
+def _training_data(
+    args: Namespace, like: dict[str, Any] | None, obstacle: str = ONLY_SOME
+) -> tuple[Any, Dataset | None]:
     options = {**reading_options(args), "window": args.window}
-    data = read(*args.data, like=like, **options)
+    data = read_data(args, obstacle, like=like, **options)
     if args.validation and is_plan(args.data[0]):  # its other tables cover the validation cases
         files = files_read(args)
         options |= {"static": files["static"], "labels": next(iter(files["labels"]), True)}
-    if data.parts is not None and "test" in data.parts and "train" in data.parts:
+    if (parts := at_hand(data).parts) is not None and "test" in parts and "train" in parts:
         print("Leaving the data's own test part for evaluate", file=sys.stderr)
-    for sentence in find_leaks(data):
+    for sentence in find_leaks(at_hand(data)):
         warn(sentence)
     return data, args.validation and read(*args.validation, like=data.reading, **options)
 
 
 def predict(args: Namespace) -> None:
     is_meds = args.out.suffix.casefold() == ".parquet"
-    run, data = _open(args, labelled=is_meds or args.with_labels)
-    prediction = run.predict(data, **_draws(args))
+    run, data = _open(args, labelled=is_meds or args.with_labels, obstacle="")
+    if isinstance(data, Shards):
+        data, prediction, unusual = predict_shards(run, data, unusual=not is_meds, **_draws(args))
+    else:
+        prediction, unusual = run.predict(data, **_draws(args)), None
+    if jax.process_index():
+        return
     if is_meds:
         from uajax.runs.meds_predictions import write_meds_predictions  # it brings Arrow
 
         count = write_meds_predictions(args.out, run, data, prediction)
     else:
         extras = {"sigma": args.sigma, "precision": args.precision, "labels": args.with_labels}
-        count = write_predictions(args.out, run, data, prediction, **extras)
+        count = write_predictions(args.out, run, data, prediction, unusual=unusual, **extras)
     if run.rule.operating_point is None:
         warn_if_silent(run.outcome, run.rule(prediction))
     print(f"Wrote {count} predictions to {args.out}", file=sys.stderr)
@@ -150,7 +169,7 @@ def predict(args: Namespace) -> None:
 
 
 def evaluate(args: Namespace) -> None:
-    run, data = _open(args)
+    run, data = _open(args, obstacle="")
     result = uajax.evaluate(run, data, **_draws(args))
     print(to_json(result) if args.json else evaluation_text(run, result))
 
@@ -174,7 +193,9 @@ def _draws(args: Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names if name in args}
 
 
-def _open(args: Namespace, *, labelled: bool = True, part: str = "test") -> tuple[Run, Dataset]:
+def _open(
+    args: Namespace, *, labelled: bool = True, part: str = "test", obstacle: str = ONLY_SOME
+) -> tuple[Run, Any]:
     """The run, and the data as its training data was read, with labels if the command takes any."""
     Settings(samples=args.samples)  # a bad number is refused before any data is read
     if "out" in args and args.command != "recalibrate":
@@ -184,15 +205,17 @@ def _open(args: Namespace, *, labelled: bool = True, part: str = "test") -> tupl
         raise UajaxError("was trained on arrays; use it from Python", path=args.run)
     run = run if args.horizon is None else run.at_horizon(args.horizon)
     options = {**reading_options(args), "labels": args.labels or labelled}
-    data = read(*args.data, like=run.provenance.get("reading"), **options)
-    part = args.part or (part if data.parts is not None and part in data.parts else "all")
+    data: Any = read_data(args, obstacle, like=run.provenance.get("reading"), **options)
+    parts = at_hand(data).parts
+    part = args.part or (part if parts is not None and part in parts else "all")
     if args.command == "recalibrate" and not args.part:
         data = without_test_part(data)
     if getattr(args, "id", None) is not None and not args.part:
         part = "all"
     if part != "all":
         data = data.part(part)
-        print(f"Using the {len(data)} cases of the {part} part; --part chooses", file=sys.stderr)
+        count = "" if isinstance(data, Shards) else f"{len(data)} "
+        print(f"Using the {count}cases of the {part} part; --part chooses", file=sys.stderr)
     return run, data
 
 

@@ -3,7 +3,7 @@
 from uajax.data.arrays import from_arrays
 from uajax.data.dataset import Dataset, Events, TimedLabels
 from uajax.data.preprocessing import Preprocessor
-from uajax.data.readers import read
+from uajax.data.readers import read, shards
 from uajax.data.simulation import Truth, simulate
 
 __all__ = [
@@ -14,5 +14,6 @@ __all__ = [
     "Truth",
     "from_arrays",
     "read",
+    "shards",
     "simulate",
 ]

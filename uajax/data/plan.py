@@ -8,11 +8,14 @@ import copy
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from uajax.data.options import HOURS_IN, NAMED_ROLES, NAMES, check_choice, checked
 from uajax.data.text import fold_variable
 from uajax.errors import UajaxError
+
+if TYPE_CHECKING:
+    from uajax.data.tables.pieces import Piece
 
 _VERSION = 1
 ROLES = (*NAMED_ROLES, "key", "text", "unit", "label", "duration", "input", "ignored", "unused")
@@ -129,6 +132,7 @@ class Plan:
         event_stream: whether the rows are each subject's whole history in standard codes. Then
             names are exact, a row needs no value or time, and time runs back from a prediction.
         dictionaries: tables that give codes their names.
+        piece: the rows to read, if they are only some of the source's.
         notes: what was understood.
         met: each list option with an item of it that the data has.
     """
@@ -155,6 +159,7 @@ class Plan:
         check_choice("the labels' type", self.label.get("type"), (None, "classes", "real"))
         self.event_stream = False
         self.dictionaries: list[Any] = []
+        self.piece: Piece | None = None
         self.notes: list[str] = []
         self.met: set[tuple[str, str]] = set()
 

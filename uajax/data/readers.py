@@ -1,16 +1,18 @@
 """The entry point of all readers."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from uajax.data.dataset import Dataset, concatenate
 from uajax.data.finishing import finish, report_unmet
 from uajax.data.options import checked
 from uajax.data.plan import Plan
 from uajax.data.plan_files import Files, completed, is_plan, laid_over, load_plan, table_options
+from uajax.data.sharded.source import Shards
 from uajax.errors import UajaxError, name_some, warn
 
 if TYPE_CHECKING:
@@ -37,24 +39,65 @@ def read(
         options: the command line's other flags for reading, with `_` for `-`: `plan`,
             `dictionary`, `id_column`, `time_column`, `keep`, `ignore`, `window` and so on.
     """
-    if not sources:
-        raise UajaxError("no data is given; name at least one file or folder")
-    plan_file, dictionary = _as_path(options.pop("plan", None)), options.pop("dictionary", None)
-    given = checked({"task": task, **options})
-    files = Files(
-        _as_paths(sources),
-        _as_paths(static),
-        True if labels is None else _as_path(labels),
-        _as_paths(dictionary),
-    )
-    try:
-        if is_plan(files.data[0]):
-            plan_file = files.data[0]
-        if plan_file:
-            plan, own = load_plan(plan_file)
+    request = Request.of(*sources, task=task, labels=labels, static=static, like=like, **options)
+    with reporting_failure(request.files):
+        return request.as_asked(_read_each(request.files, request.given, request.like))
+
+
+def shards(source: str | Path, **options: Any) -> Shards:
+    """Open data that is too large for memory, for `train`, `Run.predict` and `evaluate`.
+
+    Args:
+        source: a MEDS dataset, or a Parquet file or a folder of them, in which all rows of a case
+            are in one file. See docs/large-data.md.
+        options: those of `read`.
+    """
+    from uajax.data.sharded.reader import Reader  # on use, since it brings Arrow with it
+
+    return Shards(Reader(Request.of(source, **options)))
+
+
+class Request(NamedTuple):
+    """The arguments of `read`, checked, and with what a plan's file adds to them."""
+
+    files: Files
+    given: dict[str, Any]
+    like: Mapping[str, Any] | None
+    is_labelled: bool
+
+    @classmethod
+    def of(
+        cls,
+        *sources: Any,
+        labels: Any = True,
+        static: Any = None,
+        like: Mapping[str, Any] | None = None,
+        plan: Any = None,
+        dictionary: Any = None,
+        **options: Any,
+    ) -> "Request":
+        """From those arguments."""
+        if not sources:
+            raise UajaxError("no data is given; name at least one file or folder")
+        given, own_labels = checked(options), True if labels is None else _as_path(labels)
+        files = Files(_as_paths(sources), _as_paths(static), own_labels, _as_paths(dictionary))
+        if plan_file := files.data[0] if is_plan(files.data[0]) else _as_path(plan):
+            with reporting_failure(files):
+                plan, own = load_plan(plan_file)
             like, given = laid_over(plan, like), checked(table_options(plan)) | given
             files = completed(files, own, plan_file)
-        data = _read_each(files, given, like)
+        return cls(files, given, like, labels is not False)
+
+    def as_asked(self, data: Dataset) -> Dataset:
+        """A label table may have been read for its prediction times alone."""
+        return data if self.is_labelled else replace(data, labels=None, timed=None, durations=None)
+
+
+@contextmanager
+def reporting_failure(files: Files) -> Iterator[None]:
+    """Around the reading of these files."""
+    try:
+        yield
     except OSError as error:
         raise UajaxError(
             f"cannot be read ({error.strerror or error}); check the path and its permissions",
@@ -64,8 +107,6 @@ def read(
         names = name_some(source for source in files.data if isinstance(source, Path))
         message = "does not fit in memory; give fewer cases at a time"
         raise UajaxError(message, path=names or "the data") from error
-    # A label table may have been read for its prediction times alone.
-    return replace(data, labels=None, timed=None, durations=None) if labels is False else data
 
 
 def _read_each(files: Files, given: dict[str, Any], like: Mapping[str, Any] | None) -> Dataset:

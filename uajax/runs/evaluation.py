@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from uajax._runtime.batching import as_batch, size
+from uajax._runtime.batching import as_batch, size, take
 from uajax.data.dataset import Dataset, Events
+from uajax.data.sharded.source import Shards
 from uajax.decisions import risk_coverage
 from uajax.errors import UajaxError, warn
 from uajax.inference.contract import resolve
@@ -26,21 +27,32 @@ _MANY_ROWS = 20_000
 
 
 def evaluate(
-    run: Run, data: Dataset | Batch, *, samples: int | None = None, seed: int = 0, **options: Any
+    run: Run,
+    data: Dataset | Batch | Shards,
+    *,
+    samples: int | None = None,
+    seed: int = 0,
+    **options: Any,
 ) -> dict[str, Any]:
     """What `uajax evaluate --json` prints; `docs/commands.md` lists the keys.
 
-    `data` is a `Dataset`, or a `Batch` with labels. Options go to `uajax.predict`.
+    `data` is a `Dataset`, `data.shards`, or a `Batch` with labels. Options go to `uajax.predict`.
     """
     run, data, whole, rows = predict_labelled(run, data, samples=samples, seed=seed, **options)
     return assess(run, data, whole, rows, seed)
 
 
 def predict_labelled(
-    run: Run, data: Dataset | Batch, **options: Any
+    run: Run, data: Dataset | Batch | Shards, **options: Any
 ) -> tuple[Run, Dataset, Prediction, Rows]:
     """The labelled cases, their prediction and its rows. A `Batch` becomes a dataset without
     measurements, and its run learns how many logits it has."""
+    if isinstance(data, Shards):
+        prediction, cases = checked_run(run).predict(data, **options), data.cases
+        labelled = cases.labelled()[0]
+        kept = np.isin(cases.ids, labelled.ids)[run.rows(cases).case]
+        prediction = take(prediction._replace(logits=None, weights=None), kept)
+        return run, labelled, prediction, run.rows(labelled)
     if isinstance(data, Dataset):
         rows = checked_run(run).rows(data := data.labelled()[0])
         return run, data, run.predict(data, **options), rows

@@ -9,6 +9,7 @@ import numpy as np
 from uajax._runtime.files import write_csv
 from uajax.data.dataset import Dataset
 from uajax.runs.run import Run
+from uajax.runs.sharded import unusual_names
 from uajax.types import Prediction
 
 
@@ -33,8 +34,12 @@ def prediction_columns(
     sigma: bool = False,
     precision: float | None = None,
     labels: bool = False,
+    unusual: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
-    """Those that `docs/commands.md` describes, with a row for each answer."""
+    """Those that `docs/commands.md` describes, with a row for each answer.
+
+    `unusual` gives the `unusual_names` of cases whose measurements `data` does not hold.
+    """
     rows, made = run.rows(data), run.rule(prediction)
     columns = {"id": data.ids[rows.case]} | ({} if rows.time is None else {"time": rows.time})
     if made.ndim > 1:
@@ -47,9 +52,7 @@ def prediction_columns(
         columns["standard_error"] = error.max(axis=1) if error.ndim > made.ndim else error
         columns["samples_needed"] = prediction.samples_needed(precision).astype(str)
     columns |= run.outcome.doubt_columns(prediction)
-    if run.preprocessor and (medians := run.preprocessor.unusual(data)) is not None:
-        names = np.array(list(run.preprocessor.scales))
-        texts = np.array(["; ".join(names[~np.isnan(own)]) for own in medians])
+    if (texts := unusual_names(run, data) if unusual is None else unusual) is not None:
         columns["unusual"] = texts[rows.case]
     if (point := run.rule.operating_point) is not None:
         columns["alert"] = (prediction.mean >= point).astype(int)

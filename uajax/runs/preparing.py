@@ -12,6 +12,7 @@ from uajax._runtime.batching import inputs_only, take
 from uajax.data.dataset import Dataset, concatenate
 from uajax.data.preprocessing import Preprocessor
 from uajax.data.records import RecordPreprocessor
+from uajax.data.sharded.store import Stored
 from uajax.errors import UajaxError, name_some, warn
 from uajax.inference.contract import resolve
 from uajax.inference.draws import output_shapes
@@ -171,7 +172,8 @@ def check_settings(settings: Settings, outcome: Outcome) -> None:
 
 def prepare(data: Dataset, settings: Settings, validation: Dataset | None = None) -> Job:
     """Split the cases, fit the preprocessing on those that train, and make the inputs."""
-    holdout_rng, split_rng, damage_rng = np.random.default_rng(settings.seed).spawn(3)
+    holdout_rng, split_rng, damage_rng, sample_rng = np.random.default_rng(settings.seed).spawn(4)
+    store = data.store if isinstance(data, Stored) else None
     data, labels = data.labelled()
     outcome = infer_outcome(data, labels, settings.outcome, settings.horizon)
     check_settings(settings, outcome)
@@ -205,13 +207,19 @@ def prepare(data: Dataset, settings: Settings, validation: Dataset | None = None
     rows = np.unique(np.concatenate([split.train for split in splits]))
     training = data if len(rows) == len(data) else data.take(rows)
     preprocessor = (RecordPreprocessor if is_listed else Preprocessor).fit(
-        training, **{name: getattr(settings, name) for name in _OF_INPUTS}
+        store.sample(sample_rng, training) if store else training,
+        **{name: getattr(settings, name) for name in _OF_INPUTS},
     )
-    batch = preprocessor(data)
+    is_damaged = settings.sigma_weight and get_kind(settings.attention).sigma
+    if store:
+        data = store.of(data)
+        batch = store.inputs(preprocessor, data, damage_rng if is_damaged else None)
+    else:
+        batch = preprocessor(data)
     labels, batch = batch.y, batch._replace(y=outcome.targets(batch.y))
     if units := outcome.units(training.labelled()[1]):
         batch = batch._replace(y=(labels - np.float32(units.centre)) / np.float32(units.spread))
-    if settings.sigma_weight and get_kind(settings.attention).sigma:
+    if is_damaged and not store:
         batch = preprocessor.with_damage(damage_rng, batch, data)
     case = preprocessor.segments(preprocessor.lengths(data))[0]
     splits = [Split(*(np.flatnonzero(np.isin(case, part)) for part in split)) for split in splits]

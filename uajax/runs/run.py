@@ -3,20 +3,21 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from uajax._runtime.batching import as_batch, concatenate
+from uajax._runtime.batching import as_batch
 from uajax._runtime.chunks import prediction_chunk
 from uajax._runtime.keys import new_key
+from uajax._runtime.spilled import is_spilled
 from uajax.data.dataset import Dataset
 from uajax.data.preprocessing import Preprocessor
+from uajax.data.sharded.source import Shards
+from uajax.data.sharded.store import Stored
 from uajax.decisions import Rule
 from uajax.errors import UajaxError
 from uajax.inference.contract import resolve
-from uajax.inference.draws import cases_third
 from uajax.inference.explanation import NoContributionsError, explain
 from uajax.inference.fitted import Fitted, as_fitted, with_line
 from uajax.inference.prediction import predict
@@ -26,6 +27,7 @@ from uajax.runs.outcomes.base import Outcome
 from uajax.runs.outcomes.choosing import outcome_of
 from uajax.runs.rows import Rows, rows_first
 from uajax.runs.settings import Settings
+from uajax.runs.sharded import joined, predict_shards, predict_spilled, predict_stored
 from uajax.training.progress import History
 from uajax.types import Batch, Prediction, TrainState
 
@@ -137,11 +139,17 @@ class Run:
         return Rows.of(self.outcome.recode(data), preprocessor)
 
     def predict(
-        self, data: Dataset | Batch, *, samples: int | None = None, seed: int = 0, **options: Any
+        self,
+        data: Dataset | Batch | Shards,
+        *,
+        samples: int | None = None,
+        seed: int = 0,
+        **options: Any,
     ) -> Prediction:
         """`uajax.predict` with this run's preprocessing and temperature; options go to it.
 
         A dataset's prediction has the `rows`, and takes little memory whatever their number.
+        That of `data.shards` has the rows of their `cases`.
         """
         options = {
             "samples": self.samples if samples is None else samples,
@@ -149,6 +157,12 @@ class Run:
             "likelihood": self.likelihood,
             **options,
         }
+        if isinstance(data, Shards):
+            return predict_shards(self, data, seed=seed, **options)[1]
+        if isinstance(data, Stored):
+            return predict_stored(self, data, seed=seed, **options)
+        if isinstance(data, Batch) and is_spilled(data):
+            return predict_spilled(self, data, seed=seed, **options)
         arguments = (seed_key(seed), self.model, self.state)
         if not isinstance(data, Dataset):
             return predict(*arguments, data, **options)
@@ -156,9 +170,7 @@ class Run:
         for batch in self._prepared_for(data).batches(data):
             options.setdefault("batch_size", prediction_chunk(len(batch.ids)))
             parts.append(rows_first(predict(*arguments, batch, **options), batch.mask))
-        whole = concatenate(parts)
-        logits, weights = jax.tree.map(cases_third, (whole.logits, whole.weights))
-        return whole._replace(logits=logits, weights=weights)
+        return joined(parts)
 
     def explain(
         self,

@@ -7,10 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
 from jaxtyping import Array, PyTree
 
+from uajax._runtime.devices import has_mesh
 from uajax._runtime.locks import one_at_a_time
 from uajax.data.dataset import Dataset
+from uajax.data.sharded.source import Shards
+from uajax.data.sharded.store import Store, Stored
 from uajax.errors import UajaxError
 from uajax.inference.forms import is_nnx_class
 from uajax.runs.defaults import default_preset, settle, settle_own
@@ -31,11 +35,15 @@ from uajax.types import Model
 # which the data's hash catches.
 _FREE_ON_RESUME = {"epochs", "samples", "calibrate", "score", "coverage", "max_risk", "max_missed"}
 _FREE_ON_RESUME |= {"rescale", "delta", "conformal", "conformal_by_class", *OPERATING}
+_ONLY_EVENTS = (
+    "only the events model is trained shard by shard; give --model events, or to have the data "
+    "read whole --model retain"
+)
 
 
 @one_at_a_time
 def train(
-    data: Dataset,
+    data: Dataset | Shards,
     settings: Settings | None = None,
     *,
     model: Any = None,
@@ -50,7 +58,8 @@ def train(
     """Do what `uajax train` does.
 
     Args:
-        data: the labelled cases. If they come split, the test part is left alone.
+        data: the labelled cases, or `data.shards` of them. If they come split, the test part is
+            left alone.
         settings: the model and how to train it; by default the preset that suits the labels.
         model: one of your own, as `fit` takes it, in place of the settings'. A case's x is
             [steps, variables, channels]. It is one member, with `Hyper`'s rates, unless the
@@ -68,6 +77,8 @@ def train(
     path = folder and _checkpoint(folder, resume)
     if folder is not None:
         folder.mkdir(parents=True, exist_ok=True)
+    if isinstance(data, Shards):
+        data = _stored(data, settings or Settings(), model, validation, folder)
     if not isinstance(data, Dataset):
         raise UajaxError("train takes a Dataset; give a Batch to fit, or use data.from_arrays")
     settings = settings or Settings.preset(default_preset(data))
@@ -85,7 +96,10 @@ def train(
             settings = settings.changed(
                 model=saved[1].model
             )  # an earlier release may have chosen it
-        job = prepare(data, settings := settle(settings, data), validation)
+        settings = settle(settings, data)
+        if isinstance(data, Stored) and settings.model != "events":
+            raise UajaxError(_ONLY_EVENTS, path=data.source)
+        job = prepare(data, settings, validation)
     splits = json.dumps([split.validation.tolist() for split in job.splits])
     header: Header = {
         "task": data.task,
@@ -105,6 +119,25 @@ def train(
     if training.path is not None:
         save(training.path.parent, run, overwrite=True)
     return run
+
+
+def _stored(
+    shards: Shards, settings: Settings, model: Any, validation: Dataset | None, folder: Path | None
+) -> Stored:
+    """Their cases, once all that they cannot be trained with has been refused."""
+    name = settings.model if model is None else model
+    if not isinstance(name, str) or name not in ("auto", "events"):
+        raise UajaxError(_ONLY_EVENTS, path=shards.source)
+    if validation is not None or has_mesh():
+        raise UajaxError(
+            "shards are trained without a mesh, and validated on their own cases; leave out "
+            "--devices and --validation",
+            path=shards.source,
+        )
+    if jax.process_count() > 1:
+        raise UajaxError("shards are trained in one process; use one", path=shards.source)
+    store = Store(shards, folder)
+    return store.of(store.cases)
 
 
 def _built(kind: Any, key: Array) -> Model:

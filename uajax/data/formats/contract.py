@@ -1,10 +1,30 @@
 """What a format provides."""
 
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from uajax.data.archive import is_parquet, parquet_files
 from uajax.data.dataset import Dataset
 from uajax.data.plan import Plan
+from uajax.data.tables.table import Table
+
+
+class Sharding(NamedTuple):
+    """How a source is read in pieces. The format's `read` then takes its rows from `Plan.piece`.
+
+    Attributes:
+        folder: where a source's Parquet files are.
+        key: from a table's first rows, the column of ids whose rows must stay together.
+    """
+
+    folder: Callable[[Path], Path]
+    key: Callable[[Table, Plan], str]
+
+    def files(self, source: Path) -> list[Path]:
+        """The source's Parquet files."""
+        place = self.folder(source)
+        return parquet_files(place) if place.is_dir() else [place] * is_parquet(place)
 
 
 class Format(NamedTuple):
@@ -18,6 +38,7 @@ class Format(NamedTuple):
         joins: whether it reads several sources together. If not, it is given one at a time.
         options: the only options that it can use; None for all.
         claims_later: whether a plain table is in this format, given that the training data was.
+        sharding: how it is read in pieces, if it can be.
     """
 
     name: str
@@ -26,3 +47,4 @@ class Format(NamedTuple):
     joins: bool = False
     options: Collection[str] | None = None
     claims_later: Callable[[Any], bool] = lambda source: False
+    sharding: Sharding | None = None

@@ -11,11 +11,12 @@ import pyarrow.parquet as pq
 
 from uajax.data.archive import is_parquet, parquet_files
 from uajax.data.dataset import Dataset
-from uajax.data.formats.contract import Format
+from uajax.data.formats.contract import Format, Sharding
 from uajax.data.plan import Plan
 from uajax.data.tables.assembly import read_tables
 from uajax.data.tables.cases import one_each
 from uajax.data.tables.loading import load, load_shards
+from uajax.data.tables.pieces import among
 from uajax.data.tables.table import Table
 from uajax.errors import UajaxError, name_some, warn
 
@@ -52,10 +53,9 @@ def _claims(source: Any) -> bool:
 def _read(sources: list[Any], labels: Any, static: list[Any], plan: Plan) -> Dataset:
     """Read a MEDS root or its `data`, a folder of shards, one shard or a data frame."""
     (source,), plan.event_stream = sources, True
-    root = _root(source)
-    source = source / "data" if root and root == source else source
+    root, source = _root(source), _events_of(source)
     is_whole = root is not None and source.resolve() == (root / "data").resolve()
-    events = load(source, plan)
+    events = plan.piece.rows if plan.piece else load(source, plan)
     if root and _describes_codes(root / _CODES_FILE):
         plan.dictionaries.append(root / _CODES_FILE)
     task, table = plan.given.get("task"), None
@@ -105,6 +105,10 @@ def _root(source: Any) -> Path | None:
         if folder.name == "data" and any(path.is_dir() for path in beside):
             return folder.parent
     return None
+
+
+def _events_of(source: Any) -> Any:
+    return source / "data" if (root := _root(source)) and root == source else source
 
 
 def _describes_codes(file: Path) -> bool:
@@ -184,6 +188,9 @@ def _parts(root: Path | None, events: Table, data: Dataset, plan: Plan) -> np.nd
     if root and (root / _SPLITS_FILE).exists():
         table = load(root / _SPLITS_FILE, plan)
         _require(table, "subject_id", "split")
+        if plan.piece:
+            own = among(table.columns["subject_id"], events.columns["subject_id"])
+            table = table.take(np.flatnonzero(own))
     else:
         files = [file for file, _ in events.shards]
         names = [
@@ -215,4 +222,4 @@ def _parts(root: Path | None, events: Table, data: Dataset, plan: Plan) -> np.nd
     return parts
 
 
-FORMAT = Format("meds", _claims, _read)
+FORMAT = Format("meds", _claims, _read, sharding=Sharding(_events_of, lambda *_: "subject_id"))

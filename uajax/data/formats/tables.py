@@ -5,9 +5,12 @@ from typing import Any
 
 from uajax.data.archive import parquet_files
 from uajax.data.dataset import Dataset
-from uajax.data.formats.contract import Format
+from uajax.data.formats.contract import Format, Sharding
 from uajax.data.plan import Plan
 from uajax.data.tables.assembly import read_tables
+from uajax.data.tables.drafts import Draft
+from uajax.data.tables.joins import plan_ids
+from uajax.data.tables.table import Table
 from uajax.errors import UajaxError, name_some
 
 
@@ -15,7 +18,11 @@ def _read(sources: list[Any], labels: Any, static: list[Any], plan: Plan) -> Dat
     for source in sources:
         if isinstance(source, Path) and source.is_dir():
             _check_shards(source)
-    return read_tables(sources, labels, static, plan)
+    return read_tables([plan.piece.rows] if plan.piece else sources, labels, static, plan)
+
+
+def _id_column(table: Table, plan: Plan) -> str:
+    return str(plan_ids([Draft(table, "series", plan)], plan)[0].layout.one("id"))
 
 
 def _check_shards(folder: Path) -> None:
@@ -41,4 +48,6 @@ def _check_shards(folder: Path) -> None:
     )
 
 
-FORMAT = Format("table", lambda source: True, _read, joins=True)
+FORMAT = Format(
+    "table", lambda source: True, _read, joins=True, sharding=Sharding(Path, _id_column)
+)

@@ -91,7 +91,9 @@ class Anchors:
         if self._cut or is_backwards:
             case, at, fields = self._predictions(np.fmax(last, birth), data.source)
             zero, reach = (at.value, window) if is_backwards else (start[case], None)
-            events = clock.look_back(data.events, case, at, zero, reach, data.source)
+            events = clock.look_back(
+                data.events, case, at, zero, reach, data.source, is_piece=plan.piece is not None
+            )
             static = {name: column[case] for name, column in data.static.items()}
             fields |= {"static": static, "subjects": data.subject_ids[case]}
             plan.note("Events after a prediction time are not used.")

@@ -29,6 +29,8 @@ def read_tables(series: Sequence[Any], labels: Any, static: Sequence[Any], plan:
         plan,
     )
     own, others = tables[: len(loaded)], tables[len(loaded) :]
+    if plan.piece:
+        others = plan.piece.others(own[0], others)
     cases = Cases([rows_with_cases(table, tables, plan) for table in own], others, plan)
     anchors = Anchors(cases, plan)
     data, birth = read_inputs(anchors.timeline, cases, plan, source)

@@ -13,10 +13,15 @@ from uajax.data.tables.times import ELAPSED, Times
 from uajax.errors import UajaxError
 
 _MOST_EVENTS = 100_000_000
+_MOST_OF_PIECE = 2**23
 _LEAST_GAP = 180 * 24.0
 _SPANS = 20  # a gap may be this many times as long as a long case
 
 Timeline = Sequence[tuple[Keyed, Times]]
+
+
+class TooManyEventsError(UajaxError):
+    """Each prediction time takes a copy of its history, and the copies do not fit."""
 
 
 def check_kind(times: Times, kind: str, where: str) -> None:
@@ -95,7 +100,14 @@ def in_order(events: Events) -> Events:
 
 
 def look_back(
-    events: Events, case: np.ndarray, at: Times, zero: np.ndarray, window: float | None, source: str
+    events: Events,
+    case: np.ndarray,
+    at: Times,
+    zero: np.ndarray,
+    window: float | None,
+    source: str,
+    *,
+    is_piece: bool = False,
 ) -> Events:
     """For each case and prediction time, its sorted events up to that time, timed from `zero`."""
     keys = events.case + 1j * events.time  # complex numbers sort by one part, then the other
@@ -105,10 +117,11 @@ def look_back(
     else:
         start = np.searchsorted(keys, case + 1j * (at.value - window * at.hour))
     counts = stop - start
-    if (total := int(counts.sum())) > max(_MOST_EVENTS, len(keys)):
-        raise UajaxError(
+    most = _MOST_OF_PIECE if is_piece else _MOST_EVENTS
+    if (total := int(counts.sum())) > max(most, len(keys)):
+        raise TooManyEventsError(
             f"its {len(case):,} prediction times look back on {total:,} events, and at most "
-            f"{_MOST_EVENTS:,} fit; bound the look-back with a shorter --window HOURS",
+            f"{most:,} fit; bound the look-back with a shorter --window HOURS",
             path=source,
         )
     rows = ranges(start, counts)

@@ -1,6 +1,7 @@
 """A file, a folder of Parquet shards or a data frame as a `Table`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -64,8 +65,8 @@ def load_many(files: Mapping[str, bytes], name: str, plan: Plan) -> Table:
             before = max(shards[-1][1], int(lines[-1][-1]))
     if not parts:
         raise UajaxError("has no rows; check the export", path=name)
-    joined = pa.concat_tables(parts, promote_options="default")
-    columns = {column: joined[column].fill_null("") for column in joined.column_names}
+    whole = pa.concat_tables(parts, promote_options="default")
+    columns = {column: whole[column].fill_null("") for column in whole.column_names}
     return Table(name, columns, np.concatenate(lines), separator, tuple(shards))
 
 
@@ -79,21 +80,31 @@ def load_shards(files: list[Path], name: str) -> Table:
         raise UajaxError("holds no Parquet files; name the table itself", path=name)
     parts = []
     for file in files:
-        try:
-            with pq.ParquetFile(file) as parquet:
-                parts.append(parquet.read())
-        except (OSError, pa.ArrowException) as error:
-            raise UajaxError(
-                f"is not a whole Parquet file ({str(error)[:80]}); write or copy it again",
-                path=file,
-            ) from error
+        with reporting_damage(file), pq.ParquetFile(file) as parquet:
+            parts.append(parquet.read())
+    return joined(parts, files, name)
+
+
+@contextmanager
+def reporting_damage(file: Path) -> Iterator[None]:
+    """Around the reading of a Parquet file."""
     try:
-        joined = pa.concat_tables(parts, promote_options="permissive") if parts[1:] else parts[0]
+        yield
+    except (OSError, pa.ArrowException) as error:
+        raise UajaxError(
+            f"is not a whole Parquet file ({str(error)[:80]}); write or copy it again", path=file
+        ) from error
+
+
+def joined(parts: Sequence[pa.Table], files: Sequence[Path], name: str) -> Table:
+    """The contents of these files as one table."""
+    try:
+        whole = pa.concat_tables(parts, promote_options="permissive") if parts[1:] else parts[0]
     except pa.ArrowException as error:
         raise UajaxError(f"the files differ ({error}); give them one schema", path=name) from error
     before = np.cumsum([0, *map(len, parts)]).tolist()
     return replace(
-        _from_arrow(joined, name), shards=tuple(zip(map(str, files), before, strict=False))
+        _from_arrow(whole, name), shards=tuple(zip(map(str, files), before, strict=False))
     )
 
 
@@ -113,7 +124,7 @@ def _from_arrow(arrow: pa.Table, name: str) -> Table:
     own = [i for i, f in enumerate(arrow.schema) if not f.name.startswith("__index_level_")]
     arrow = arrow.select(own)  # without the row numbers that pandas saves
     header = [name.strip() for name in arrow.column_names]
-    columns = {str(index): _plain(column) for index, column in enumerate(arrow.columns)}
+    columns = {str(index): plain(column) for index, column in enumerate(arrow.columns)}
     saved = (arrow.schema.pandas_metadata or {}).get("columns", ())  # Parquet forgets the type
     declared = {entry["name"] for entry in saved if entry["pandas_type"] == "categorical"}
     declared |= {field.name for field in arrow.schema if pa.types.is_dictionary(field.type)}
@@ -131,7 +142,7 @@ def _has_fractions(column: pa.ChunkedArray) -> bool:
     return pa.types.is_floating(column.type) and bool((column.to_numpy() % 1 > 0).any())
 
 
-def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Without dictionaries and string views, which few of Arrow's functions take."""
     is_coded = pa.types.is_dictionary(column.type)
     kind = column.type.value_type if is_coded else column.type

@@ -1,0 +1,50 @@
+"""Whether a command reads its data whole or shard by shard, by the rows that Parquet files hold."""
+
+import sys
+from argparse import Namespace
+from typing import Any
+
+import jax
+
+from uajax.cli.reading import files_read
+from uajax.data import Dataset, read, shards
+from uajax.data.sharded.reader import count_rows
+from uajax.data.sharded.source import Shards
+from uajax.errors import UajaxError
+
+SHARDED_ROWS = 5_000_000
+MOST_WHOLE_ROWS = 50_000_000
+ONLY_SOME = "only train, predict and evaluate read shard by shard"
+
+
+def check_size(args: Namespace, remedy: str) -> None:
+    """Refuse data that is too large to be read whole."""
+    counts = {k: v for source in files_read(args)["data"] for k, v in count_rows(source).items()}
+    if (rows := sum(counts.values())) > MOST_WHOLE_ROWS:
+        fewer = f"name one shard, such as {next(iter(counts))}, with --labels"
+        raise UajaxError(
+            f"has {rows:,} rows, and {MOST_WHOLE_ROWS:,} can be read at once; {remedy}. Or "
+            f"{fewer if len(counts) > 1 else 'write a file of fewer cases'}",
+            path=args.data[0],
+        )
+
+
+def read_data(args: Namespace, obstacle: str, **options: Any) -> Dataset | Shards:
+    """The command's data. An `obstacle` says why it must be read whole."""
+    first, *others = files_read(args)["data"]
+    if others or args.data[1:]:
+        obstacle = obstacle or "to have it read shard by shard, give one folder"
+    counts = {} if obstacle else count_rows(first)
+    if sum(counts.values()) <= (SHARDED_ROWS if jax.process_count() == 1 else 0):
+        check_size(args, obstacle)
+        return read(*args.data, **options)
+    print(
+        f"Reading {sum(counts.values()):,} rows in {len(counts)} files shard by shard",
+        file=sys.stderr,
+    )
+    return shards(args.data[0], **options)
+
+
+def at_hand(data: Dataset | Shards) -> Dataset:
+    """The data, or of shards their sample."""
+    return data.sample if isinstance(data, Shards) else data

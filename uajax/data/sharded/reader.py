@@ -1,0 +1,122 @@
+"""Reading Parquet files piece by piece. A piece holds all rows of some of one file's ids."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from uajax.data.dataset import Dataset
+from uajax.data.finishing import finish, report_unmet
+from uajax.data.formats import recognise
+from uajax.data.plan import Plan
+from uajax.data.readers import Request, reporting_failure
+from uajax.data.sharded import files
+from uajax.data.sharded.passes import collecting, over_shards
+from uajax.data.tables.clock import TooManyEventsError
+from uajax.data.tables.pieces import NoCasesError, Piece
+from uajax.data.tables.table import coded
+from uajax.errors import UajaxError
+
+PIECE_ROWS = 2**21
+SAMPLE_ROWS = 2**21
+
+
+def count_rows(source: Any) -> dict[Path, int]:
+    """The rows of each Parquet file that has any, if the source can be read in pieces."""
+    sharding = recognise(source).sharding if isinstance(source, Path) else None
+    counts = {path: files.count_rows(path) for path in sharding.files(source)} if sharding else {}
+    return {path: count for path, count in counts.items() if count}
+
+
+class Reader:
+    """Making it scans the ids of all files, and works out the plan from a sample of them.
+
+    Attributes:
+        paths: the files.
+        sample: whole cases, drawn at random from every file.
+        warnings: those of reading the sample. Some are only given where a plan is made.
+    """
+
+    def __init__(self, request: Request) -> None:
+        self._request, (self._source, *others) = request, request.files.data
+        self._files: dict[int, files.ShardFile] = {}
+        with collecting() as self.warnings, reporting_failure(request.files):
+            if others or not (counts := count_rows(self._source)):
+                raise UajaxError(
+                    "is not one MEDS dataset, Parquet file or folder of them, with rows; only "
+                    "those are read in shards, so convert it, or use read",
+                    path=self._source if isinstance(self._source, Path) else "the data",
+                )
+            self.paths, self._format = list(counts), recognise(self._source)
+            assert self._format.sharding is not None
+            self._name = str(self._format.sharding.folder(self._source))
+            first = files.head(self.paths[0], self._name)
+            self._key = self._format.sharding.key(first, self._plan(request.like))
+            self._check_apart(over_shards(self._scan, len(self.paths)))
+            self.sample, plan = self._sampled(SAMPLE_ROWS / sum(counts.values()))
+            report_unmet([plan], self.sample.source)
+
+    def _plan(self, like: Mapping[str, Any] | None) -> Plan:
+        plan = Plan(self._format.name, self._request.given, like)
+        plan.dictionaries = list(self._request.files.dictionary)
+        return plan
+
+    def _read(self, piece: Piece, like: Mapping[str, Any] | None) -> tuple[Dataset, Plan]:
+        plan, (_, static, labels, _) = self._plan(like), self._request.files
+        plan.piece = piece
+        with reporting_failure(self._request.files):
+            data = finish(self._format.read([self._source], labels, static, plan), plan)
+        return self._request.as_asked(data), plan
+
+    def _scan(self, number: int) -> np.ndarray:
+        file = self._files[number] = files.ShardFile(self.paths[number], self._key)
+        return np.array(coded(pa.chunked_array([file.ids])).levels, str)
+
+    def _sampled(self, share: float) -> tuple[Dataset, Plan]:
+        """This share of each file's ids, and one at least."""
+
+        def one(number: int) -> np.ndarray:
+            draws = np.random.default_rng(number).random(len((file := self._files[number]).ids))
+            return files.to_bytes(file.rows(np.flatnonzero(draws <= max(share, draws.min()))))
+
+        parts = [*map(files.from_bytes, over_shards(one, len(self.paths)))]
+        piece = Piece(files.as_table(parts, self.paths, self._name))
+        try:
+            return self._read(piece, self._request.like)
+        except TooManyEventsError:
+            if share * len(piece.rows) < 1:
+                raise
+        del parts, piece
+        return self._sampled(min(share, 1) / 4)
+
+    def _check_apart(self, ids: Sequence[np.ndarray]) -> None:
+        names, counts = np.unique(np.concatenate(ids), return_counts=True)
+        if (twice := names[counts > 1]).size:
+            where = [path for path, own in zip(self.paths, ids, strict=True) if twice[0] in own]
+            raise UajaxError(
+                f"{self._key} {twice[0]} is in {where[1]} too, and {len(twice)} in all are in "
+                f"several files; write the shards so that each {self._key} is in one",
+                path=where[0],
+            )
+
+    def pieces(
+        self, number: int, like: Mapping[str, Any], used: dict[str, np.ndarray]
+    ) -> Iterator[Dataset]:
+        """Those of a file that this process scanned. `used` gathers each one's `Piece.used`."""
+        file = self._files[number]
+        waiting = file.pieces(PIECE_ROWS)
+        while waiting:
+            ids = waiting.pop(0)
+            piece = Piece(files.as_table([file.rows(ids)], [file.path], self._name))
+            try:
+                yield replace(self._read(piece, like)[0], source=str(file.path))
+            except NoCasesError:
+                pass  # as in a whole reading, a subject with no prediction time has no case
+            except TooManyEventsError:
+                if len(ids) == 1:
+                    raise
+                waiting[:0] = np.array_split(ids, 2)
+            used |= {name: own | used.get(name, False) for name, own in piece.used.items()}

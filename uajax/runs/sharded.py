@@ -1,0 +1,76 @@
+"""A run's predictions for cases that are held in pieces."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from uajax._runtime.batching import concatenate, size, take
+from uajax._runtime.chunks import take_chunk
+from uajax._runtime.processes import from_each
+from uajax._runtime.spilled import held_rows
+from uajax.data.dataset import Dataset
+from uajax.data.sharded.source import Shards
+from uajax.data.sharded.store import Stored
+from uajax.inference.draws import cases_third
+from uajax.runs.rows import rows_first
+from uajax.types import Batch, Prediction
+
+if TYPE_CHECKING:
+    from uajax.runs.run import Run
+
+_BLOCK_ENTRIES = 2**21
+
+
+def predict_shards(
+    run: "Run", shards: Shards, *, unusual: bool = False, **options: Any
+) -> tuple[Dataset, Prediction, np.ndarray | None]:
+    """The cases, their prediction and, if asked, their `unusual_names`, in one pass."""
+
+    def one(data: Dataset) -> list[Any]:
+        names = unusual_names(run, data) if unusual else None
+        return [rows_first(run.predict(data, **options), None), names]
+
+    cases, visits = shards.visit(one)
+    predictions, names = zip(*(own.result for own in visits), strict=True)
+    return cases, joined(predictions), None if names[0] is None else np.concatenate(names)
+
+
+def predict_stored(run: "Run", cases: Stored, **options: Any) -> Prediction:
+    """For cases whose measurements are on disk."""
+
+    def one(data: Dataset) -> list[Any]:
+        return [run.rows(data).case, rows_first(run.predict(data, **options), None)]
+
+    found = cases.store.each(one, cases)
+    return joined([own[1] for _, own in found], [at[own[0]] for at, own in found])
+
+
+def predict_spilled(run: "Run", batch: Batch, **options: Any) -> Prediction:
+    """For inputs whose flat list is on disk."""
+    held, count = held_rows(batch), batch.x.measurements.count
+    rows = np.arange(size(batch)) if held is None else np.flatnonzero(held)
+    block, found = np.cumsum(count[rows]) // _BLOCK_ENTRIES, []
+    for own in (rows[block == number] for number in np.unique(block)):
+        loaded = take_chunk(batch, own, max(int(count[own].sum()), 1))
+        found.append([own, rows_first(run.predict(loaded, **options), None)])
+    places, parts = zip(*(own for each in from_each(found) for own in each), strict=True)
+    return joined(parts, places)
+
+
+def joined(parts: Sequence[Sequence[Any]], places: Sequence[np.ndarray] = ()) -> Prediction:
+    """One prediction from the fields of several that have their rows first, sorted by `places`."""
+    whole = concatenate([Prediction(*own) for own in parts])
+    if places:
+        whole = take(whole, np.argsort(np.concatenate(places), kind="stable"))
+    logits, weights = jax.tree.map(cases_third, (whole.logits, whole.weights))
+    return whole._replace(logits=logits, weights=weights)
+
+
+def unusual_names(run: "Run", data: Dataset) -> np.ndarray | None:
+    """For each case, the variables whose median is unlike any training case's, as one text."""
+    if run.preprocessor is None or (medians := run.preprocessor.unusual(data)) is None:
+        return None
+    names = np.array(list(run.preprocessor.scales))
+    return np.array(["; ".join(names[~np.isnan(own)]) for own in medians])
