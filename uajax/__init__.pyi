@@ -14,7 +14,7 @@ from .errors import DivergedError as DivergedError
 from .errors import UajaxError as UajaxError
 from .errors import UajaxWarning as UajaxWarning
 from .inference.explanation import Explanation as Explanation
-from .inference.explanation import Term as Term
+from .inference.summaries import Term as Term
 from .inference.explanation import explain as explain
 from .inference.objective import LossInfo as LossInfo
 from .inference.objective import negative_elbo as negative_elbo

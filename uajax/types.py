@@ -107,6 +107,7 @@ class MeasurementOutput(NamedTuple):
         fault_chance: [M], the chance that it is a fault; 0 if σ does not depend on the input.
         measured: [N, F], the share of whether, how often and how lately a variable was measured.
         intercept: [N], the bias less the sum of `measured`.
+        cell: [M], its place in `Output.contributions`, counted over cases, steps and variables.
     """
 
     contributions: Any
@@ -115,6 +116,7 @@ class MeasurementOutput(NamedTuple):
     fault_chance: Any
     measured: Any
     intercept: Any
+    cell: Any
 
 
 CUES = 9

@@ -9,10 +9,24 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
+from uajax._runtime.tuning import tuning
+
 
 def at_least_float32(array: Array) -> Array:
     """A half-precision array as float32, and any other as it is."""
     return array.astype("float32") if array.dtype in (jnp.bfloat16, jnp.float16) else array
+
+
+def held(array: Array) -> Array:
+    """The array, computed once and kept. On a CPU, XLA would fuse a gather or a concatenation into
+    each loop that reads it, and could then vectorise none of them."""
+    return jax.lax.optimization_barrier(array) if tuning().list_options else array
+
+
+def along_with(values: Array, places: Array) -> Array:
+    """`places`, which `vmap` maps whenever it maps `values`. A CPU then scatters many short rows
+    in one compiled loop; rows as wide as the batch would each be dispatched alone."""
+    return held(places + 0 * (values.ravel()[0] > 0).astype(places.dtype))
 
 
 def sigmoid(x: Array) -> Array:

@@ -149,8 +149,8 @@ def _map_lists(
         return function(*shared, cases), real
 
     def trimmed(result: tuple[PyTree, dict[int, int]]) -> PyTree:
-        own = jax.tree.map(lambda leaf: leaf[: result[1][len(leaf)]], result[0])
-        return then(own) if then else own
+        own = then(result[0]) if then else result[0]
+        return jax.tree.map(lambda leaf: leaf[: result[1][len(leaf)]], own)
 
     shared = shared if has_mesh() else jax.device_put(shared)
     return concatenate(map_in_threads(one, cut(batch, np.arange(size(batch)), chunk), trimmed))

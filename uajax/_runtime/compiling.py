@@ -58,7 +58,7 @@ def _is_known(name: str, value: str | int) -> bool:
     """XLA's options come and go between releases."""
     option: dict[str, Any] = {name: value}
     try:
-        jax.jit(lambda: 0).lower().compile(option)
+        jax.jit(jax.lax.optimization_barrier).lower(0).compile(option)
     except jax.errors.JaxRuntimeError:
         return False
     return True

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PyTree
 
+from uajax._runtime.arithmetic import held
 from uajax.errors import UajaxError
 
 
@@ -18,12 +19,14 @@ class Ragged:
     """Row n is the `count[n]` entries of `columns` from `start[n]` on. Rows may share entries.
 
     `room`, at least the sum of the counts, is the length of the list that a program computes on.
+    A list that is `compact` already has each entry's `row`, and its columns need no gathering.
     """
 
     start: Any
     count: Any
     columns: PyTree
     room: int = field(metadata={"static": True})
+    row: Any = None
 
     @classmethod
     def of(cls, start: np.ndarray, count: np.ndarray, columns: PyTree) -> "Ragged":
@@ -50,7 +53,7 @@ class Ragged:
     def __getitem__(self, rows: Any) -> "Ragged":
         start, count = self.start[rows], self.count[rows]
         if isinstance(count, jax.core.Tracer):
-            return replace(self, start=start, count=count)
+            return replace(self, start=start, count=count, row=None)
         return Ragged.of(start, count, self.columns)
 
     def places(self) -> Int[np.ndarray, " entries"]:
@@ -66,16 +69,21 @@ class Ragged:
             raise UajaxError("this batch's list was cut; choose cases with Dataset.take instead")
         places = np.pad(places, (0, room - len(places)))
         columns = jax.tree.map(lambda column: np.take(column, places, axis=0), self.columns)
-        return Ragged((np.cumsum(count) - count).astype(np.int32), count, columns, room)
+        ends = np.cumsum(count, dtype=np.int32)
+        row = np.repeat(np.arange(len(count), dtype=np.int32), np.diff([0, *ends[:-1], room]))
+        return Ragged(ends - count, count, columns, room, row)
 
     def flat(self) -> tuple[Int[Array, " M"], Int[Array, " M"], Bool[Array, " M"], PyTree]:
         """For each of `room` entries: its row, its rank in it, whether it is real, and columns."""
         count, place = jnp.asarray(self.count), jnp.arange(self.room, dtype=jnp.int32)
         ends = jnp.cumsum(count, dtype=jnp.int32)
-        row = jnp.searchsorted(ends[:-1], place, side="right").astype(jnp.int32)
+        found = jnp.searchsorted(ends[:-1], place, side="right") if self.row is None else self.row
+        row, columns = jnp.asarray(found, jnp.int32), jax.tree.map(jnp.asarray, self.columns)
         rank, real = place - (ends - count)[row], place < ends[-1]
-        source = jnp.where(real, jnp.asarray(self.start)[row] + rank, 0)
-        return row, rank, real, jax.tree.map(lambda own: jnp.asarray(own)[source], self.columns)
+        if self.row is None:
+            source = jnp.where(real, jnp.asarray(self.start)[row] + rank, 0)
+            columns = jax.tree.map(lambda own: held(own[source]), columns)
+        return row, rank, real, columns
 
 
 def is_ragged(node: object) -> bool:

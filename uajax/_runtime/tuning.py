@@ -44,7 +44,11 @@ CPU = Tuning(
         ("xla_cpu_prefer_vector_width", 512),
     ),
     # The older code generator compiles gathers in half the time, but runs an LSTM more slowly.
-    list_options=(("xla_cpu_use_fusion_emitters", False),),
+    # The pass that is turned off would remove the barriers of `arithmetic.held`.
+    list_options=(
+        ("xla_cpu_use_fusion_emitters", False),
+        ("xla_disable_hlo_passes", "cse_barrier_expander"),
+    ),
 )
 ACCELERATOR = Tuning(
     threads=1,

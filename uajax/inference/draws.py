@@ -114,7 +114,7 @@ def scan_draws(
     """Fold `step(carry, outputs [W, R, N, ...], member, its draws so far)` over all chunks.
 
     A member's last chunk may run past its `each` draws. `start` makes the first carry from a
-    chunk of zeros. What `step` keeps under a fixed plan is given as [N, S, R, ...].
+    chunk of zeros. What `step` keeps under a fixed plan is given as [S, R, N, ...].
     """
     chunks, posterior = plan.chunks or -(-each // plan.width), Ensemble(model.posterior)
 
@@ -136,12 +136,12 @@ def scan_draws(
         return jax.lax.fori_loop(0, count, lambda i, carry: body(carry, i)[0], first), None
     carry, kept = jax.lax.scan(body, first, jnp.arange(count))
 
-    def cases_first(leaf: Array) -> Array:
+    def in_order(leaf: Array) -> Array:
         by_member = (count_members(ensemble), chunks * plan.width)
         used = leaf.reshape(*by_member, *leaf.shape[2:])[:, : plan.draws]
-        return jnp.moveaxis(jax.lax.collapse(used, 0, 2), 2, 0)
+        return jax.lax.collapse(used, 0, 2)
 
-    return carry, jax.tree.map(cases_first, kept)
+    return carry, jax.tree.map(in_order, kept)
 
 
 def cases_third(leaf: Any) -> Any:

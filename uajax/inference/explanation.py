@@ -1,5 +1,6 @@
 """`explain`: the terms of the logit, summarised over Monte-Carlo samples."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,44 +18,13 @@ from uajax.errors import UajaxError
 from uajax.inference.contract import resolve
 from uajax.inference.draws import as_ensemble, cases_third, count_members, plan_draws, scan_draws
 from uajax.inference.forms import as_model
+from uajax.inference.summaries import Term, summarise, summarise_sums
 from uajax.ops.attention import step_mask
 from uajax.types import Batch, MeasurementOutput, Model, Output, TrainState
 
 
 class NoContributionsError(UajaxError):
     """The model cannot be explained, which a report can do without."""
-
-
-class Term(NamedTuple):
-    """One quantity over the samples. Every field has cases first, but for `samples`.
-
-    The three variances add up to that of the samples. Telling dropout from noise takes two noise
-    draws, and telling it from the ensemble two weight draws for each member.
-
-    Attributes:
-        mean: the mean.
-        low: the lower end of the central interval.
-        high: its upper end.
-        sign_share: the share of samples that have the mean's sign; 0 where the mean is 0.
-        dropout_variance: the part of the variance that comes from dropout.
-        noise_variance: the part from attention noise, and from the output noise of `ua+`.
-        ensemble_variance: the part from differences between members.
-        samples: [S, R, N, ...], when samples are asked for.
-    """
-
-    mean: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    sign_share: np.ndarray
-    dropout_variance: np.ndarray
-    noise_variance: np.ndarray
-    ensemble_variance: np.ndarray
-    samples: np.ndarray | None = None
-
-    @property
-    def sure(self) -> np.ndarray:
-        """Where the interval leaves out zero."""
-        return (self.low > 0) | (self.high < 0)
 
 
 class MeasurementTerms(NamedTuple):
@@ -152,36 +122,12 @@ def explain(
         model, ensemble, batch, samples, noise_samples, batch_size, fixed=True
     )
     nested, members = not resolve(model).takes_batches, count_members(ensemble)
-    term = partial(_term, members=members, level=level, keep=return_samples, nested=nested)
-
-    def by_measurement(drawn: Output) -> MeasurementTerms:
-        own = drawn.measurements
-        means = (own.weights, own.sigma, own.fault_chance, drawn.unmeasured)
-        weights, sigma, chance, unmeasured = jax.tree.map(lambda x: x.mean(axis=(1, 2)), means)
-        each, measured, intercept = jax.tree.map(
-            term, (own.contributions, own.measured, own.intercept)
-        )
-        return MeasurementTerms(each, weights, sigma, chance, measured, intercept, unmeasured)
-
-    def summarise(drawn: Output) -> Explanation:
-        return Explanation(
-            contributions=term(drawn.contributions),
-            features=term(drawn.contributions.sum(axis=3)),
-            static=term(drawn.static_contributions),
-            bias=term(drawn.bias),
-            output_noise=term(drawn.output_noise),
-            logit=term(drawn.logits),
-            weights=term(drawn.weights),
-            mu=drawn.mu.mean(axis=(1, 2)),
-            sigma=drawn.sigma.mean(axis=(1, 2)),
-            measurements=drawn.measurements and by_measurement(drawn),
-        )
-
+    term = partial(summarise, members=members, level=level, keep=return_samples, nested=nested)
     if direction is not None:  # it travels with its case in place of the label
         direction = np.asarray(direction, np.float32)
         batch = batch._replace(y=np.broadcast_to(direction, (size(batch), direction.shape[-1])))
     kernel = tuned(explain_kernel, model=model, plan=plan)
-    result = map_chunks(kernel, (key, ensemble, each), batch, chunk, then=summarise)
+    result = map_chunks(kernel, (key, ensemble, each), batch, chunk, then=partial(_summary, term))
     if not return_samples:
         return result
     return jax.tree.map(
@@ -193,15 +139,57 @@ def explain(
     )
 
 
+def _summary(term: Callable[[np.ndarray], Term], drawn: tuple[Output, Any]) -> Explanation:
+    """Of one chunk, from `explain_kernel`."""
+    (outputs, listed), measurements = drawn, None
+    own = outputs.measurements
+    each = None if listed is None else term(own.contributions)
+    if each is None:
+        cells, features = term(outputs.contributions), term(outputs.contributions.sum(axis=3))
+    else:
+        (cases, steps), variables = outputs.weights.shape[2:], own.measured.shape[3]
+        sums = partial(summarise_sums, own.contributions, each, summary=term)
+        cells = sums(listed.cell, (cases, steps, variables))
+        place = listed.cell // (steps * variables) * variables + listed.cell % variables
+        features = sums(place, (cases, variables))
+    if own is not None:
+        means = (listed.weights, listed.sigma, listed.fault_chance) if listed else (None,) * 3
+        terms = term(own.measured), term(own.intercept), outputs.unmeasured.mean(axis=(0, 1))
+        measurements = MeasurementTerms(each, *means, *terms)
+    return Explanation(
+        contributions=cells,
+        features=features,
+        static=term(outputs.static_contributions),
+        bias=term(outputs.bias),
+        output_noise=term(outputs.output_noise),
+        logit=term(outputs.logits),
+        weights=term(outputs.weights),
+        mu=outputs.mu.mean(axis=(0, 1)),
+        sigma=outputs.sigma.mean(axis=(0, 1)),
+        measurements=measurements,
+    )
+
+
 @partial(jax.jit, static_argnames=("model", "plan"))
 @jax.default_matmul_precision("highest")  # in TF32 or bfloat16 the terms would miss the logit
 def explain_kernel(
     key: Array, ensemble: TrainState, each: int | Array, batch: Batch, *, model: Model, plan: Plan
-) -> Output:
-    """Every sample's terms, [N, S, R, ...], along the directions in `batch.y` if there are any."""
-    resolved = resolve(model)
+) -> tuple[Output, MeasurementOutput | None]:
+    """Every sample's terms, [S, R, N, ...], along the directions in `batch.y` if there are any.
 
-    def keep(carry: None, outputs: Output, *_: Array) -> tuple[None, Output]:
+    A flat list has no contributions by step, since most of those are 0 or a single measurement's.
+    In their place come the means of what the weight draws share, and each measurement's cell.
+    """
+    resolved, is_listed = resolve(model), ragged_part(batch) is not None
+
+    def shared(outputs: Output) -> MeasurementOutput | None:
+        if not is_listed:
+            return None
+        own = outputs.measurements
+        means = (part[0].mean(axis=0) for part in (own.weights, own.sigma, own.fault_chance))
+        return MeasurementOutput(None, *means, None, None, own.cell[0, 0])  # type: ignore[call-arg]
+
+    def keep(total: Any, outputs: Output, member: Array, done: Array) -> tuple[Any, Output]:
         if outputs.contributions is None:
             raise NoContributionsError(
                 "this model gives no contributions, so it cannot be explained; return them as "
@@ -210,11 +198,17 @@ def explain_kernel(
         over_cases = jax.vmap(partial(_chosen, resolved.per_step), (2, 0), 2)
         by_case = outputs._replace(log_prob=None, measurements=None)
         chosen = over_cases(by_case, Batch(None, batch.y, batch.mask, batch.static))
-        if outputs.measurements is None:
-            return carry, chosen
-        return carry, chosen._replace(measurements=_along(outputs.measurements, batch))
+        if outputs.measurements is not None:
+            chosen = chosen._replace(measurements=_along(outputs.measurements, batch))
+        if (new := shared(outputs)) is None:
+            return None, chosen
+        share = jnp.float32(jnp.minimum(each - done, plan.width)) / jnp.float32(each * members)
+        total = jax.tree.map(lambda a, b: a + share * b if a.dtype != "int32" else b, total, new)
+        return total, chosen._replace(contributions=None)
 
-    return scan_draws(keep, lambda _: None, key, resolved, ensemble, batch, plan, each)[1]
+    members = count_members(ensemble)
+    means, drawn = scan_draws(keep, shared, key, resolved, ensemble, batch, plan, each)
+    return drawn, means
 
 
 def _chosen(per_step: bool, outputs: Output, case: Batch) -> Output:
@@ -273,14 +267,10 @@ def _completed(outputs: Output, case: Batch) -> Output:
 
 def _along(own: MeasurementOutput, batch: Batch) -> MeasurementOutput:
     """The terms of measurements [W, R, ...], along their cases' directions."""
-    if (ragged := ragged_part(batch)) is None:
-        own = own._replace(contributions=None, weights=None, sigma=None, fault_chance=None)
-    else:
-        own = own._replace(
-            weights=own.weights.mean(axis=1, keepdims=True),
-            sigma=own.sigma[:, :1],
-            fault_chance=own.fault_chance[:, :1],
-        )
+    ragged = ragged_part(batch)
+    own = MeasurementOutput(
+        ragged and own.contributions, None, None, None, own.measured, own.intercept, None
+    )
     if batch.y is None:
         return own
     along = partial(jnp.einsum, "wrn...c,nc->wrn...")
@@ -289,44 +279,3 @@ def _along(own: MeasurementOutput, batch: Batch) -> MeasurementOutput:
         measured=along(own.measured, batch.y),
         intercept=along(own.intercept, batch.y),
     )
-
-
-def _term(drawn: np.ndarray, *, members: int, level: float, keep: bool, nested: bool) -> Term:
-    """Summarise samples [N, S, R, ...]."""
-    cases, draws, noise_draws, *shape = drawn.shape
-    flat = drawn.reshape(cases, draws * noise_draws, *shape)
-    mean = flat.mean(axis=1)
-    ordered = np.moveaxis(flat, 1, -1).copy()
-    ordered.sort()
-    last = draws * noise_draws - 1
-    tail = int(last * (1 - level) / 2)  # rounded outwards
-    agree = np.where(mean > 0, np.sum(ordered > 0, axis=-1), np.sum(ordered < 0, axis=-1))
-    share = (agree * (mean != 0) / (last + 1)).astype(mean.dtype)
-    grouped = drawn.reshape(cases, members, draws // members, noise_draws, *shape)
-    low, high = ordered[..., tail].copy(), ordered[..., last - tail].copy()
-    return Term(
-        mean, low, high, share, *_split_variance(grouped, nested), samples=drawn if keep else None
-    )
-
-
-def _split_variance(
-    nested: np.ndarray, own_noise: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The law of total variance on [N, members, weight draws, noise draws, ...].
-
-    A mean of few draws still carries some of their variance, which would be booked to the level
-    above. That leak is estimated as in a nested ANOVA and handed back.
-    """
-    draws, noise_draws = nested.shape[2:4]
-    nested = nested - nested[:, :1, :1, :1]  # equal samples then give exactly 0
-    per_draw = nested.mean(axis=3)
-    noise = nested.var(axis=3).mean(axis=(1, 2))
-    dropout = per_draw.var(axis=2).mean(axis=1)
-    ensemble = per_draw.mean(axis=2).var(axis=1)
-    if draws > 1:
-        leak = np.minimum(ensemble, dropout / (draws - 1) * (1 - 1 / nested.shape[1]))
-        ensemble, dropout = ensemble - leak, dropout + leak
-    if noise_draws > 1 and own_noise:
-        leak = np.minimum(dropout, noise / (noise_draws - 1))
-        dropout, noise = dropout - leak, noise + leak
-    return dropout, noise, ensemble

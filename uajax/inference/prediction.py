@@ -173,7 +173,7 @@ def predict_kernel(
         return merged, (outputs.logits, outputs.weights) if keep else (None, None)
 
     (tally, doubt), kept = scan_draws(step, start, key, resolved, ensemble, batch, plan, each)
-    logits, weights = kept or (None, None)
+    logits, weights = jax.tree.map(lambda own: jnp.moveaxis(own, 2, 0), kept or (None, None))
     result = tally.prediction(scoring, count_members(ensemble), each)
     if resolved.takes_batches:  # whose noise is drawn anew only for each group of weight draws
         groups = jnp.asarray(count_members(ensemble) * -(-each // SHARED_DRAWS), result.mean.dtype)

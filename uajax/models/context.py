@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
+from uajax._runtime.arithmetic import held
 from uajax.models.doubt import doubt
 from uajax.models.listing import Listing
 from uajax.models.unmeasured import PRESENCE
@@ -136,7 +137,7 @@ class Pooled(NamedTuple):
 
 def basis(u: Float[Array, " M"]) -> Float[Array, "M B"]:
     """φ(u): the score, its size, and how far it lies in each tail."""
-    return jnp.stack([u, jnp.abs(u), jax.nn.relu(u - _TAIL), jax.nn.relu(-u - _TAIL)], axis=1)
+    return jnp.stack([u, jnp.abs(u), jax.nn.relu(u - _TAIL), jax.nn.relu(-u - _TAIL)]).T
 
 
 def pool_measurements(
@@ -155,26 +156,25 @@ def pool_measurements(
     t = own.time if per_step else own.time - 0.5
     prior = np.array(_HEAD_PRIOR, np.float32) * np.array([1, 1, not per_step], np.float32)
     heads = np.pad(np.array(starts, np.float32), ((0, 0), (0, 1)))[None]
-    a, b, c = jnp.unstack(
-        (heads + STRIDE * params["heads"] * prior[None, None])[own.variable], axis=2
-    )
+    heads = heads + STRIDE * params["heads"] * prior[None, None]
+    # One more head has no preference, so its mass is the number of readings that are believed.
+    heads = jnp.pad(heads, ((0, 0), (0, 1), (0, 0)))
+    harshness = np.array([[1] * len(starts) + [_MILDER]], np.float32)
+    a, b, c = (held(part)[own.variable] for part in jnp.unstack(heads, axis=2))
     discount = sigma = jnp.zeros_like(t)
     if "doubt" in params:
-        doubted = doubt(params["doubt"], own)
+        doubted = held(doubt(params["doubt"], own))
         discount, sigma = _DISCOUNT * doubted, SIGMA_PER_DOUBT * doubted
     elif "sigma" in params:
         sigma = jax.nn.softplus(params["sigma"])[own.variable]
-    mu = a * own.score[:, None] + (b + c * t[:, None]) * t[:, None] - discount[:, None]
-
-    # One more head has no preference, so its mass is the number of readings that are believed.
-    scores, values = jnp.concatenate([mu, -_MILDER * discount[:, None]], axis=1), basis(own.score)
-    spread = jnp.stack([sigma] * len(starts) + [_MILDER * sigma], axis=1)
+    mu = a * own.score[:, None] + (b + c * t[:, None]) * t[:, None] - harshness * discount[:, None]
+    values = basis(own.score)
     segments = ((own.step if per_step else 0) * rows + items.row) * variables + own.variable
     grid, count = (steps, rows, variables), steps * rows * variables
     pooled, weights, mass = attend_segments(
         None if keys is None else jax.vmap(jax.random.fold_in)(keys[items.row], items.rank),
-        scores,
-        spread * noise_scale,
+        mu,
+        harshness * sigma[:, None] * noise_scale,
         values,
         segments,
         count,
@@ -192,7 +192,7 @@ def pool_measurements(
     presence = jnp.stack([jnp.minimum(number, 1), jnp.log1p(number), lately], axis=-1)
     by_step = (pooled[..., :-1, :], trust, presence, mass[..., :-1], total[..., :-1])
     pooled, trust, presence, mass, total = (part.swapaxes(0, 1) for part in by_step)
-    return Pooled(pooled, trust, presence, values, mu, sigma, weights[:, :-1], mass, total)
+    return Pooled(pooled, trust, presence, values, mu[:, :-1], sigma, weights[:, :-1], mass, total)
 
 
 def context(

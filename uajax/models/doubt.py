@@ -5,12 +5,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
+from uajax._runtime.arithmetic import held, softplus
 from uajax.types import CUES, Measurements
 
 _WIDTH = 16
 _SIGNED = 7  # the leading cues, whose size matters as well as their sign
 _SPEED = 6.0  # training is a few hundred Adam steps, and this makes each count for more
 _START = -3.5
+_USUAL_SIZE = 0.7
 _MOST = 7.0
 
 
@@ -26,14 +28,18 @@ def init_doubt(key: Array, variables: int) -> PyTree:
 
 def fault_logit(params: PyTree, measurements: Measurements) -> Float[Array, " M"]:
     """The log-odds of a fault, if about one reading in twenty is one, as in training."""
-    cues = measurements.cues
-    own = (_SPEED * (params["shared"][None] + params["own"]))[measurements.variable]
-    inputs = jnp.concatenate([cues, jnp.abs(cues[:, :_SIGNED]) - 0.7], axis=1)
-    hidden = nn.relu(inputs @ (_SPEED * params["kernel"]) + own[:, :_WIDTH])
-    return jnp.sum(hidden * own[:, _WIDTH:-1], axis=1) + own[:, -1] + _START
+    cues, variable = measurements.cues, measurements.variable
+    own = _SPEED * (params["shared"][None] + params["own"])
+    offset, weights, bias = map(held, (own[:, :_WIDTH], own[:, _WIDTH:-1], own[:, -1]))
+    # Two products are faster than joining the cues and their sizes.
+    of_cues, of_sizes = jnp.split(_SPEED * params["kernel"], [CUES])
+    offset -= _USUAL_SIZE * of_sizes.sum(axis=0, keepdims=True)
+    of_sizes = jnp.pad(of_sizes, ((0, CUES - _SIGNED), (0, 0)))
+    hidden = nn.relu(cues @ of_cues + jnp.abs(cues) @ of_sizes + held(offset)[variable])
+    return held(hidden * weights[variable]) @ jnp.ones(_WIDTH, own.dtype) + bias[variable] + _START
 
 
 def doubt(params: PyTree, measurements: Measurements) -> Float[Array, " M"]:
     """−log(1 − q), where q is the chance of a fault. Faults alone teach it, and no label."""
     logit = jax.lax.stop_gradient(fault_logit(params, measurements))
-    return jnp.where(measurements.listed, 0, jnp.minimum(nn.softplus(logit), _MOST))
+    return jnp.where(measurements.listed, 0, jnp.minimum(softplus(logit), _MOST))

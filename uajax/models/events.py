@@ -1,6 +1,7 @@
 """Attention over each variable's own measurements, read out by a model with exact contributions."""
 
 import math
+from functools import partial
 
 import flax.linen as nn
 import jax
@@ -108,7 +109,7 @@ class EventAttention(nn.Module):
         # What nobody reads, such as the contributions in training, is dropped by the compiler.
         last = last_step(items.mask) if self.per_step else jnp.zeros(len(c), jnp.int32)
         c = c[jnp.arange(len(c)), last]
-        gates = gate(c, params["frame"]["directions"], weights)
+        gates = partial(gate, c, params["frame"]["directions"], weights)
         terms = split_logit(pooled, items, last, c, gates, params["frame"]["centre"], shape)
         constant = bias[None] + terms.time
         bias = constant + terms.measured.sum(axis=1)
@@ -137,6 +138,7 @@ class EventAttention(nn.Module):
                 -jnp.expm1(-pooled.sigma / SIGMA_PER_DOUBT) * float("doubt" in params),
                 each_logit(terms.measured),
                 each_logit(constant),
+                terms.cell,
             ),
         )
 

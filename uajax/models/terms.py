@@ -1,12 +1,14 @@
 """The terms of `EventAttention`'s logit: for each measurement, and summed by step."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from uajax._runtime.arithmetic import along_with, held
 from uajax.models.context import BASIS, Pooled, Shape
 from uajax.models.listing import Listing
 
@@ -16,6 +18,7 @@ class Terms(NamedTuple):
 
     each: Float[Array, "M C"]
     alpha: Float[Array, " M"]
+    cell: Int[Array, " M"]
     cells: Float[Array, "N T V C"]
     measured: Float[Array, "N V C"]
     static: Float[Array, "N G C"]
@@ -32,7 +35,7 @@ def split_logit(
     items: Listing,
     last: Int[Array, " N"],
     c: Float[Array, "N D"],
-    gates: Float[Array, "N D C"],
+    gates: Callable[[slice], Float[Array, "N C entries"]],
     centre: Float[Array, " D"],
     shape: Shape,
 ) -> Terms:
@@ -41,19 +44,20 @@ def split_logit(
     alpha = pooled.weights_at(last, items)
     centred = pooled.values[:, None] - shape.parts(centre[None])[0][0][own.variable]
     shares = (pooled.trust[row, last[row], own.variable][:, None] * alpha)[..., None] * centred
-    by_head = shape.parts(gates)[0].reshape(len(c) * shape.variables, shape.heads * BASIS, -1)
-    # The loop makes XLA hold the gates in memory; fused into the gather they are far slower.
-    each = jax.lax.map(
-        lambda own: jnp.sum(own[0].reshape(-1, 1) * by_head[own[1]], axis=0),
-        (shares, row * shape.variables + own.variable),
-        batch_size=math.gcd(len(row), 256),
-    )
-    cells = jnp.zeros((*items.mask.shape, shape.variables, each.shape[1]), each.dtype)
-    _, measured, static, time = shape.parts(c[..., None] * gates)
+    pools = shape.variables * shape.heads * BASIS
+    by_head = held(gates(slice(pools))).reshape(len(c), -1, shape.variables, shape.heads * BASIS)
+    by_head = jax.lax.collapse(by_head.swapaxes(1, 2), 0, 2)[row * shape.variables + own.variable]
+    each = jnp.sum(held(shares).reshape(len(row), 1, -1) * by_head, axis=2)
+    grid = (*items.mask.shape, shape.variables)
+    cell = (row * grid[1] + own.step) * grid[2] + own.variable
+    cells = jax.ops.segment_sum(each, along_with(each, cell), math.prod(grid))
+    rest = (c[:, None, pools:] * gates(slice(pools, None))).mT
+    _, measured, static, time = shape._replace(heads=0).parts(rest)
     return Terms(
         each,
         alpha.mean(axis=1),
-        cells.at[row, own.step, own.variable].add(each),
+        cell,
+        cells.reshape(*grid, -1),
         measured.sum(axis=2),
         static.sum(axis=2),
         time.sum(axis=1),
@@ -68,7 +72,8 @@ def by_step(pooled: Pooled, items: Listing, alpha: Float[Array, " M"]) -> tuple[
 
     def summed(values: Array) -> Array:
         zeros = jnp.zeros(items.mask.shape, jnp.float32)
-        return zeros.at[items.row, items.measurements.step].add(jnp.where(items.real, values, 0))
+        values = jnp.where(items.real, values, 0)
+        return zeros.at[along_with(values, items.row), items.measurements.step].add(values)
 
     count, share, sigma = summed(jnp.float32(1)), summed(alpha), summed(pooled.sigma)
     so_far = jnp.cumsum(sigma, axis=1) / jnp.maximum(jnp.cumsum(count, axis=1), 1)

@@ -38,8 +38,11 @@ def read_out(
 
 
 def gate(
-    c: Float[Array, "N D"], directions: Float[Array, "D K"], weights: Float[Array, "W C"]
-) -> Float[Array, "N D C"]:
+    c: Float[Array, "N D"],
+    directions: Float[Array, "D K"],
+    weights: Float[Array, "W C"],
+    entries: slice = slice(None),
+) -> Float[Array, "N C entries"]:
     """g = w + PQp, for which gᵀc is `read_out`. A pair is split evenly between its sides."""
     size, count = directions.shape
     i, j = np.triu_indices(count)
@@ -47,7 +50,7 @@ def gate(
     place[i, j] = place[j, i] = np.arange(len(i))
     q = (weights[size:] / _pair_scale(i, j)[:, None])[place]
     pulled = jnp.einsum("nk,klc->ncl", c @ directions, q)
-    return weights[None, :size] + jnp.einsum("ncl,dl->ndc", pulled, directions)
+    return weights[:size][entries].T[None] + pulled @ directions[entries].T
 
 
 def init_posterior(groups: np.ndarray, outputs: int) -> PyTree:
@@ -92,7 +95,7 @@ class Laplace:
         key, sign = jax.random.fold_in(key, number // 2), (1 - 2 * (number % 2)).astype("float32")
         epsilon = sign * jax.random.normal(key, (shape[0] + 1, shape[1]), jnp.float32)
         shrink = jax.lax.rsqrt(1 + own["curvature"]) - 1
-        step = epsilon[1:] + own["basis"] @ (shrink * (own["basis"].T @ epsilon[1:]))
+        step = epsilon[1:] + own["basis"] @ (shrink * (epsilon[1:].T @ own["basis"]).T)
         shift = epsilon[0] * own["bias_spread"] - own["mean"] @ (own["scale"] * step)
         return {
             **params,

@@ -10,7 +10,8 @@ import numpy as np
 from uajax.data.dataset import Dataset, Events
 from uajax.data.preprocessing import Preprocessor
 from uajax.errors import UajaxError, name_some
-from uajax.inference.explanation import Explanation, Term
+from uajax.inference.explanation import Explanation
+from uajax.inference.summaries import Term
 from uajax.runs.learnt import curves
 
 _COLUMNS = (

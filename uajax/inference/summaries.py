@@ -1,0 +1,125 @@
+"""Summaries of a term's samples, made on the host: a CPU's compiled sort is far slower."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+_BLOCK = 2**17  # numbers at a time, which stay in the cache through all passes
+
+
+class Term(NamedTuple):
+    """One quantity over the samples. Every field has cases first, but for `samples`.
+
+    The three variances add up to that of the samples. Telling dropout from noise takes two noise
+    draws, and telling it from the ensemble two weight draws for each member.
+
+    Attributes:
+        mean: the mean.
+        low: the lower end of the central interval.
+        high: its upper end.
+        sign_share: the share of samples that have the mean's sign; 0 where the mean is 0.
+        dropout_variance: the part of the variance that comes from dropout.
+        noise_variance: the part from attention noise, and from the output noise of `ua+`.
+        ensemble_variance: the part from differences between members.
+        samples: [S, R, N, ...], when samples are asked for.
+    """
+
+    mean: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    sign_share: np.ndarray
+    dropout_variance: np.ndarray
+    noise_variance: np.ndarray
+    ensemble_variance: np.ndarray
+    samples: np.ndarray | None = None
+
+    @property
+    def sure(self) -> np.ndarray:
+        """Where the interval leaves out zero."""
+        return (self.low > 0) | (self.high < 0)
+
+
+def summarise(
+    drawn: Float[np.ndarray, "S R N ..."], *, members: int, level: float, keep: bool, nested: bool
+) -> Term:
+    """The `Term` of R noise draws under each of S weight draws. Kept samples have cases first."""
+    flat = drawn.reshape(*drawn.shape[:2], -1)
+    width = max(_BLOCK // (flat.shape[0] * flat.shape[1]), 1)
+    blocks = [
+        _of_block(flat[..., start : start + width], members, level, nested)
+        for start in range(0, max(flat.shape[2], 1), width)
+    ]
+    fields = (np.concatenate(own).reshape(drawn.shape[2:]) for own in zip(*blocks, strict=True))
+    return Term(*fields, samples=np.moveaxis(drawn, 2, 0) if keep else None)  # type: ignore[misc]
+
+
+def summarise_sums(
+    drawn: Float[np.ndarray, "S R M ..."],
+    each: Term,
+    places: Int[np.ndarray, " M"],
+    shape: tuple[int, ...],
+    summary: Callable[[np.ndarray], Term],
+) -> Term:
+    """The `Term` of an array of this shape, whose entries add up the measurements at each place.
+
+    Most places hold no measurement or one, whose own summary `each` has already.
+    """
+    from scipy.sparse import csr_array
+
+    count = np.bincount(places, minlength=int(np.prod(shape)))
+    alone, shared = np.flatnonzero(count[places] == 1), np.flatnonzero(count[places] > 1)
+    several, number = np.unique(places[shared], return_inverse=True)
+    adder = csr_array(
+        (np.ones(len(shared), drawn.dtype), (number, shared)), (len(several), len(places))
+    )
+    sums = np.array([[adder @ own for own in draws] for draws in drawn])
+
+    def placed(single: np.ndarray, summed: np.ndarray) -> np.ndarray:
+        result = np.zeros((len(count), *single.shape[1:]), single.dtype)
+        result[places[alone]], result[several] = single[alone], summed
+        return result.reshape(*shape, *single.shape[1:])
+
+    whole = jax.tree.map(placed, each, summary(sums))
+    if whole.samples is None:
+        return whole
+    return whole._replace(samples=np.moveaxis(whole.samples, (len(shape), len(shape) + 1), (1, 2)))
+
+
+def _of_block(
+    drawn: Float[np.ndarray, "S R K"], members: int, level: float, nested: bool
+) -> tuple[np.ndarray, ...]:
+    drawn = np.ascontiguousarray(drawn)
+    flat = drawn.reshape(drawn.shape[0] * drawn.shape[1], -1)
+    mean, ordered = flat.mean(axis=0), np.array(flat.T, order="C")
+    ordered.sort()
+    tail = int((len(flat) - 1) * (1 - level) / 2)  # rounded outwards
+    agree = np.einsum("sk->k", (flat * np.sign(mean) > 0).astype(mean.dtype))
+    ends = ordered[:, tail].copy(), ordered[:, -1 - tail].copy()
+    return mean, *ends, agree / len(flat), *_split_variance(drawn, members, nested)
+
+
+def _split_variance(
+    drawn: Float[np.ndarray, "S R K"], members: int, nested: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The law of total variance over members, their weight draws and the noise draws.
+
+    A mean of few draws still carries some of their variance, which would be booked to the level
+    above. That leak is estimated as in a nested ANOVA and handed back.
+    """
+    draws, noise_draws = len(drawn) // members, drawn.shape[1]
+    drawn = drawn - drawn[:1, :1]  # equal samples then give exactly 0
+    per_draw = drawn.mean(axis=1)
+    drawn -= per_draw[:, None]
+    noise = np.einsum("srk,srk->k", drawn, drawn) / (noise_draws * draws * members)
+    per_draw = per_draw.reshape(members, draws, drawn.shape[2])
+    dropout, ensemble = per_draw.var(axis=1).mean(axis=0), per_draw.mean(axis=1).var(axis=0)
+    if draws > 1:
+        leak = np.minimum(ensemble, dropout / (draws - 1) * (1 - 1 / members))
+        ensemble, dropout = ensemble - leak, dropout + leak
+    if noise_draws > 1 and nested:
+        leak = np.minimum(dropout, noise / (noise_draws - 1))
+        dropout, noise = dropout - leak, noise + leak
+    return dropout, noise, ensemble
