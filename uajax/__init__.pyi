@@ -14,12 +14,12 @@ from .errors import DivergedError as DivergedError
 from .errors import UajaxError as UajaxError
 from .errors import UajaxWarning as UajaxWarning
 from .inference.explanation import Explanation as Explanation
-from .inference.summaries import Term as Term
 from .inference.explanation import explain as explain
 from .inference.objective import LossInfo as LossInfo
 from .inference.objective import negative_elbo as negative_elbo
 from .inference.prediction import predict as predict
 from .inference.prediction import predict_grid as predict_grid
+from .inference.summaries import Term as Term
 from .models.events import EventAttention as EventAttention
 from .models.retain import Retain as Retain
 from .models.transformer import Transformer as Transformer

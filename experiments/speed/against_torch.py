@@ -42,16 +42,17 @@ _PREDICTED, _TRAINED = 256, 4000
 _PART = 10  # cases
 
 
-def _device() -> str:
+def torch_device() -> str:
+    """The device that JAX uses, by PyTorch's name."""
     return "cuda" if jax.default_backend() == "gpu" else "cpu"
 
 
 def _peer(state: uajax.TrainState, **options: Any) -> TorchRetain:
-    return TorchRetain(state.params, **{"dropout": HYPER.dropout, **options}).to(_device())
+    return TorchRetain(state.params, **{"dropout": HYPER.dropout, **options}).to(torch_device())
 
 
 def _tensors(batch: uajax.Batch) -> list[torch.Tensor]:
-    return [torch.tensor(part, device=_device()) for part in batch[:2]]
+    return [torch.tensor(part, device=torch_device()) for part in batch[:2]]
 
 
 def check_same_model(state: uajax.TrainState) -> None:
@@ -92,7 +93,7 @@ def _torch_step(peer: TorchRetain, samples: int, *, loop: bool = False) -> Calla
     return step
 
 
-def _in_threads(function: Callable[[Any], Any], items: Any) -> Callable[[], Any]:
+def in_threads(function: Callable[[Any], Any], items: Any) -> Callable[[], Any]:
     """Each core takes whole items, as uajax's do."""
     cores = torch.get_num_threads()
     pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
@@ -114,7 +115,7 @@ def _torch_step_in_parts(peer: TorchRetain, samples: int) -> Callable[[], Any]:
         loss = peer.loss(part[0], part[1], samples, HYPER.penalty / _TRAINED)
         return torch.autograd.grad(loss / len(parts), weights)
 
-    gradients = _in_threads(gradient, parts)
+    gradients = in_threads(gradient, parts)
 
     def step() -> None:
         for weight, *own in zip(weights, *gradients(), strict=True):
@@ -129,7 +130,7 @@ def _torch_predict(
 ) -> Callable[[], Any]:
     x = _tensors(cases(_PREDICTED))[0]
     # The chunks that were fastest on a CPU.
-    chunks = x.split(_PREDICTED if loop or _device() == "cuda" else 16 if threads else 32)
+    chunks = x.split(_PREDICTED if loop or torch_device() == "cuda" else 16 if threads else 32)
 
     def one(chunk: torch.Tensor) -> Any:
         with torch.inference_mode():
@@ -140,7 +141,7 @@ def _torch_predict(
             )
             return [part.cpu() for part in torch.std_mean(logits.sigmoid(), dim=0)]
 
-    return _in_threads(one, chunks) if threads else lambda: list(map(one, chunks))
+    return in_threads(one, chunks) if threads else lambda: list(map(one, chunks))
 
 
 def _products(rows: int, passes: int) -> Callable[[], Any]:
@@ -156,12 +157,13 @@ def _products(rows: int, passes: int) -> Callable[[], Any]:
     ]
 
 
-def _rows(task: str, times: dict[str, Times]) -> tables.Table:
+def timed_rows(task: str, times: dict[str, Times], decimals: int = 0) -> tables.Table:
+    """A row for each contestant in a task. A time that was computed has NaN as its first call."""
     return {
         f"{task}: {name}": {
-            "ms": f"{1000 * own.median:.0f}",
+            "ms": f"{1000 * own.median:.{decimals}f}",
             "times as long as uajax": "" if name == OURS else own.ratio(times[OURS]),
-            "first call, s": f"{own.first:.1f}",
+            "first call, s": "" if np.isnan(own.first) else f"{own.first:.1f}",
         }
         for name, own in times.items()
     }
@@ -179,19 +181,19 @@ def measure() -> tables.Table:
         peers = {name: _torch_step(_peer(state, **own), samples) for name, own in VARIANTS.items()}
         if samples > 1:
             peers[LOOP] = _torch_step(_peer(state), samples, loop=True)
-            if _device() == "cpu":
+            if torch_device() == "cpu":
                 for name, own in VARIANTS.items():
                     peers[name + THREADS] = _torch_step_in_parts(_peer(state, **own), samples)
         contestants = {OURS: step, **peers, PRODUCTS: _products(samples * BATCH, 3)}
         times = race(contestants, *((9, 3) if samples == 1 else (7, 1)))
-        rows |= _rows(f"step, {samples} sample{'s' * (samples > 1)}", times)
+        rows |= timed_rows(f"step, {samples} sample{'s' * (samples > 1)}", times)
     peers = {name: _torch_predict(_peer(state, **own)) for name, own in VARIANTS.items()}
     peers[LOOP] = _torch_predict(_peer(state), loop=True)
-    if _device() == "cpu":
+    if torch_device() == "cpu":
         for name, own in VARIANTS.items():
             peers[name + THREADS] = _torch_predict(_peer(state, **own), threads=True)
     predict = partial(uajax.predict, key(), MODEL, state, cases(_PREDICTED), noise_samples=1)
     contestants = {OURS: predict, **peers, PRODUCTS: _products(SAMPLES * _PREDICTED, 1)}
-    rows |= _rows("predict", race(contestants, 7))
+    rows |= timed_rows("predict", race(contestants, 7))
     check_same_model(state)
     return rows
