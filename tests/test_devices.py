@@ -20,7 +20,7 @@ from tests.helpers import (
 )
 from uajax._runtime import devices
 from uajax._runtime.keys import GENERATOR, PORTABLE_PHILOX
-from uajax._runtime.planning import Plan
+from uajax._runtime.planning import Plan, make_plan
 from uajax.inference.draws import as_ensemble
 from uajax.inference.explanation import explain_kernel
 from uajax.inference.objective import Objective
@@ -85,7 +85,27 @@ def test_the_core_lowers_for_gpus_and_tpus_as_it_would_run_there(kind, monkeypat
     exported = jax.export.export(jax.jit(both), platforms=["cuda", "tpu"])(batch)
     assert exported.platforms == ("cuda", "tpu") and exported.out_avals[0].shape == (70,)
     # The whole batch is differentiated at once, and all 30 draws are made at once.
-    assert "<9x70x" in exported.mlir_module() and "<30x1024x" in exported.mlir_module()
+    assert "<9x70x" in exported.mlir_module() and "<30x128x" in exported.mlir_module()
+
+
+@pytest.mark.parametrize(("each", "width"), [(6, 6), (12, 6), (30, 30), (56, 30), (None, 6)])
+def test_an_accelerator_makes_few_draws_that_are_not_used(each, width, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    plan, chunk = make_plan(100, 65, 4, draws=None, batch_size=None, each=each)
+    assert (plan.width, chunk) == (width, 128)
+
+
+def test_the_default_model_lowers_for_gpus_and_tpus(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    model, batch = uajax.EventAttention(), sequences(cases=70)
+
+    def both(batch):
+        state = uajax.init(key(), model, batch)
+        state, _ = uajax.train_step(key(), model, state, batch, num_train=70)
+        return uajax.predict(key(), model, state, batch).high
+
+    exported = jax.export.export(jax.jit(both), platforms=["cuda", "tpu"])(batch)
+    assert exported.platforms == ("cuda", "tpu") and exported.out_avals[0].shape == (70,)
 
 
 def test_the_kernels_are_plain_jitted_functions_with_the_same_results():

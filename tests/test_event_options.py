@@ -68,9 +68,9 @@ def test_codes_without_values_count_by_being_measured_and_a_run_resumes(tmp_path
 
 
 def test_a_sweep_over_what_both_models_have_stays_with_the_default():
-    sweep = uajax.train_sweep(DATA, Settings(epochs=1), grid={"seed": [0, 1]}, progress=False)
-    alone = uajax.train(DATA, Settings(epochs=1, seed=1), progress=False)
-    assert_trees_equal(sweep.runs[1].state.params, alone.state.params)
+    sweep = uajax.train_sweep(DATA, Settings(epochs=1), grid={"seed": [0, 1, 2]}, progress=False)
+    alone = uajax.train(DATA, Settings(epochs=1, seed=2), progress=False)  # there beside another
+    assert_trees_equal(sweep.runs[2].state.params, alone.state.params)
 
 
 def test_it_stays_in_single_precision_under_x64():

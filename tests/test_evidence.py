@@ -10,6 +10,7 @@ from uajax.likelihoods import Bernoulli
 from uajax.models.unmeasured import fit_unmeasured, unmeasured_variance
 from uajax.ops.readout import init_posterior
 from uajax.training.evidence import Design, Fitter, Readout
+from uajax.training.features import Features
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(400, 12)).astype("f4")
@@ -20,7 +21,9 @@ GROUPS = np.array([[0] * 12, [2] * 4 + [3] * 8])  # one scale for all; then sign
 def fitted(copies=1, *, evidence=False):
     """Each case is a subject with so many equal rows."""
     rows = np.repeat(np.arange(400), copies)
-    design = Design(X[rows], Y[rows], np.ones(len(rows), bool), np.ones(len(rows), "f4"), rows)
+    design = Design(
+        Features(X[rows]), Y[rows], np.ones(len(rows), bool), np.ones(len(rows), "f4"), rows
+    )
     fitter, variance = Fitter(design, Bernoulli(), True, GROUPS), None
     prior = jax.device_get(init_posterior(GROUPS, 1))
     readout = Readout(np.zeros((12, 1), "f4"), np.zeros(1, "f4"), prior)

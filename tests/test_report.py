@@ -113,7 +113,8 @@ def test_the_report_opens_in_plain_words_and_a_declined_case_says_why(
     page, made = visit(clinical), event_run.rule(event_run.predict(unseen))
     text, ill = page.inner_text("#summary-of-results"), made[unseen.labels == 1]
     assert (
-        f"Of 90 cases, {unseen.labels.mean():.0%} had mortality" in text and "stated risks" in text
+        f"Of 90 cases, {unseen.labels.mean():.0%} had the outcome (mortality)" in text
+        and "stated risks" in text
     )
     assert f"found {np.sum(ill == 1)}, missed {np.sum(ill == 0)} and" in text
     links = page.eval_on_selector_all("nav a", "links => links.map(a => a.hash)")

@@ -1,7 +1,13 @@
 """Training and predicting shard by shard, with pieces and samples made tiny."""
 
 import json
+import os
+import re
 import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,6 +24,7 @@ from uajax.data.sharded import reader, store
 from uajax.data.tables import clock
 from uajax.training import evidence_epoch
 
+ROOT = Path(__file__).parents[1]
 SUBJECTS, EACH, FILES = 240, 12, 4
 BEGIN = pd.Timestamp("2024-01-01")
 SHORT = Settings(epochs=2, samples=4)
@@ -221,6 +228,46 @@ def test_a_stopped_training_resumes_to_the_same_run(root, trained, tmp_path, mon
     assert call("train", root, "--out", tmp_path / "run", "--resume") == 0
     assert "epoch 1:" not in capsys.readouterr().err
     assert_trees_equal(*(uajax.load(own).state.params for own in (tmp_path / "run", trained)))
+
+
+def test_two_processes_give_the_result_of_one(root, trained, tmp_path):
+    broken = shutil.copytree(root, tmp_path / "broken")
+    save(broken / "data/3.parquet", tables()[0][-EACH:].drop(columns="code"))
+    commands = [
+        ["train", root, "--out", tmp_path / "run", "--epochs", SHORT.epochs, "--samples", 4],
+        ["predict", tmp_path / "run", root, "--out", tmp_path / "p.csv"],
+        ["train", broken, "--out", tmp_path / "other"],  # which only the second can see
+    ]
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        words = [sys.executable, "-m", "tests.on_shards", str(free.getsockname()[1])]
+    environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+    options = {"cwd": ROOT, "env": environment, "stdout": subprocess.PIPE, "text": True}
+    commands = [json.dumps([*map(str, own)]) for own in commands]
+    processes = [subprocess.Popen([*words, rank, *commands], **options) for rank in "01"]
+    try:
+        said = [json.loads(own.communicate(timeout=300)[0].splitlines()[-1]) for own in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert said == [[[0, 0, 2], [f"{n}.parquet", f"{n + 2}.parquet"]] for n in (0, 1)]
+    found, expected = uajax.load(tmp_path / "run"), uajax.load(trained)
+    assert found.preprocessor == expected.preprocessor
+    for name in ("heads", "doubt", "unmeasured"):
+        assert_trees_close(found.state.params[name], expected.state.params[name], atol=1e-3)
+    assert_trees_close(found.history, expected.history, atol=1e-4)
+    risk = expected.predict(test := read(root).part("test")).mean
+    written = pd.read_csv(tmp_path / "p.csv")
+    assert written["id"].tolist() == test.ids.tolist()
+    np.testing.assert_allclose(written["probability"], risk, atol=1e-3)
+
+
+def test_the_manuals_example_runs(root, tmp_path, monkeypatch):
+    page = (ROOT / "docs" / "large-data.md").read_text(encoding="utf-8")
+    shutil.copytree(root, tmp_path / "meds")
+    monkeypatch.chdir(tmp_path)
+    exec(re.findall(r"```py\n(.*?)```", page, re.DOTALL)[0], names := {})
+    assert list(names["risk"]) == read(root).part("test").ids.tolist()
 
 
 def test_a_subject_in_two_shards_is_refused(root, tmp_path):

@@ -18,7 +18,8 @@ class Batch(NamedTuple):
     """Cases along the first axis of every field. Only `x` is required.
 
     Attributes:
-        x: inputs, [N, T, F] for `Retain`. [N, T, F, J] describes each feature by J channels.
+        x: the inputs, as the model takes them. Ours take [N, T, F] for T steps and F features;
+            `Retain` and `Transformer` also take [N, T, F, J], with J channels for each feature.
         y: labels, [N].
         mask: [N, T], True at real steps. Padding may hold anything, NaN included.
         static: inputs that do not vary in time, [N, G] or [N, G, J].

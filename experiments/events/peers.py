@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -23,19 +24,23 @@ def lightgbm_on(letter: str, task: str = "mortality") -> Callable[[Dataset], np.
     return lightgbm(f"{task}-{letter}", physionet(letter, task))
 
 
-def ebm(letter: str, other: str) -> np.ndarray:
-    """InterpretML's explainable boosting machine, from one set to the other.
+def fit_ebm(train: Dataset, jobs: int = 1) -> Any:
+    """InterpretML's explainable boosting machine.
 
     Its defaults, but for fewer bags, bins, pairs and smoothing rounds, to be affordable
     on 500 features. It stops early on its own validation cases.
     """
+    from interpret.glassbox import ExplainableBoostingClassifier
+
+    options = {"outer_bags": 4, "max_bins": 64, "interactions": 10, "smoothing_rounds": 50}
+    model = ExplainableBoostingClassifier(n_jobs=jobs, random_state=0, **options)
+    return model.fit(summarise(train), labels(train))
+
+
+def ebm(letter: str, other: str) -> np.ndarray:
+    """Its probabilities, from one set to the other."""
 
     def compute() -> Arrays:
-        from interpret.glassbox import ExplainableBoostingClassifier
-
-        options = {"outer_bags": 4, "max_bins": 64, "interactions": 10, "smoothing_rounds": 50}
-        model = ExplainableBoostingClassifier(n_jobs=1, random_state=0, **options)
-        model.fit(summarise(physionet(letter)), labels(physionet(letter)))
-        return {"mean": model.predict_proba(summarise(physionet(other)))[:, 1]}
+        return {"mean": fit_ebm(physionet(letter)).predict_proba(summarise(physionet(other)))[:, 1]}
 
     return cached(f"ebm/{letter}", compute)["mean"]

@@ -13,8 +13,13 @@ import jax
 from experiments import tables
 
 PARTS = {
+    "job": "pipeline.measure",
+    "demo": "pipeline.demo",
+    "events": "events_against_torch.measure",
     "torch": "against_torch.measure",
-    "sweeps": "sweeps.measure",
+    "sweeps": "sweeps.in_one_process",
+    "long-sweep": "sweeps.from_the_shell",
+    "shards": "beyond_memory.measure",
     "growth": "scaling.growth",
     "memory": "scaling.memory",
     "commands": "commands.measure",

@@ -20,11 +20,17 @@ GRID: dict[str, list[Any]] = {
     "penalty": [2.0, 8.0],
     "dropout": [0.1, 0.25],
 }
+EVENTS_GRID: dict[str, list[Any]] = {
+    "seed": [0, 1],
+    "learning_rate": [0.001, 0.003],
+    "noise_scale": [0.5, 1.0],
+    "sigma_weight": [0.5, 1.0],
+}
 _CASES, _EPOCHS = 500, 2
 
 
 def in_one_process() -> tables.Table:
-    """With everything compiled, and the same fixed number of epochs."""
+    """RETAIN, with everything compiled, and the same fixed number of epochs."""
     data = cases(_CASES)
     options: dict[str, Any] = {"epochs": _EPOCHS, "batch_size": BATCH, "progress": False}
 
@@ -43,18 +49,19 @@ def in_one_process() -> tables.Table:
 
 
 def from_the_shell() -> tables.Table:
-    """Set A. Each side starts with an empty compilation cache, which the 16 commands share."""
-    flags = [DATA / "set-a.tar.gz", "--preset", "paper", "--epochs", _EPOCHS, "--samples", 6]
-    grid = [f"{name}={','.join(map(str, values))}" for name, values in GRID.items()]
+    """The default model on set A, at its full length. Each side starts with an empty compilation
+    cache, which the 16 commands share."""
+    flags = [DATA / "set-a.tar.gz", "--model", "events"]
+    grid = [f"{name}={','.join(map(str, values))}" for name, values in EVENTS_GRID.items()]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         env = [with_cache(folder / own) for own in "ab"]
 
         def train(number: int, values: tuple[Any, ...]) -> float:
-            own = [f"--{n.replace('_', '-')}={v}" for n, v in zip(GRID, values, strict=True)]
+            own = [f"--{n.replace('_', '-')}={v}" for n, v in zip(EVENTS_GRID, values, strict=True)]
             return seconds(command("train", *flags, *own, f"--out={folder}/{number}", env=env[0]))
 
-        theirs = sum(starmap(train, enumerate(product(*GRID.values()))))
+        theirs = sum(starmap(train, enumerate(product(*EVENTS_GRID.values()))))
         ours = seconds(
             command("sweep", *flags, "--out", folder / "all", "--grid", *grid, env=env[1])
         )
@@ -65,8 +72,3 @@ def from_the_shell() -> tables.Table:
             "times as long": f"{theirs / ours:.2f}",
         },
     }
-
-
-def measure() -> tables.Table:
-    """Both comparisons."""
-    return {**in_one_process(), **from_the_shell()}

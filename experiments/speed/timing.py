@@ -49,10 +49,10 @@ def race(
     return {name: Times(first[name], np.array(turns[name])) for name in contestants}
 
 
-def command(*arguments: Any, env: Mapping[str, str] | None = None) -> Callable[[], Any]:
-    """A function that runs `uajax` from the shell."""
+def command(*arguments: Any, **options: Any) -> Callable[[], Any]:
+    """A function that runs `uajax` from the shell, with these options of `subprocess.run`."""
     words: Sequence[str] = [sys.executable, "-m", "uajax", *map(str, arguments)]
-    return lambda: subprocess.run(words, check=True, capture_output=True, env=env).returncode
+    return lambda: subprocess.run(words, check=True, capture_output=True, **options).returncode
 
 
 def with_cache(folder: Path) -> dict[str, str]:

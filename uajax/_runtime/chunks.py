@@ -87,7 +87,8 @@ def take_chunk(batch: Batch, rows: Int[np.ndarray, " chunk"], room: int) -> Batc
 
 def prediction_chunk(cases: int) -> int:
     """How many of these cases to predict at a time. Few sizes mean few compilations."""
-    return ways("batch") * (8 if cases <= 8 else 64 if cases <= 64 else tuning().cases)
+    fitting = 8 if cases <= 8 else max(1 << (cases - 1).bit_length(), 64)
+    return ways("batch") * min(fitting, tuning().cases)
 
 
 def gradient_chunk(cases: int, samples: int) -> int | None:

@@ -11,6 +11,8 @@ from uajax._runtime.chunks import prediction_chunk
 from uajax._runtime.devices import ways
 from uajax._runtime.tuning import tuning
 
+_NARROW = 6  # each member's draws, when five make the usual 30
+
 
 class Plan(NamedTuple):
     """Each member makes `chunks` vmapped sets of `width` weight draws.
@@ -43,15 +45,25 @@ def plan_for_lists(
 
 
 def make_plan(
-    draw_bytes: int, cases: int, noise_samples: int, *, draws: int | None, batch_size: int | None
+    draw_bytes: int,
+    cases: int,
+    noise_samples: int,
+    *,
+    draws: int | None,
+    batch_size: int | None,
+    each: int | None = None,
 ) -> tuple[Plan, int]:
-    """The plan for a fixed number of `draws` by each member, or for any; and a chunk's cases."""
+    """The plan for a fixed number of `draws` by each member, or for any; and a chunk's cases.
+
+    A plan for any number is narrow, unless a wide one wastes no more on the `each` that is wanted.
+    """
     room = max(tuning().memory // (noise_samples * draw_bytes), 1)
     widest = min(tuning().draws, room)
     chunk = min(batch_size or prediction_chunk(cases), room // widest * ways("batch"))
-    widest *= ways("samples")
+    narrow, widest = min(_NARROW, widest) * ways("samples"), widest * ways("samples")
     if draws is None:
-        return Plan(None, widest, noise_samples), chunk
+        is_wide = each is not None and -each % widest <= -each % narrow
+        return Plan(None, widest if is_wide else narrow, noise_samples), chunk
     width = max(w for w in range(1, widest + 1) if draws % w == 0)
     return Plan(draws // width, width, noise_samples), chunk
 

@@ -1,9 +1,11 @@
 """Running one compiled program on several inputs at once."""
 
+import operator
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any, TypeVar
 
 import jax
@@ -30,10 +32,27 @@ def usable_threads() -> int:
 def blas_threads(entries: int) -> AbstractContextManager[object]:
     """A context for host algebra on a matrix of this size. BLAS's idle threads spin, which beside
     any other work makes a small factorisation fifty times slower than on one thread."""
-    import scipy.linalg  # noqa: F401  # it has a BLAS of its own, which must be loaded to be limited
-    from threadpoolctl import threadpool_limits
+    return _libraries().limit(limits=None if entries >= _LARGE else 1, user_api="blas")
 
-    return threadpool_limits(None if entries >= _LARGE else 1, "blas")
+
+@cache
+def _libraries() -> Any:
+    import scipy.linalg  # noqa: F401  # it has a BLAS of its own, which must be loaded to be limited
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def side_by_side(jobs: Sequence[Callable[[], _Item]], entries: int) -> list[_Item]:
+    """The results of jobs that each do host algebra on a matrix of this size. If it is small, each
+    core takes whole jobs. If it is large, BLAS uses the cores, and one matrix is held at a time."""
+    if len(jobs) < 2 or entries >= _LARGE or (threads := usable_threads()) < 2:
+        return [job() for job in jobs]
+    with blas_threads(0), ThreadPoolExecutor(threads) as pool:
+        try:
+            return list(pool.map(operator.call, jobs))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def map_in_threads(

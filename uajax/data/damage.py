@@ -2,7 +2,7 @@
 
 Three families are used: gaps, values swapped in from other cases, and artefacts that shift a
 variable for a while. Random removal, Gaussian noise and wrong units are never drawn, so that
-they can test what σ has learned; `docs/method.md` says how near they come to these.
+they can test what σ has learned; `docs/retain.md` says how near they come to these.
 """
 
 from dataclasses import replace

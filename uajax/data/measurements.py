@@ -64,9 +64,14 @@ class Series(NamedTuple):
         """Each series' median value."""
         value = self.events.value
         order = np.argsort(value)
-        order = order[np.argsort(self.spread(np.arange(len(self.first)))[order], kind="stable")]
+        order = order[_stable_order(self.spread(np.arange(len(self.first)))[order])]
         middle = self.first + (self.length - 1) // 2, self.first + self.length // 2
         return (value[order[middle[0]]] + value[order[middle[1]]]) / 2
+
+
+def _stable_order(keys: np.ndarray) -> np.ndarray:
+    """A stable `argsort` of keys below 2³¹. NumPy's plain sort is vectorised, and far faster."""
+    return np.sort(keys.astype(np.int64) << 32 | np.arange(len(keys))) & 2**32 - 1
 
 
 def _reach(variable: np.ndarray, scales: Mapping[str, Scale]) -> tuple[np.ndarray, ...]:

@@ -67,8 +67,9 @@ def plan_draws(
         )
         return plan, each, chunk
     draw_bytes = _draw_bytes(resolved, *shapes_of_one(ensemble, batch))
+    known = None if isinstance(each, jax.core.Tracer) else int(each)
     plan, chunk = make_plan(
-        draw_bytes, size(batch), noise_samples, draws=draws, batch_size=batch_size
+        draw_bytes, size(batch), noise_samples, draws=draws, batch_size=batch_size, each=known
     )
     return plan, each, chunk
 

@@ -62,7 +62,7 @@ def negative_elbo(
 ) -> tuple[Array, LossInfo]:
     """−L / N, where L = Σ_n log p(y_n | z̃_n, x_n) − λ‖M‖², estimated on a batch.
 
-    If the batch has a `damaged` copy, `hyper.sigma_weight` times the `sigma_divergence` of its σ
+    If the batch has a `damaged` copy, `hyper.sigma_weight` times the KL divergence of its σ
     from `batch.sigma_prior` is added; without one this is exactly the paper's objective.
     The gradient is unbiased: by reparameterisation for Gaussian scores, and by the score
     function with a leave-one-out baseline for discrete weights.

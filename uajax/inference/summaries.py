@@ -96,7 +96,9 @@ def _of_block(
     mean, ordered = flat.mean(axis=0), np.array(flat.T, order="C")
     ordered.sort()
     tail = int((len(flat) - 1) * (1 - level) / 2)  # rounded outwards
-    agree = np.einsum("sk->k", (flat * np.sign(mean) > 0).astype(mean.dtype))
+    counter = np.min_scalar_type(len(flat))  # bytes add up fastest
+    above, below = (own.view(np.uint8).sum(axis=0, dtype=counter) for own in (flat > 0, flat < 0))
+    agree = (above * (mean > 0) + below * (mean < 0)).astype(mean.dtype)
     ends = ordered[:, tail].copy(), ordered[:, -1 - tail].copy()
     return mean, *ends, agree / len(flat), *_split_variance(drawn, members, nested)
 
@@ -110,12 +112,20 @@ def _split_variance(
     above. That leak is estimated as in a nested ANOVA and handed back.
     """
     draws, noise_draws = len(drawn) // members, drawn.shape[1]
-    drawn = drawn - drawn[:1, :1]  # equal samples then give exactly 0
-    per_draw = drawn.mean(axis=1)
-    drawn -= per_draw[:, None]
-    noise = np.einsum("srk,srk->k", drawn, drawn) / (noise_draws * draws * members)
-    per_draw = per_draw.reshape(members, draws, drawn.shape[2])
-    dropout, ensemble = per_draw.var(axis=1).mean(axis=0), per_draw.mean(axis=1).var(axis=0)
+    # Measured from a first sample, equal samples give exactly 0.
+    others = drawn[:, 1:] - drawn[:, :1]
+    lead = others.sum(axis=1) / noise_draws
+    noise = np.einsum("srk,srk->k", others, others) / noise_draws - np.einsum(
+        "sk,sk->k", lead, lead
+    )
+    noise = np.maximum(noise, 0) / len(drawn)
+    per_draw = (drawn[:, 0] - drawn[0, 0] + lead).reshape(members, draws, drawn.shape[2])
+    per_member = per_draw.mean(axis=1)
+    per_draw -= per_member[:, None]
+    dropout, ensemble = (
+        np.einsum("mdk,mdk->k", per_draw, per_draw) / len(drawn),
+        per_member.var(axis=0),
+    )
     if draws > 1:
         leak = np.minimum(ensemble, dropout / (draws - 1) * (1 - 1 / members))
         ensemble, dropout = ensemble - leak, dropout + leak

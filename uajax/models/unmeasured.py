@@ -58,11 +58,12 @@ def _log_linear(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray
     level = np.average(y, axis=0, weights=weights) + _TINY
     x, y = x.transpose(1, 0, 2), (y / level).transpose(1, 2, 0)
     centre = x.mean(axis=1, keepdims=True) * (np.arange(x.shape[-1]) > 0)
-    x, theta = x - centre, np.zeros((*level.shape, x.shape[-1]))
+    x, theta = np.ascontiguousarray(x - centre), np.zeros((*level.shape, x.shape[-1]))
+    squares = (x[..., None] * x[..., None, :]).reshape(*x.shape[:2], -1)
     for _ in range(_NEWTON_STEPS):
         fitted = np.exp(theta @ x.mT)
         gradient = (weights * (y - fitted)) @ x - theta
-        hessian = np.einsum("vcn,vnk,vnl->vckl", weights * fitted, x, x) + np.eye(x.shape[-1])
+        hessian = ((weights * fitted) @ squares).reshape(*theta.shape, -1) + np.eye(x.shape[-1])
         step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
         theta += step / np.maximum(np.abs(step).max(axis=-1, keepdims=True), 1)
     theta[..., 0] += np.log(level) - np.sum(theta * centre, axis=-1)

@@ -48,7 +48,7 @@ def summary(run: Run, result: Mapping[str, Any], answers: Answers, made: np.ndar
         first = f"Of {counted}, {percent(base)} are of the commonest class. {good}."
     else:
         rate = percent(float(np.average(y, weights=answers.weights)))
-        of = "labels were 1" if outcome.several_labels else f"had {outcome.name}"
+        of = "labels were 1" if outcome.several_labels else f"had the outcome ({outcome.name})"
         first = f"Of {counted}, {rate} {'of the ' * outcome.several_labels}{of}."
         if "horizon" in result:
             landmark = run.provenance.get("reading", {}).get("options", {}).get("landmark")

@@ -33,7 +33,7 @@ SAME_COHORT = (
 
 @dataclass(frozen=True, eq=False)
 class Explained:
-    """What `Run.explain` returns.
+    """The contributions that `Run.explain` gives, with the data's names, values and times.
 
     Attributes:
         terms: the `Explanation`, whose axes the other fields name.
@@ -183,7 +183,9 @@ class Explained:
                     for f, reading, hour in zip(variable, value, time, strict=True)
                 )
                 notes.append(f"Doubted, and mostly ignored: {name_some(texts, 6)}.")
-            notes.append(f"Measuring {self.measure_next(case_id)} would narrow the interval most.")
+            notes.append(
+                f"More readings of {self.measure_next(case_id)} would narrow the interval most."
+            )
         return notes if self.sure_across_cohorts else [*notes, SAME_COHORT]
 
     def places(self, n: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from uajax.types import Prediction
 
 
 class Rows(NamedTuple):
-    """What each row of a prediction is of.
+    """The case, the time and the label that belong to each row of a prediction.
 
     Attributes:
         case: index into `Dataset.ids`.

@@ -1,4 +1,4 @@
-"""A trained model together with all that it needs to answer on new data."""
+"""Trained models, and their predictions and explanations for datasets."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -41,7 +41,9 @@ def seed_key(seed: int) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """What `train` returns and `save` stores. `Run(model, state)` wraps a model from `fit`.
+    """A trained model with its preprocessing, its calibration and its rule for declining.
+
+    `train` returns one, and `save` stores it. `Run(model, state)` wraps a model from `fit`.
 
     Attributes:
         model: the module.

@@ -18,7 +18,11 @@ SCORES = ("confidence", "entropy", "epistemic", "spread", "sigma")
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The default model. `docs/settings.md` describes each field."""
+    """The choices that `train` takes. `docs/settings.md` describes each field.
+
+    The defaults shown are RETAIN's. Once `train` has chosen `EventAttention`, it puts that model's
+    own defaults in place of those that you did not set.
+    """
 
     # The model: see `EventAttention`, `Retain` and `Transformer`.
     model: str = "auto"

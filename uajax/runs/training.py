@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jax
 from jaxtyping import Array, PyTree
 
 from uajax._runtime.devices import has_mesh
@@ -55,7 +54,7 @@ def train(
     callback: Callback | None = None,
     progress: bool = True,
 ) -> Run:
-    """Do what `uajax train` does.
+    """Prepare a dataset, train a model on it and calibrate it, as `uajax train` does.
 
     Args:
         data: the labelled cases, or `data.shards` of them. If they come split, the test part is
@@ -134,8 +133,6 @@ def _stored(
             "--devices and --validation",
             path=shards.source,
         )
-    if jax.process_count() > 1:
-        raise UajaxError("shards are trained in one process; use one", path=shards.source)
     store = Store(shards, folder)
     return store.of(store.cases)
 

@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from uajax._runtime.threads import blas_threads
 from uajax.likelihoods import Likelihood, widest_prior
+from uajax.training.features import Features
 
 _PULL = 2.0  # weights' worth of evidence that a group's scale is 1
 _DAMPING = 0.1
@@ -34,7 +35,7 @@ class Design(NamedTuple):
         subjects: numbered from 0. A subject's rows are not independent.
     """
 
-    features: Float[np.ndarray, "N W"]
+    features: Features
     y: np.ndarray
     known: Bool[np.ndarray, "N ..."]
     weights: Float[np.ndarray, " N"]
@@ -99,7 +100,7 @@ class Fitter:
             self.design.weights[:, None],
             dict(readout.posterior),
         )
-        mean = x @ readout.weights + readout.bias
+        mean = x.times(readout.weights) + readout.bias
         if variance is None:
             variance = self._variances(own, self._projected(own))[0] * own["basis"].any()
         logits = Logits(mean, variance)
@@ -108,8 +109,8 @@ class Fitter:
             np.mean(bend / (bend.mean(axis=0) + 1e-30), axis=1, keepdims=True) + 1e-12 * weights
         )
         # Centred like this, the features are independent of the bias under the posterior.
-        shift = shared[:, 0] @ x / shared.sum()
-        x -= shift
+        shift = x.weighted_sum(shared[:, 0]) / shared.sum()
+        x.subtract(shift)
         own["mean"] = own["mean"] + shift
 
         own["scale"] = np.sqrt(
@@ -117,14 +118,14 @@ class Fitter:
         )
         scale = own["scale"][:, :1] / np.sqrt(own["level"][0])
         # Where labels can be told apart perfectly, the evidence would widen the prior for ever.
-        prior = np.einsum("nw,nw,n->w", x, x, weights[:, 0] / weights.sum()) @ own["scale"] ** 2
+        prior = x.column_squares(weights[:, 0] / weights.sum()) @ own["scale"] ** 2
         narrower = np.minimum(widest_prior(self._options["likelihood"]) / (prior + 1e-30), 1)
         own["level"], own["scale"] = own["level"] * narrower, own["scale"] * np.sqrt(narrower)
         basis = own["basis"]
         if not basis.any():
             basis = np.random.default_rng(0).standard_normal(basis.shape, np.float32)
-        basis = _orthonormal(scale * (x.T @ (shared * (x @ (scale * basis)))))
-        projected = x @ (scale * basis)
+        basis = _orthonormal(scale * x.gram_times(shared, scale * basis))
+        projected = x.times(scale * basis)
         rotation = _eigenvectors(projected.T @ (shared * projected))
         own["basis"], projected = basis @ rotation, projected @ rotation
 
@@ -162,14 +163,14 @@ class Fitter:
         return csc_array((ones, subjects, np.arange(len(subjects) + 1))) @ values
 
     def _projected(self, own: PyTree) -> np.ndarray:
-        return self.design.features @ (
+        return self.design.features.times(
             own["scale"][:, :1] / np.sqrt(own["level"][0]) * own["basis"]
         )
 
     def _variances(self, own: PyTree, projected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of each row's logits; and the part from outside the basis, where the prior holds."""
         x, scale = self.design.features, own["scale"][:, 0] ** 2 / own["level"][0]
-        outside = np.maximum(np.einsum("nw,nw,w->n", x, x, scale) - np.sum(projected**2, axis=1), 0)
+        outside = np.maximum(x.row_squares(scale) - np.sum(projected**2, axis=1), 0)
         outside = outside[:, None] * own["level"] + own["bias_spread"] ** 2
         return projected**2 @ (own["level"] / (1 + own["curvature"])) + outside, outside
 
@@ -191,12 +192,13 @@ class Fitter:
 
         def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
             w, bias = moved(flat)
-            value, slope = self._call(_slopes, logits._replace(mean=x @ (own["scale"] * w) + bias))
+            mean = x.times(own["scale"] * w) + bias
+            value, slope = self._call(_slopes, logits._replace(mean=mean))
             slope = weights[:, None] * slope
             prior = (np.sum(w**2, dtype=float) + _BIAS_PRECISION * bias @ bias) / 2
             gradient = [
                 own["bias_spread"] * (_BIAS_PRECISION * bias - slope.sum(axis=0)),
-                root(w - own["scale"] * (x.T @ slope)),
+                root(w - own["scale"] * x.weighted_sum(slope)),
             ]
             total = prior - weights.astype(float) @ value.mean(axis=1)
             return np.nan_to_num(total, nan=1e30, posinf=1e30), np.vstack(gradient).ravel().astype(
@@ -216,7 +218,7 @@ class Fitter:
         squares, in units of the prior, over the number of them that the data determines."""
         own, x = readout.posterior, self.design.features
         squares, curvature = own["basis"] ** 2, own["curvature"]
-        whole = np.stack([np.einsum("nw,nw,n->w", x, x, bend) for bend in self._bend.T], axis=1)
+        whole = np.stack([x.column_squares(bend) for bend in self._bend.T], axis=1)
         # Outside the basis λ is small, so λ / (1 + λ) is about λ.
         outside = np.maximum(whole * own["scale"] ** 2 - squares @ curvature, 0)
         determined = squares @ (curvature / (1 + curvature)) + outside / (1 + outside)
@@ -238,7 +240,7 @@ class Fitter:
         x, own = self.design.features, readout.posterior
         projected = self._projected(own)
         variance, outside = self._variances(own, projected)
-        logits = Logits(x @ readout.weights + readout.bias, variance)
+        logits = Logits(x.times(readout.weights) + readout.bias, variance)
         weights, subjects = own["temper"] * self.design.weights[:, None], self.design.subjects
         slope, bend = (
             weights * self._call(_slopes, logits)[1],

@@ -1,6 +1,7 @@
 """The epoch of a model with a linear readout: steps on the ELBO, then Newton and evidence steps."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import jax
 import numpy as np
@@ -9,11 +10,13 @@ from jaxtyping import Array, PyTree
 from uajax._runtime.batching import size, stack, take, with_ids
 from uajax._runtime.chunks import cut, take_chunk
 from uajax._runtime.devices import put
+from uajax._runtime.threads import side_by_side
 from uajax.likelihoods import with_exact_gradient
 from uajax.training.epoch import Recipe
 from uajax.training.loop import Epoch, Hook, report_steps
 from uajax.training.progress import History, Progress
 from uajax.training.refitting import Refitter
+from uajax.training.shared_step import shared_step
 from uajax.training.splits import Split
 from uajax.training.step import train_step
 from uajax.types import Batch, TrainState
@@ -49,10 +52,7 @@ def evidence_epoch(
     refitters: dict[int, Refitter] = {}
 
     def one(member: int, state: TrainState, number: int) -> tuple[TrainState, PyTree, History]:
-        key, split = keys[member], splits[member]
-        if member not in refitters:
-            refitters[member] = refitter(recipe, data, split, state.params, batch_size)
-        own = refitters[member]
+        key, split, own = keys[member], splits[member], refitters[member]
         if not number:
             state = state._replace(params=own.refit(key, state.params)[0])
         rng = np.random.default_rng([*np.asarray(jax.random.key_data(key)), number])
@@ -78,7 +78,14 @@ def evidence_epoch(
         )
 
     def epoch(now: Progress, running: np.ndarray) -> tuple[TrainState, PyTree, History]:
-        return stack([one(member, take(now.state, member), now.epoch) for member in running])
+        is_first, states = not refitters, {n: take(now.state, n) for n in running}
+        for n in states.keys() - refitters.keys():
+            refitters[n] = refitter(recipe, data, splits[n], states[n].params, batch_size)
+        jobs = [partial(one, n, state, now.epoch) for n, state in states.items()]
+        # The first member compiles for all. A hook and other processes need the members in order.
+        alone = len(jobs) if hook or jax.process_count() > 1 else int(is_first)
+        entries = max(own.entries for own in refitters.values())
+        return stack([*(job() for job in jobs[:alone]), *side_by_side(jobs[alone:], entries)])
 
     return epoch
 
@@ -106,7 +113,10 @@ def _steps(
     }
     state, infos = put(state), []
     for chunk in chunks:
-        state, info = train_step(key, state=state, batch=take_chunk(data, *chunk), **options)
+        if own.share.held is None:
+            state, info = train_step(key, state=state, batch=take_chunk(data, *chunk), **options)
+        else:
+            state, info = shared_step(key, state, data, chunk, own.share.held, **options)
         infos.append(info)
     state, infos = jax.device_get((state, infos))
     return state, stack(infos)

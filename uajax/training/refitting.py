@@ -7,15 +7,19 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from uajax._runtime.batching import inputs_only, take
+from uajax._runtime.batching import concatenate, inputs_only, take
 from uajax._runtime.chunks import cut, take_chunk
 from uajax._runtime.compiling import tuned
+from uajax._runtime.processes import Share
+from uajax._runtime.spilled import held_rows
 from uajax._runtime.threads import blas_threads, map_in_threads
 from uajax._runtime.tuning import tuning
+from uajax.errors import warn
 from uajax.inference.contract import LinearReadout
 from uajax.likelihoods import Likelihood
 from uajax.ops.readout import STRIDE, pair_products
 from uajax.training.evidence import Design, Fitter, Logits, Readout
+from uajax.training.features import Features
 from uajax.training.splits import Split
 from uajax.types import Batch, Context
 
@@ -70,7 +74,12 @@ class Refitter:
                 known, np.reshape(data.mask, (*y.shape[:2], *[1] * (y.ndim - 2)))
             )
         self.y, self.known = np.where(known, y, 0).astype(np.float32), known.astype(bool)
-        self.slots = self._choose(split)
+        self.share, self.slots = Share(held_rows(data)), self._choose(split)
+
+    @property
+    def entries(self) -> int:
+        """Of the matrix of features."""
+        return len(self.slots.row) * self.groups.shape[1]
 
     def _choose(self, split: Split) -> Slots:
         """All, or past a limit a sample that favours the labels which the base rate fits worst."""
@@ -79,11 +88,17 @@ class Refitter:
         row, step = np.nonzero(self.known[rows].reshape(len(rows), self.y.shape[1], -1).any(axis=2))
         row, everyone = rows[row], np.ones(len(row), bool)
         slots = Slots(row, step, self.data.weights[row], np.isin(row, split.train), everyone)
-        most = max(_ROWS_PER_SUBJECT * len(np.unique(self.data.subjects[rows])), _ENOUGH_ROWS)
-        most = min(most, max(_MOST_FEATURES // self.groups.shape[1], _FEWEST_ROWS))
+        enough = max(_ROWS_PER_SUBJECT * len(np.unique(self.data.subjects[rows])), _ENOUGH_ROWS)
+        most = min(enough, max(_MOST_FEATURES // self.groups.shape[1], _FEWEST_ROWS))
         if len(row) <= most:
             return slots
-        need = self._fitter(np.zeros((len(row), 0), np.float32), slots).surprise(self.model.classes)
+        if most < enough:
+            warn(
+                f"the model's final layer is fitted to a weighted sample of {most:,} of the "
+                f"{len(row):,} labels; with fewer variables it takes more"
+            )
+        nothing = Features(np.zeros((len(row), 0), np.float32))
+        need = self._fitter(nothing, slots).surprise(self.model.classes)
         need, chance = need + need.mean(), np.full(len(row), most / len(row))
         for _ in range(5):  # what the certain ones cannot use goes to the others
             chance = np.minimum(need * (most - np.sum(chance == 1)) / need[chance < 1].sum(), 1)
@@ -93,18 +108,19 @@ class Refitter:
         )
         return take(slots, draw < chance)
 
-    def _fitter(self, features: np.ndarray, slots: Slots) -> Fitter:
+    def _fitter(self, features: Features, slots: Slots) -> Fitter:
         subjects = np.unique(self.data.subjects[slots.row], return_inverse=True)[1]
         y, known = self.y[slots.row, slots.step], self.known[slots.row, slots.step]
         design = Design(features, y, known, slots.weight * slots.trains, subjects)
         return Fitter(design, self.likelihood, not self.model.classes, self.groups)
 
     def _contexts(self, key: Array, params: PyTree, slots: Slots, thinning: float) -> Context:
-        """At each slot. The values have room for the pairs, and are filled in as they come."""
+        """At each slot. The values are `Features`, and have room for the pairs."""
+        share, used = self.share.of(slots.row), np.unique(slots.row)
+        slots = share.own(slots)
         values = np.zeros((len(slots.row), self.groups.shape[1]), np.float32)
         kernel, data = tuned(context_kernel, model=self.model), inputs_only(self.data)
         shared = jax.device_put({name: own for name, own in params.items() if name != "posterior"})
-        used = np.unique(slots.row)
 
         def one(chunk: tuple[np.ndarray, int]) -> tuple[Context, np.ndarray]:
             return kernel(key, shared, take_chunk(data, *chunk), thinning), chunk[0]
@@ -117,37 +133,44 @@ class Refitter:
             return found._replace(values=None)
 
         chunks = cut(data, used, self.chunk * max(tuning().cases // 64, 1))
-        parts = map_in_threads(one, chunks, pick)
-        return jax.tree.map(lambda *own: np.concatenate(own), *parts)._replace(values=values)
+        # Another process's rows stay in a chunk, so that its noise is that of one process.
+        chunks = [own for own in chunks if self.share.holds_any(own[0])] or chunks[:1]
+        found = share.whole(concatenate(map_in_threads(one, chunks, pick)))
+        return found._replace(values=Features(values, share))
 
-    def _add_pairs(self, features: np.ndarray, directions: np.ndarray, mean: np.ndarray) -> None:
+    def _add_pairs(self, features: Features, directions: np.ndarray, mean: np.ndarray) -> None:
         """To features that are less `mean`, or are to be."""
-        size = len(directions)
-        p = features[:, :size] @ directions + mean[:size] @ directions
-        for rows in np.array_split(np.arange(len(p)), len(p) // 4096 + 1):
-            features[rows, size:] = pair_products(p[rows]) - mean[size:]
+        x, size = features.held, len(directions)
+        p = x[:, :size] @ directions + mean[:size] @ directions
+        for rows in _blocks(len(p)):
+            x[rows, size:] = pair_products(p[rows]) - mean[size:]
 
-    def _features(self, context: Context, params: PyTree) -> np.ndarray:
+    def _features(self, context: Context, params: PyTree) -> Features:
         features, mean = context.values, params["posterior"]["mean"]
-        features[:, : len(self.gates)] -= mean[: len(self.gates)]
+        features.held[:, : len(self.gates)] -= mean[: len(self.gates)]
         self._add_pairs(features, params["frame"]["directions"], mean)
         return features
 
     def _recentred(self, context: Context, params: PyTree) -> PyTree:
         """With c's mean at 0 again, so that an ordinary record's contributions are about 0."""
-        weights, values = (
+        weights, features, size = (
             self.slots.weight * self.slots.trains,
-            context.values[:, : len(self.gates)],
+            context.values,
+            len(self.gates),
         )
-        shift = weights @ values / np.maximum(weights @ context.gates, 1e-6)[self.gates]
-        for rows in np.array_split(np.arange(len(values)), len(values) // 4096 + 1):
-            values[rows] -= context.gates[rows][:, self.gates] * shift
+        opened = np.maximum(weights @ context.gates, 1e-6)[self.gates]
+        shift, gates = (
+            features.weighted_sum(weights)[:size] / opened,
+            features.share.own(context.gates),
+        )
+        for rows in _blocks(len(gates)):
+            features.held[rows, :size] -= np.take(gates[rows], self.gates, axis=1) * shift
         return {**params, "frame": {**params["frame"], "centre": params["frame"]["centre"] + shift}}
 
     def refit(self, key: Array, params: PyTree) -> tuple[PyTree, float]:
         """The parameters with the readout that suits their attention, and the mean NLL of labels
         that were not trained on: those that validate or, without any, each subject's in turn."""
-        with blas_threads(len(self.slots.row) * self.groups.shape[1]):
+        with blas_threads(self.entries):
             return self._refit(key, params)
 
     def _refit(self, key: Array, params: PyTree) -> tuple[PyTree, float]:
@@ -174,25 +197,26 @@ class Refitter:
         """Find each input's relevance with no pairs, and then the directions that are paired."""
         x, weights = fitter.design.features, fitter.design.weights / fitter.design.weights.sum()
         (size, count), relevance, variance = shape, readout.posterior["relevance"].copy(), None
-        relevance[0] = _LOGIT_VARIANCE / max(np.einsum("nw,nw,n->", x, x, weights), 1e-3)
+        relevance[0] = _LOGIT_VARIANCE / max(x.column_squares(weights).sum(), 1e-3)
         readout = readout._replace(posterior={**readout.posterior, "relevance": relevance})
         for _ in range(_FIRST_STEPS):
             readout, variance = fitter.step(readout, variance)
             own, readout = readout.posterior, fitter.reweigh(readout)
         directions = (own["scale"][:, :1] * own["basis"][:, -count:])[:size]
-        spread = np.sqrt(weights @ np.sum((x[:, :size] @ directions) ** 2, axis=1))
+        spread = np.sqrt(weights @ np.sum(x.times(directions) ** 2, axis=1))
         directions = (directions / max(spread, 1e-6)).astype(np.float32)
         self._add_pairs(x, directions, own["mean"])
         return readout, directions
 
     def _unmeasured(
-        self, key: Array, params: PyTree, features: np.ndarray, readout: Readout
+        self, key: Array, params: PyTree, features: Features, readout: Readout
     ) -> PyTree:
         rows = np.random.default_rng(0).permutation(np.unique(self.slots.row[self.slots.trains]))
         chosen = np.isin(self.slots.row, rows[: _THINNED_ROWS // (2 if self.model.per_step else 1)])
         slots = take(self.slots, chosen)
         thinned = self._contexts(key, params, slots, 1.0)
-        change = features[chosen] - self._features(thinned, params)
+        before = features.rows(chosen)
+        change = before.share.whole(before.held - self._features(thinned, params).held)
         return self.model.fit_unmeasured(self.data, thinned, change, readout.weights, slots.weight)
 
     def left_out(self, key: Array, params: PyTree) -> tuple[Slots, Logits, Float[np.ndarray, " N"]]:
@@ -212,6 +236,11 @@ def context_kernel(
 ) -> Context:
     """The model's context for one chunk."""
     return model.context(jax.random.fold_in(key, batch.ids[0]), params, batch, thinning)
+
+
+def _blocks(rows: int) -> list[slice]:
+    """Small enough to stay in the cache."""
+    return [slice(start, start + 128) for start in range(0, rows, 128)]
 
 
 def _readout(params: PyTree) -> Readout:
