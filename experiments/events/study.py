@@ -151,7 +151,7 @@ def survival() -> None:
 
     found = [cached(f"events/pbc-{seed}", partial(risks, seed)) for seed in range(3)]
     assert data.durations is not None
-    times = np.where(data.labels, data.durations, -data.durations)  # type: ignore[call-overload]
+    times = np.where(np.asarray(data.labels), data.durations, -data.durations)
     rows = {name: estimate(c_index, [own[name] for own in found], times) for name in found[0]}
     rows["Δ uajax − Cox"] = rows["uajax"] - rows["Cox"]
     tables.save("study-survival", {name: {"C-index": own} for name, own in rows.items()})

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 STAGES = ("start and read", "train", "predict", "explain")
-_TREES = {"num_leaves": 6, "colsample_bytree": 0.08}  # the cheapest of `boosting.GRID`
+# The cheapest of `boosting.GRID`.
+_TREES: dict[str, Any] = {"num_leaves": 6, "colsample_bytree": 0.08}
 
 
 def _uajax(model: str, a: Any, b: Any) -> Iterator[Any]:

@@ -155,7 +155,7 @@ def _summary(term: Callable[[np.ndarray], Term], drawn: tuple[Output, Any]) -> E
     if own is not None:
         means = (listed.weights, listed.sigma, listed.fault_chance) if listed else (None,) * 3
         terms = term(own.measured), term(own.intercept), outputs.unmeasured.mean(axis=(0, 1))
-        measurements = MeasurementTerms(each, *means, *terms)
+        measurements = MeasurementTerms._make((each, *means, *terms))
     return Explanation(
         contributions=cells,
         features=features,

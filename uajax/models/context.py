@@ -155,8 +155,8 @@ def pool_measurements(
     # A step cannot know where its case will end, so there b is a rate and c is not used.
     t = own.time if per_step else own.time - 0.5
     prior = np.array(_HEAD_PRIOR, np.float32) * np.array([1, 1, not per_step], np.float32)
-    heads = np.pad(np.array(starts, np.float32), ((0, 0), (0, 1)))[None]
-    heads = heads + STRIDE * params["heads"] * prior[None, None]
+    start = np.pad(np.array(starts, np.float32), ((0, 0), (0, 1)))[None]
+    heads = start + STRIDE * params["heads"] * prior[None, None]
     # One more head has no preference, so its mass is the number of readings that are believed.
     heads = jnp.pad(heads, ((0, 0), (0, 1), (0, 0)))
     harshness = np.array([[1] * len(starts) + [_MILDER]], np.float32)

@@ -147,10 +147,10 @@ def _refuse_later_measurements(data: Dataset, hours: np.ndarray) -> None:
     np.maximum.at(last, data.events.case, data.events.time)
     # Survivors who are all censored on one day would hide it among the others.
     for known in (~np.isnan(hours), data.labels == 1):
-        if known.sum() < 3 or not (np.ptp(last[known]) and np.ptp(hours[known])):
+        if np.sum(known) < 3 or not (np.ptp(last[known]) and np.ptp(hours[known])):
             continue
         rho = np.corrcoef(rankdata(last[known]), rankdata(hours[known]))[0, 1]
-        if rho > max(0.3, min(3 / np.sqrt(known.sum()), 0.9)):
+        if rho > max(0.3, min(3 / np.sqrt(np.sum(known)), 0.9)):
             raise UajaxError(
                 f"the longer a case was followed, the longer is its record (rank correlation "
                 f"{rho:.2f}), which gives the duration away; give --landmark TIME, the time at "

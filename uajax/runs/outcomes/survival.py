@@ -175,7 +175,8 @@ class Survival(binary.Binary):
             return own, level, (log_slope / _SLOPE_PRIOR) ** 2 / 2 - fit
 
         log_slope = minimize_scalar(lambda own: fitted(own)[2], bounds=(-2, 2)).x
-        own, level, _ = fitted(log_slope)
+        best: tuple[Self, float, float] = fitted(log_slope)
+        own, level, _ = best
         return own, Line(math.exp(log_slope), math.log(level))
 
     def answers(self, prediction: Prediction, labels: np.ndarray) -> Answers:
