@@ -21,10 +21,8 @@ GRID: dict[str, list[Any]] = {
     "dropout": [0.1, 0.25],
 }
 EVENTS_GRID: dict[str, list[Any]] = {
-    "seed": [0, 1],
-    "learning_rate": [0.001, 0.003],
-    "noise_scale": [0.5, 1.0],
-    "sigma_weight": [0.5, 1.0],
+    "seed": [0, 1, 2, 3],
+    "learning_rate": [0.001, 0.002, 0.003, 0.005],
 }
 _CASES, _EPOCHS = 500, 2
 
