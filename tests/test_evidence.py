@@ -57,7 +57,7 @@ def test_the_evidence_turns_down_inputs_that_are_noise():
 def test_leaving_a_case_out_in_closed_form_moves_its_logit_as_refitting_does():
     fitter, readout, _ = fitted()
     moved = fitter.left_out(readout).mean - (
-        fitter.design.features @ readout.weights + readout.bias
+        fitter.design.features.times(readout.weights) + readout.bias
     )
     refitted = [exact(np.arange(400) != n).decision_function(X[[n]])[0] for n in range(20)]
     expected = refitted - exact().decision_function(X[:20])

@@ -61,7 +61,7 @@ def test_merged_steps_are_attention_over_all_so_far():
 def test_the_gate_splits_the_readout_exactly():
     rng = np.random.default_rng(0)
     c, directions, weights = (jnp.asarray(rng.normal(size=s)) for s in ((4, 5), (5, 3), (11, 2)))
-    summed = jnp.einsum("nd,ndc->nc", c, gate(c, directions, weights))
+    summed = jnp.einsum("nd,ncd->nc", c, gate(c, directions, weights))
     np.testing.assert_allclose(summed, read_out(c, directions, weights), rtol=1e-4)
 
 

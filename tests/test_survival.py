@@ -123,6 +123,6 @@ def test_it_is_saved_evaluated_recalibrated_and_written(tmp_path, capsys):
 def test_its_report_names_the_horizon_and_the_operating_point(tmp_path, visit):
     uajax.report.write_report(tmp_path / "report.html", survival_run(), followed(300, 1)[0])
     (page := visit(tmp_path / "report.html")).wait_for_selector("#map .mark")
-    assert "had outcome within 5" in page.inner_text("#summary-of-results")
+    assert "(outcome within 5), once censoring" in page.inner_text("#summary-of-results")
     page.select_option("#group", "declined")
     assert "its interval includes the alert’s risk" in page.inner_text("#summary")

@@ -67,10 +67,15 @@ def put(tree: _T) -> _T:
     return jax.device_put(tree, place)
 
 
-def writes_files() -> bool:
-    """Wait for all processes, so that none is still reading, and tell the first that it writes."""
+def wait_for_all() -> None:
+    """Return once every process of `jax.distributed` has called this."""
     if jax.process_count() > 1:
         from jax.experimental.multihost_utils import sync_global_devices
 
         sync_global_devices("uajax")
+
+
+def writes_files() -> bool:
+    """Wait for all processes, so that none is still reading, and tell the first that it writes."""
+    wait_for_all()
     return jax.process_index() == 0

@@ -1,14 +1,14 @@
 """Keeping two trainings out of one folder."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import wraps
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 import filelock
 
-from uajax._runtime.devices import writes_files
+from uajax._runtime.devices import wait_for_all, writes_files
 from uajax.errors import UajaxError
 
 _Arguments = ParamSpec("_Arguments")
@@ -21,19 +21,27 @@ def one_at_a_time(train: Callable[_Arguments, _Result]) -> Callable[_Arguments, 
     @wraps(train)
     def locked(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         out = kwargs.get("out")
-        if not isinstance(out, str | Path) or Path(out).is_file() or not writes_files():
+        if not isinstance(out, str | Path) or Path(out).is_file():
             return train(*args, **kwargs)
-        lock = filelock.FileLock(file := Path(out, ".lock"))
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            message = "another training is writing here; wait for it, or choose another folder"
-            raise UajaxError(message, path=out) from None
-        try:
-            return train(*args, **kwargs)
-        finally:
-            with suppress(OSError):  # Windows deletes it on release
-                file.unlink()
-            lock.release()
+        with _holding(out) if writes_files() else nullcontext():
+            result = train(*args, **kwargs)
+        wait_for_all()  # or another process could open the folder before the first has saved
+        return result
 
     return locked
+
+
+@contextmanager
+def _holding(folder: str | Path) -> Iterator[None]:
+    lock = filelock.FileLock(file := Path(folder, ".lock"))
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        message = "another training is writing here; wait for it, or choose another folder"
+        raise UajaxError(message, path=folder) from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows deletes it on release
+            file.unlink()
+        lock.release()
