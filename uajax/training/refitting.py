@@ -203,6 +203,8 @@ class Refitter:
             readout, variance = fitter.step(readout, variance)
             own, readout = readout.posterior, fitter.reweigh(readout)
         directions = (own["scale"][:, :1] * own["basis"][:, -count:])[:size]
+        # Rounding decides an eigenvector's sign, which would then decide every later weight draw.
+        directions = directions * np.where(np.sum(directions**3, axis=0) < 0, -1, 1).astype("f4")
         spread = np.sqrt(weights @ np.sum(x.times(directions) ** 2, axis=1))
         directions = (directions / max(spread, 1e-6)).astype(np.float32)
         self._add_pairs(x, directions, own["mean"])
