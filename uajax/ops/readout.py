@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
+from uajax._runtime.arithmetic import held, normal
+
 _Array = TypeVar("_Array", np.ndarray, Array)
 
 # The trained weights are in units of this many prior standard deviations, so that Adam's usual
@@ -93,9 +95,9 @@ class Laplace:
         """Draws come in mirrored pairs, so that the mean logit has no Monte-Carlo error."""
         own, shape = jax.lax.stop_gradient(params["posterior"]), params["readout"].shape
         key, sign = jax.random.fold_in(key, number // 2), (1 - 2 * (number % 2)).astype("float32")
-        epsilon = sign * jax.random.normal(key, (shape[0] + 1, shape[1]), jnp.float32)
+        epsilon = held(sign * normal(key, (shape[0] + 1, shape[1])))
         shrink = jax.lax.rsqrt(1 + own["curvature"]) - 1
-        step = epsilon[1:] + own["basis"] @ (shrink * (epsilon[1:].T @ own["basis"]).T)
+        step = held(epsilon[1:].T + (shrink.T * (epsilon[1:].T @ own["basis"])) @ own["basis"].T).T
         shift = epsilon[0] * own["bias_spread"] - own["mean"] @ (own["scale"] * step)
         return {
             **params,
