@@ -265,10 +265,10 @@ def write_physionet(data: Dataset, folder: Path, outcomes: Path) -> None:
     """Write a dataset with whole-number ids as records, and its labels as mortality outcomes."""
     folder.mkdir(parents=True, exist_ok=True)
     events = data.events.where(np.lexsort((data.events.time, data.events.case)))
-    minutes = np.round(events.time * 60).astype(int).tolist()
+    columns = np.round(events.time * 60).astype(int), events.variable, events.value
     rows = [
         f"{minute // 60:02}:{minute % 60:02},{data.variables[variable]},{value:.10g}"
-        for minute, variable, value in zip(minutes, events.variable, events.value, strict=True)
+        for minute, variable, value in zip(*(own.tolist() for own in columns), strict=True)
     ]
     bounds = np.searchsorted(events.case, np.arange(len(data) + 1))
     for i, case in enumerate(data.ids):
