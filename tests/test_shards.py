@@ -156,6 +156,91 @@ def test_what_only_a_late_shard_has_joins_the_plan(tmp_path, tiny):
     assert {"Fall (A)", "Fall (B)"} < {*found.variables} and found.static["TWIN"].sum() == 2
 
 
+IDS = np.arange(SUBJECTS)
+FIRST, LAST = IDS < SUBJECTS // FILES, IDS == SUBJECTS - 1
+SURVIVAL = {"duration": "days", "task": "status"}
+
+
+def by_stay(**columns):
+    return pd.DataFrame({"stay_id": IDS, **columns})
+
+
+def late_lactate(events):
+    rare = {"stay_id": [70, 238, 239], "time": 1, "code": "LAC", "value": [np.nan, 3, 4]}
+    return pd.concat([events, pd.DataFrame(rare)])
+
+
+UNEVEN = {
+    "a rare event, coded 2": (None, by_stay(days=IDS + 1, status=1 + LAST), SURVIVAL),
+    "a shard with no event": (
+        None,
+        by_stay(days=IDS + 1, status=np.where(FIRST, "alive", "dead")),
+        SURVIVAL | {"event": "dead"},
+    ),
+    "a shard with nobody past the landmark": (
+        None,
+        by_stay(days=np.where(FIRST, 1, IDS), status=IDS % 2),
+        SURVIVAL | {"landmark": 3},
+    ),
+    "a shard of short stays": (
+        lambda own: own[~FIRST[own.stay_id] | (own.time < 3)],
+        by_stay(label=IDS % 2),
+        {"min_stay": 4, "window": 4},
+    ),
+    "a shard of late values": (
+        lambda own: own.assign(time=own.time + 10 * FIRST[own.stay_id]),
+        by_stay(label=IDS % 2),
+        {"window": 4},
+    ),
+    "a shard with no label times": (
+        None,
+        by_stay(label=IDS % 2, prediction_time=np.where(FIRST, np.nan, 3)),
+        {},
+    ),
+    "a rare class": (
+        None,
+        by_stay(label=np.where(LAST, "maybe", np.where(FIRST, "yes", "no"))),
+        {},
+    ),
+    "a tiny cohort": (None, by_stay(label=IDS % 2, prediction_time=3)[-2:], {}),
+    "a shard with no subjects": (None, by_stay(label=IDS % 2, subject_id=IDS % 60)[~FIRST], {}),
+    "a rare variable that is first empty": (late_lactate, by_stay(label=IDS % 2), {}),
+    "a rare static text": (
+        None,
+        by_stay(label=IDS % 2),
+        {"static": by_stay(ward=np.where(LAST, "burns", None))},
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore::uajax.UajaxWarning")
+@pytest.mark.parametrize(("change", "labels", "options"), UNEVEN.values(), ids=UNEVEN)
+def test_what_the_sample_or_a_shard_lacks_changes_nothing(tmp_path, tiny, change, labels, options):
+    events = tables()[0].rename(columns={"subject_id": "stay_id", "numeric_value": "value"})
+    events["time"] = (events.time - BEGIN) / pd.Timedelta(hours=1)
+    folder = write(tmp_path, change(events) if change else events, "stay_id")
+    source = shards(folder, labels=labels, **options)
+    assert str(SUBJECTS - 1) not in source.sample.ids or len(labels) == 2
+
+    def facts(data):
+        case, time, variable, value = data.events
+        columns = (data.labels, data.durations, data.subject_ids, *data.static.values())
+        return (
+            data.classes,
+            {*zip(data.ids[case], time, np.array(data.variables)[variable], value, strict=True)},
+            [dict(zip(data.ids, map(str, own), strict=True)) for own in columns if own is not None],
+        )
+
+    assert facts(whole(source)) == facts(read(folder, labels=labels, **options))
+
+
+def test_a_test_part_that_the_sample_misses_is_still_the_one_predicted(trained, tmp_path, tiny):
+    root = meds(tmp_path / "meds", *tables(), np.where(LAST, "held_out", "train"))
+    assert "test" not in shards(root).sample.parts
+    assert call("predict", trained, root, "--out", tmp_path / "out.csv") == 0
+    assert len(pd.read_csv(tmp_path / "out.csv")) == 2
+
+
 def test_a_warning_of_many_pieces_is_given_once_with_its_file_and_row(tmp_path, tiny):
     events, labels = tables()
     events.loc[events.index % 360 == 359, "code"] = None
@@ -306,10 +391,19 @@ def test_other_commands_refuse_what_is_too_large(
     assert "has 2,880 rows, and 1,000 can be read at once" in capsys.readouterr().err
 
 
-def test_what_shards_cannot_do_is_refused(root, files):
+def test_what_shards_cannot_do_is_refused(root, trained, files):
     with pytest.raises(UajaxError, match="only the events model"):
         uajax.train(shards(root), Settings(model="retain"))
     with pytest.raises(UajaxError, match="leave out --devices and --validation"):
         uajax.train(shards(root), validation=read(root))
+    with pytest.raises(UajaxError, match="has no train part"):
+        shards(root).part("test").part("train")
+    for refused in (
+        lambda: uajax.train(read(root), validation=shards(root)),
+        lambda: uajax.train_sweep(shards(root), grid={"seed": [0, 1]}),
+        lambda: uajax.recalibrate(uajax.load(trained), shards(root)),
+    ):
+        with pytest.raises(UajaxError, match="takes a Dataset, not Shards"):
+            refused()
     with pytest.raises(UajaxError, match="only those are read in shards"):
         shards(files / "set-a")

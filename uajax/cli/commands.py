@@ -13,7 +13,7 @@ import uajax
 from uajax._runtime.files import to_json
 from uajax.cli.parser import SETTINGS
 from uajax.cli.reading import files_read, inspect_command, reading_options
-from uajax.cli.sharding import ONLY_SOME, at_hand, check_size, read_data
+from uajax.cli.sharding import ONLY_SOME, at_hand, check_size, has_part, read_data
 from uajax.cli.tables import evaluation_text, recalibration_text, run_text, sweep_text
 from uajax.data import Dataset, read
 from uajax.data.formats.physionet import is_outcomes
@@ -206,8 +206,7 @@ def _open(
     run = run if args.horizon is None else run.at_horizon(args.horizon)
     options = {**reading_options(args), "labels": args.labels or labelled}
     data: Any = read_data(args, obstacle, like=run.provenance.get("reading"), **options)
-    parts = at_hand(data).parts
-    part = args.part or (part if parts is not None and part in parts else "all")
+    part = args.part or (part if has_part(data, part) else "all")
     if args.command == "recalibrate" and not args.part:
         data = without_test_part(data)
     if getattr(args, "id", None) is not None and not args.part:

@@ -48,3 +48,11 @@ def read_data(args: Namespace, obstacle: str, **options: Any) -> Dataset | Shard
 def at_hand(data: Dataset | Shards) -> Dataset:
     """The data, or of shards their sample."""
     return data.sample if isinstance(data, Shards) else data
+
+
+def has_part(data: Dataset | Shards, name: str) -> bool:
+    """Whether any case is in this part. If the sample of shards has none, all are read."""
+    parts = at_hand(data).parts
+    if isinstance(data, Shards) and parts is not None and name not in parts:
+        parts = data.cases.parts
+    return parts is not None and name in parts

@@ -163,6 +163,11 @@ class Plan:
         self.notes: list[str] = []
         self.met: set[tuple[str, str]] = set()
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether the rows are a piece that may lack what the whole source must have."""
+        return self.piece is not None and not self.piece.is_sample
+
     def to_json(self) -> dict[str, Any]:
         """What `like` takes."""
         if self.is_old:

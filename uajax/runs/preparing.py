@@ -128,9 +128,19 @@ class Job(NamedTuple):
         return Members.team(recipe, schedule, self.batch, members)
 
 
+def checked_dataset(data: object) -> Dataset:
+    """Refuse all but a `Dataset`."""
+    if not isinstance(data, Dataset):
+        raise UajaxError(
+            f"this takes a Dataset, not {type(data).__name__}; make one with data.read or "
+            "data.from_arrays"
+        )
+    return data
+
+
 def training_parts(data: Dataset, validation: Dataset | None) -> tuple[Dataset, Dataset | None]:
     """Of data that comes split: its training part, and its validation part unless one is given."""
-    if validation is not None and _comes_split(validation):
+    if validation is not None and _comes_split(checked_dataset(validation)):
         validation = validation.part("validation")
     if not _comes_split(data):
         return data, validation

@@ -9,7 +9,7 @@ from uajax.data.dataset import Dataset
 from uajax.errors import UajaxError, warn
 from uajax.runs.deciding import decide
 from uajax.runs.evaluation import training_overlap
-from uajax.runs.preparing import check_settings
+from uajax.runs.preparing import check_settings, checked_dataset
 from uajax.runs.run import Run, checked_run
 from uajax.runs.settings import DECIDING, Settings
 from uajax.training.splits import hold_out
@@ -35,7 +35,7 @@ def recalibrate(run: Run, data: Dataset, **changes: Any) -> Run:
         )
     settings = (checked_run(run).settings or Settings()).deciding_by(**changes)
     check_settings(settings, run.outcome)
-    everyone = data = data.labelled()[0]
+    everyone = data = checked_dataset(data).labelled()[0]
     labels, holdout = run.rows(data).labels, None
     training_overlap(run, data)
     if settings.needs_holdout:

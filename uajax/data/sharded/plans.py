@@ -1,4 +1,4 @@
-"""Adding to a plan the variables and the texts that its sample of the shards did not have."""
+"""Adding to a plan the variables, texts and labels that its sample of the shards did not have."""
 
 import copy
 from collections import Counter
@@ -17,23 +17,43 @@ def additions(plan: Reading, later: Reading) -> Reading:
         section: {
             code: own for code, own in later[section].items() if own != plan[section].get(code)
         }
+        for section in (*_SECTIONS, "options", "label")
+        if section in plan
+    }
+
+
+def undecided(plan: Reading, given: Reading) -> Reading:
+    """A sample's plan without the codes that had no value there, since they may have elsewhere."""
+    return {**plan} | {
+        section: {
+            code: own
+            for code, own in plan[section].items()
+            if own.get("type") != "code" or code in given.get(section, ())
+        }
         for section in _SECTIONS
         if section in plan
     }
 
 
 def extended(plan: Reading, found: Sequence[Reading]) -> Reading:
-    """With the `additions` of all pieces. Where they differ, the first piece decides."""
+    """With the `additions` of all pieces. Where they differ, the first with a value decides."""
     new = copy.deepcopy(dict(plan))
     spelling = str if plan["options"].get("case_sensitive") else str.casefold
-    for section, entries in (item for own in found for item in own.items()):
-        for code, entry in entries.items():
-            known = new[section].get(code, {})
-            new[section][code] = entry | known
-            if "texts" in entry:
-                seen = {*map(spelling, known.get("texts", ()))}
-                more = [text for text in entry["texts"] if spelling(text) not in seen]
-                new[section][code]["texts"] = [*known.get("texts", ()), *more][:MOST_TEXTS]
+    for own in found:
+        new["options"] = own["options"] | new["options"]
+        if classes := own.get("label", {}).get("classes"):
+            new["label"]["classes"] = sorted({*classes, *new["label"].get("classes", ())})
+    for section, code, entry in (
+        (s, *item) for own in found for s in _SECTIONS for item in own.get(s, {}).items()
+    ):
+        known = new[section].get(code, {})
+        if known.get("type") == "code" and code not in plan[section]:
+            known = known | {"type": entry.get("type", "code")}
+        new[section][code] = entry | known
+        if "texts" in entry:
+            seen = {*map(spelling, known.get("texts", ()))}
+            more = [text for text in entry["texts"] if spelling(text) not in seen]
+            new[section][code]["texts"] = [*known.get("texts", ()), *more][:MOST_TEXTS]
     # Two pieces may each have given one readable name to a code of their own.
     names = Counter(
         own.get("name", code) for s in _SECTIONS for code, own in new.get(s, {}).items()

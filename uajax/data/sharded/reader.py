@@ -15,10 +15,11 @@ from uajax.data.plan import Plan
 from uajax.data.readers import Request, reporting_failure
 from uajax.data.sharded import files
 from uajax.data.sharded.passes import collecting, over_shards
+from uajax.data.sharded.plans import undecided
 from uajax.data.tables.clock import TooManyEventsError
-from uajax.data.tables.pieces import NoCasesError, Piece
+from uajax.data.tables.pieces import NoCasesError, NoneLeftError, Piece, among
 from uajax.data.tables.table import coded
-from uajax.errors import UajaxError
+from uajax.errors import UajaxError, warn
 
 PIECE_ROWS = 2**21
 SAMPLE_ROWS = 2**21
@@ -37,6 +38,7 @@ class Reader:
     Attributes:
         paths: the files.
         sample: whole cases, drawn at random from every file.
+        reading: the plan that the sample gave.
         warnings: those of reading the sample. Some are only given where a plan is made.
     """
 
@@ -58,6 +60,7 @@ class Reader:
             self._check_apart(over_shards(self._scan, len(self.paths)))
             self.sample, plan = self._sampled(SAMPLE_ROWS / sum(counts.values()))
             report_unmet([plan], self.sample.source)
+        self.reading = undecided(self.sample.reading, request.like or {})
 
     def _plan(self, like: Mapping[str, Any] | None) -> Plan:
         plan = Plan(self._format.name, self._request.given, like)
@@ -75,22 +78,34 @@ class Reader:
         file = self._files[number] = files.ShardFile(self.paths[number], self._key)
         return np.array(coded(pa.chunked_array([file.ids])).levels, str)
 
-    def _sampled(self, share: float) -> tuple[Dataset, Plan]:
-        """This share of each file's ids, and one at least."""
+    def _sampled(self, share: float, wanted: pa.ChunkedArray | None = None) -> tuple[Dataset, Plan]:
+        """This share of each file's ids, and one at least; and as many rows again of `wanted` ids,
+        which are those of a labelled cohort too small for the share to meet."""
 
         def one(number: int) -> np.ndarray:
             draws = np.random.default_rng(number).random(len((file := self._files[number]).ids))
-            return files.to_bytes(file.rows(np.flatnonzero(draws <= max(share, draws.min()))))
+            chosen = draws <= max(share, draws.min())
+            if wanted is not None:
+                rows = file.counts * among(pa.chunked_array([file.ids]), wanted)
+                chosen |= (rows > 0) & (np.cumsum(rows) - rows <= share * file.counts.sum())
+            return files.to_bytes(file.rows(np.flatnonzero(chosen)))
 
         parts = [*map(files.from_bytes, over_shards(one, len(self.paths)))]
-        piece = Piece(files.as_table(parts, self.paths, self._name))
+        piece = Piece(files.as_table(parts, self.paths, self._name), is_sample=True)
         try:
-            return self._read(piece, self._request.like)
+            found = self._read(piece, self._request.like)
+            if piece.missed_labels is None or wanted is not None:
+                return found
+        except NoCasesError:
+            if piece.missed_labels is None or wanted is not None:
+                raise
         except TooManyEventsError:
             if share * len(piece.rows) < 1:
                 raise
+            share = min(share, 1) / 4
+        wanted = piece.missed_labels if wanted is None else wanted
         del parts, piece
-        return self._sampled(min(share, 1) / 4)
+        return self._sampled(share, wanted)
 
     def _check_apart(self, ids: Sequence[np.ndarray]) -> None:
         names, counts = np.unique(np.concatenate(ids), return_counts=True)
@@ -113,6 +128,9 @@ class Reader:
             piece = Piece(files.as_table([file.rows(ids)], [file.path], self._name))
             try:
                 yield replace(self._read(piece, like)[0], source=str(file.path))
+            except NoneLeftError as error:
+                why = str(error).removeprefix(f"{error.path}: ")
+                warn(f"{file.path}: left out the cases of {len(ids)} ids, since for them {why}")
             except NoCasesError:
                 pass  # as in a whole reading, a subject with no prediction time has no case
             except TooManyEventsError:

@@ -35,7 +35,7 @@ class Shards:
 
     def __init__(self, reader: "Reader", part: str = "") -> None:
         self._reader, self._part, self.sample = reader, part, reader.sample
-        self.source, self.reading = self.sample.source, self.sample.reading
+        self.source, self.reading = self.sample.source, reader.reading
         self._cases: Dataset | None = None
 
     @property
@@ -45,6 +45,8 @@ class Shards:
 
     def part(self, name: str) -> "Shards":
         """The cases of the data's own "train", "validation" or "test" part."""
+        if self._part not in ("", name):
+            raise UajaxError(f"has no {name} part, being the {self._part} part", path=self.source)
         part = Shards(self._reader, name)
         part.reading = self.reading
         return part

@@ -13,6 +13,7 @@ from uajax.data.tables.cases import Cases, Keyed
 from uajax.data.tables.days import move_whole_days
 from uajax.data.tables.durations import Durations
 from uajax.data.tables.inputs import AGE
+from uajax.data.tables.pieces import NoneLeftError
 from uajax.data.tables.table import Table
 from uajax.data.tables.targets import labels_by_case, labels_by_time, moments
 from uajax.data.tables.times import ELAPSED, Times, as_dates, is_calendar, read_times
@@ -210,7 +211,7 @@ def _series_times(table: Table, plan: Plan) -> Times:
 
 def _within(events: Events, window: float, source: str, plan: Plan) -> Events:
     late = events.time > window
-    if late.any() and late.all():
+    if late.any() and late.all() and not plan.is_partial:
         raise UajaxError(
             f"has no value in the first {window:g} hours, since its times begin at "
             f"{events.time.min():g}; check where they count from, and --window",
@@ -224,7 +225,7 @@ def _within(events: Events, window: float, source: str, plan: Plan) -> Events:
 
 def _long_enough(data: Dataset, keep: np.ndarray, least: float) -> Dataset:
     if not keep.any():
-        raise UajaxError(f"no case lasts {least:g} hours; lower --min-stay", path=data.source)
+        raise NoneLeftError(f"no case lasts {least:g} hours; lower --min-stay", path=data.source)
     if not keep.all():
         warn(
             f"{data.source}: left out {np.sum(~keep)} of {len(data)} cases that last under "

@@ -87,9 +87,9 @@ class Cases:
     def subjects(self) -> np.ndarray | None:
         """Each case's subject, from whichever table gives it. One with none is its own."""
         names = {fold(c): c for keyed in self.tables for c in keyed.table.layout.all("subject")}
-        if not names:
+        if not (names or (self._plan.piece and self._plan.piece.missed_subjects)):
             return None
-        found = np.full(len(self), "")
+        found, name = np.full(len(self), ""), "subject"
         for name in sorted(names.values(), key=lambda name: (key_rank(name), name)):
             owners = self._owners(name, "subjects")
             found = np.where(found == "", owners.map(owners.levels, ""), found)

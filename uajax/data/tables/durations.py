@@ -13,6 +13,7 @@ from uajax.data.tables.cases import Cases
 from uajax.data.tables.columns import unit_in_name, usual_times
 from uajax.data.tables.drafts import Draft
 from uajax.data.tables.numbers import is_numeric
+from uajax.data.tables.pieces import NoneLeftError
 from uajax.data.tables.table import Table, is_text, matches
 from uajax.data.tables.times import ELAPSED, Times, read_times
 from uajax.data.tables.values import same_value
@@ -130,7 +131,7 @@ def _happened(data: Dataset, plan: Plan) -> np.ndarray:
         else event
     )
     is_event = [same_value(text, value or "1") for text in texts]
-    if not any(is_event):
+    if not (any(is_event) or plan.is_partial):
         message = f"{data.task} is never {event or 1}; give --event one of {name_some(texts, 10)}"
         if "event" in plan.given:
             raise UajaxError(message, path=data.source)
@@ -162,7 +163,7 @@ def _refuse_later_measurements(data: Dataset, hours: np.ndarray) -> None:
 def _at_risk(data: Dataset, ended: np.ndarray) -> Dataset:
     if ended.all():
         message = "no case is followed beyond the landmark; check its unit, and that of --duration"
-        raise UajaxError(message, path=data.source)
+        raise NoneLeftError(message, path=data.source)
     if ended.any():
         warn(
             f"{data.source}: left out {ended.sum()} of {len(data)} cases whose follow-up ended by "

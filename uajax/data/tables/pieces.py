@@ -14,16 +14,25 @@ class NoCasesError(UajaxError):
     """None of a piece's subjects has a prediction time."""
 
 
+class NoneLeftError(NoCasesError):
+    """Every case is left out. That is a mistake for a whole dataset, but not for a piece of it."""
+
+
 class Piece:
     """The `rows` that a format reads in place of its whole source.
 
     Attributes:
+        is_sample: whether they stand for the whole source, and so must pass its checks.
         used: for each other table, a mask of the rows that belonged to this piece.
+        missed_labels: the ids of a label table of which none belonged to it.
+        missed_subjects: whether such a table is one that names subjects.
     """
 
-    def __init__(self, rows: Table) -> None:
-        self.rows = rows
+    def __init__(self, rows: Table, *, is_sample: bool = False) -> None:
+        self.rows, self.is_sample = rows, is_sample
         self.used: dict[str, np.ndarray] = {}
+        self.missed_labels: pa.ChunkedArray | None = None
+        self.missed_subjects = False
 
     def others(self, series: Table, tables: Sequence[Table]) -> list[Table]:
         """The static and label tables, whose layouts are known. One with no row left is dropped."""
@@ -40,7 +49,11 @@ class Piece:
             self.used[table.name] = among(table.columns[column], series.columns[own])
             if (rows := np.flatnonzero(self.used[table.name])).size:
                 found.append(table.take(rows))
-            elif table.layout.one("prediction"):
+                continue
+            self.missed_subjects |= bool(table.layout.all("subject"))
+            if table.layout.kind == "labels":
+                self.missed_labels = table.columns[column]
+            if table.layout.one("prediction"):
                 raise NoCasesError(
                     f"has no {column} of the cases that were tried in {series.name}; give the "
                     "table that belongs to them, or keep only the subjects that it names",

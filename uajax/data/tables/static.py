@@ -35,6 +35,8 @@ def read_static(
     found = [_read(place, code, variable.type in ("text", "category"), words) for place in places]
     if not variable.type:
         variable.type = _type(found, places[0].is_long and code not in plan.static)
+        if plan.piece and variable.type == "number" and all(own.empty.all() for own in found):
+            variable.type = ""  # a piece that has a value decides
         if variable.type == "text":
             found = [_read(place, code, True, words) for place in places]
 

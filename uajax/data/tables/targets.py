@@ -9,12 +9,13 @@ from uajax.data.options import split_names
 from uajax.data.plan import Plan
 from uajax.data.tables.cases import Cases, Keyed, one_each
 from uajax.data.tables.numbers import read_cells
+from uajax.data.tables.pieces import NoneLeftError
 from uajax.data.tables.table import Table
 from uajax.data.tables.times import Times
 from uajax.data.tables.values import same_value
 from uajax.data.text import fold, is_missing
 from uajax.data.vocabulary import Vocabulary
-from uajax.errors import UajaxError, warn
+from uajax.errors import warn
 
 
 def labels_by_case(keyed: Keyed, cases: Cases, plan: Plan) -> dict[str, Any]:
@@ -35,7 +36,7 @@ def moments(
     """The sorted distinct pairs of case and time; the rows with a time; and each one's pair."""
     table, case = keyed
     if not (rows := np.flatnonzero(~np.isnan(times.value))).size:
-        raise UajaxError(
+        raise NoneLeftError(
             f"its {what} times are empty; fill them in or remove them", path=table.name
         )
     pairs, group = np.unique(case[rows] + 1j * times.value[rows], return_inverse=True)

@@ -14,6 +14,7 @@ from uajax.runs.outcomes.choosing import outcome_type
 from uajax.runs.preparing import (
     Job,
     check_settings,
+    checked_dataset,
     inputs_key,
     prepare,
     strata,
@@ -58,6 +59,7 @@ def train_sweep(
         callback: called with a group's `Progress` after each epoch; True stops that group.
         progress: whether to show progress on standard error.
     """
+    data = checked_dataset(data)
     settings = settings or Settings.preset(default_preset(data), ensemble=1)
     given, (data, own_validation) = validation, training_parts(data, validation)
     if given is None and own_validation is not None and folds != 1:
