@@ -43,9 +43,8 @@ def extended(plan: Reading, found: Sequence[Reading]) -> Reading:
         new["options"] = own["options"] | new["options"]
         if classes := own.get("label", {}).get("classes"):
             new["label"]["classes"] = sorted({*classes, *new["label"].get("classes", ())})
-    for section, code, entry in (
-        (s, *item) for own in found for s in _SECTIONS for item in own.get(s, {}).items()
-    ):
+    entries = [(s, c, e) for own in found for s in _SECTIONS for c, e in own.get(s, {}).items()]
+    for section, code, entry in entries:
         known = new[section].get(code, {})
         if known.get("type") == "code" and code not in plan[section]:
             known = known | {"type": entry.get("type", "code")}
