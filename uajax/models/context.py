@@ -157,11 +157,9 @@ def pool_measurements(
     prior = np.array(_HEAD_PRIOR, np.float32) * np.array([1, 1, not per_step], np.float32)
     start = np.pad(np.array(starts, np.float32), ((0, 0), (0, 1)))[None]
     heads = start + STRIDE * params["heads"] * prior[None, None]
-    # One more head has no preference, so its mass is the number of readings that are believed. It
-    # is repeated to fill a vector register, which makes every pass over the list faster.
-    real, added = len(starts), (1 << len(starts).bit_length()) - len(starts)
-    heads = jnp.pad(heads, ((0, 0), (0, added), (0, 0)))
-    harshness = np.array([[1] * real + [_MILDER] * added], np.float32)
+    # One more head has no preference, so its mass is the number of readings that are believed.
+    heads = jnp.pad(heads, ((0, 0), (0, 1), (0, 0)))
+    harshness = np.array([[1] * len(starts) + [_MILDER]], np.float32)
     a, b, c = (held(part)[own.variable] for part in jnp.unstack(heads, axis=2))
     discount = sigma = jnp.zeros_like(t)
     if "doubt" in params:
@@ -192,10 +190,9 @@ def pool_measurements(
     number, latest = jnp.cumsum(number, axis=0), jax.lax.cummax(latest.reshape(grid), axis=0)
     lately = 2 * jnp.exp(-_FADING * jax.nn.relu(items.now.T[:steps, :, None] - latest))
     presence = jnp.stack([jnp.minimum(number, 1), jnp.log1p(number), lately], axis=-1)
-    by_step = (pooled[..., :real, :], trust, presence, mass[..., :real], total[..., :real])
+    by_step = (pooled[..., :-1, :], trust, presence, mass[..., :-1], total[..., :-1])
     pooled, trust, presence, mass, total = (part.swapaxes(0, 1) for part in by_step)
-    mu, weights = mu[:, :real], weights[:, :real]
-    return Pooled(pooled, trust, presence, values, mu, sigma, weights, mass, total)
+    return Pooled(pooled, trust, presence, values, mu[:, :-1], sigma, weights[:, :-1], mass, total)
 
 
 def context(
