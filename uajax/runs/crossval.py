@@ -26,7 +26,7 @@ from uajax.runs.outcomes.base import Metric
 from uajax.runs.outcomes.choosing import infer_outcome
 from uajax.runs.peers import predict_peers
 from uajax.runs.predictions import prediction_columns, write_columns
-from uajax.runs.preparing import check_settings, strata
+from uajax.runs.preparing import check_settings, checked_dataset, strata
 from uajax.runs.run import Run, seed_key
 from uajax.runs.scoring import measure
 from uajax.runs.settings import Settings
@@ -83,9 +83,7 @@ def crossval(
         options: `model` and `params`, for a model of your own.
     """
     folder = STUDY.open(out, resume=resume, overwrite=overwrite)
-    if not isinstance(data, Dataset):
-        raise UajaxError("crossval takes a Dataset; make one of arrays with data.from_arrays")
-    data, labels = without_test_part(data).labelled()
+    data, labels = without_test_part(checked_dataset(data)).labelled()
     saved = saved_training(folder / "fold-1") if folder and resume else None
     settings = settings or (saved[1] if saved else Settings.preset(default_preset(data)))
     outcome = infer_outcome(data, labels, settings.outcome, settings.horizon)
