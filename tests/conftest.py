@@ -13,7 +13,17 @@ from tests.helpers import TINY
 from uajax.data.formats.physionet import write_physionet
 
 install_import_hook(
-    [f"uajax.{name}" for name in ("ops", "models", "inference", "uncertainty")],
+    [
+        f"uajax.{name}"
+        for name in (
+            "ops",
+            "models",
+            "core.objective",
+            "core.prediction",
+            "core.sampling",
+            "uncertainty",
+        )
+    ],
     "tests.helpers.shapes_only",
 )
 if jaxlib.__version__ == "0.10.2":

@@ -9,8 +9,8 @@ import sys
 import jax
 
 from uajax.cli import main
+from uajax.core import evidence_epoch
 from uajax.data.sharded import files
-from uajax.training import evidence_epoch
 
 STEPS = (3, 6)
 

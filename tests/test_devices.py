@@ -21,12 +21,12 @@ from tests.helpers import (
 from uajax._runtime import devices
 from uajax._runtime.keys import GENERATOR, PORTABLE_PHILOX
 from uajax._runtime.planning import Plan, make_plan
-from uajax.inference.draws import as_ensemble
-from uajax.inference.explanation import explain_kernel
-from uajax.inference.objective import Objective
-from uajax.inference.prediction import predict_kernel
-from uajax.training.gradient import StepInputs
-from uajax.training.step import step_kernel
+from uajax.core.draws import as_ensemble
+from uajax.core.explanation import explain_kernel
+from uajax.core.gradient import StepInputs
+from uajax.core.objective import Objective
+from uajax.core.prediction import predict_kernel
+from uajax.core.step import step_kernel
 
 
 def run_together(*commands):

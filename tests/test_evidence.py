@@ -6,11 +6,11 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
+from uajax.core.evidence import Design, Fitter, Readout
+from uajax.core.features import Features
 from uajax.likelihoods import Bernoulli
 from uajax.models.unmeasured import fit_unmeasured, unmeasured_variance
 from uajax.ops.readout import init_posterior
-from uajax.training.evidence import Design, Fitter, Readout
-from uajax.training.features import Features
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(400, 12)).astype("f4")

@@ -9,7 +9,7 @@ from scipy.special import expit
 import uajax
 from tests.helpers import assert_trees_equal, key
 from uajax import Batch, Hyper, TrainState, UajaxError
-from uajax.training import laplace
+from uajax.core import laplace
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(100, 1, 2)).astype("f4")

@@ -15,7 +15,7 @@ from uajax import Batch, Hyper, Output, UajaxError
 from uajax._runtime.batching import inputs_only
 from uajax._runtime.chunks import gradient_chunk
 from uajax._runtime.threads import usable_threads
-from uajax.inference.draws import as_ensemble, plan_draws
+from uajax.core.draws import as_ensemble, plan_draws
 from uajax.likelihoods import Categorical, Gaussian
 
 DATA = sequences(cases=23, steps=3)

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from tests.helpers import assert_trees_close, assert_trees_equal
 from uajax import UajaxError, UajaxWarning, metrics
 from uajax._runtime.batching import concatenate
+from uajax.core.splits import folds, hold_out
 from uajax.data import Events, Preprocessor, preprocessing, simulate
 from uajax.data.channels import CHANNELS, Cells
 from uajax.data.damage import with_damage
 from uajax.data.scaling import Scale
-from uajax.training.splits import folds, hold_out
 
 DATA = simulate(40)[0]
 FITTED = Preprocessor.fit(DATA, steps=6, channels=list(CHANNELS), ranks=True, static=True)

@@ -18,11 +18,11 @@ from tests import on_shards
 from tests.helpers import assert_trees_close, assert_trees_equal, call
 from uajax import Settings, UajaxError, UajaxWarning
 from uajax.cli import sharding
+from uajax.core import evidence_epoch
 from uajax.data import read, shards
 from uajax.data.dataset import concatenate
 from uajax.data.sharded import reader, store
 from uajax.data.tables import clock
-from uajax.training import evidence_epoch
 
 ROOT = Path(__file__).parents[1]
 SUBJECTS, EACH, FILES = 240, 12, 4

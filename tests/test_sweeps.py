@@ -72,7 +72,7 @@ def test_members_stop_alone_and_a_diverged_one_is_reported(tmp_path):
 
 
 def test_folds_hold_every_subject_once_and_whole():
-    splits = uajax.training.arrays.choose_splits(key(), DATA, 0.2, 5)
+    splits = uajax.core.arrays.choose_splits(key(), DATA, 0.2, 5)
     held = [set(DATA.subjects[split.validation]) for split in splits]
     assert sum(map(len, held)) == len(set.union(*held)) == 50
     assert [row["fold"] for row in sweep({}, folds=5).table] == [0, 1, 2, 3, 4]

@@ -17,11 +17,11 @@ from tests.helpers import (
 from uajax import Hyper, UajaxError
 from uajax._runtime import tuning
 from uajax._runtime.batching import stack, take
-from uajax.inference.objective import Objective
-from uajax.training.epoch import Recipe
-from uajax.training.loop import Schedule, run_epochs
-from uajax.training.members import Members
-from uajax.training.splits import Split
+from uajax.core.epoch import Recipe
+from uajax.core.loop import Schedule, run_epochs
+from uajax.core.members import Members
+from uajax.core.objective import Objective
+from uajax.core.splits import Split
 
 TRAIN, VALIDATION = sequences(cases=150, steps=2), sequences(cases=50, steps=2, seed=1)
 START = pooling_state(TRAIN, learning_rate=0.05, penalty=0.1)

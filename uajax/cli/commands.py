@@ -15,6 +15,7 @@ from uajax.cli.parser import SETTINGS
 from uajax.cli.reading import files_read, inspect_command, reading_options
 from uajax.cli.sharding import ONLY_SOME, at_hand, check_size, has_part, read_data
 from uajax.cli.tables import evaluation_text, recalibration_text, run_text, sweep_text
+from uajax.core.groups import SWEEP
 from uajax.data import Dataset, read
 from uajax.data.formats.physionet import is_outcomes
 from uajax.data.leaks import find_leaks
@@ -30,7 +31,6 @@ from uajax.runs.run import Run
 from uajax.runs.settings import DECIDING, Settings
 from uajax.runs.sharded import predict_shards
 from uajax.runs.training import saved_training
-from uajax.training.groups import SWEEP
 
 
 def run_command(args: Namespace) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from uajax.core.contract import resolve
 from uajax.errors import printable
-from uajax.inference.contract import resolve
 from uajax.runs.measures.alerts import BY_STAY
 from uajax.runs.run import Run
 from uajax.runs.sweeps.results import Sweep, cell_text

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from uajax.inference.summaries import Term
+from uajax.core.summaries import Term
 from uajax.report.maps import value_text
 from uajax.runs.explained import DOUBTED, Explained
 from uajax.runs.outcomes.base import Account

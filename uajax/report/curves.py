@@ -10,10 +10,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter, ScalarFormatter
 from numpy.typing import ArrayLike
 
 from uajax import _checks
+from uajax.core.progress import History
 from uajax.decisions import RiskCoverage
 from uajax.metrics import reliability_bins
 from uajax.report import style
-from uajax.training.progress import History
 
 
 def plot_reliability(

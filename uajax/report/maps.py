@@ -7,7 +7,7 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from uajax.inference.summaries import Term
+from uajax.core.summaries import Term
 from uajax.report import style
 from uajax.runs.explained import Explained
 

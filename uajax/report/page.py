@@ -8,11 +8,11 @@ import numpy as np
 
 from uajax._runtime.batching import take
 from uajax._runtime.files import write_atomically, write_csv
+from uajax.core.contract import resolve
+from uajax.core.explanation import NoContributionsError
 from uajax.data.dataset import Dataset
 from uajax.decisions import risk_coverage
 from uajax.errors import UajaxError
-from uajax.inference.contract import resolve
-from uajax.inference.explanation import NoContributionsError
 from uajax.report import curves, maps, words
 from uajax.report.cases import browser_data, cells_each, choose_cases
 from uajax.report.learnt import learnt_figure

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from uajax.inference.summaries import Term
+from uajax.core.summaries import Term
 from uajax.report import style
 from uajax.report.maps import draw_totals, value_text
 from uajax.runs.explained import BEING_MEASURED, DOUBTED, Explained

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 import uajax
 from uajax._runtime.files import to_json, write_atomically
-from uajax.inference.contract import resolve
+from uajax.core.contract import resolve
 from uajax.report.style import png
 from uajax.report.words import rule_text
 from uajax.runs.measures.alerts import BY_STAY

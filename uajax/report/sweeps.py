@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from uajax._runtime.files import write_atomically
+from uajax.core.progress import History
 from uajax.report import style
-from uajax.training.progress import History
 
 _Rows = Sequence[Mapping[str, Any]]
 

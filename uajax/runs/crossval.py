@@ -15,6 +15,8 @@ from uajax._runtime.batching import concatenate, take
 from uajax._runtime.devices import writes_files
 from uajax._runtime.files import to_json, write_atomically, write_csv
 from uajax._runtime.locks import one_at_a_time
+from uajax.core.checkpoints import Destination
+from uajax.core.splits import folds as make_folds
 from uajax.data.dataset import Dataset
 from uajax.errors import UajaxError, warn
 from uajax.runs.cohort import cohort_table
@@ -31,8 +33,6 @@ from uajax.runs.run import Run, seed_key
 from uajax.runs.scoring import measure
 from uajax.runs.settings import Settings
 from uajax.runs.training import saved_training, train
-from uajax.training.checkpoints import Destination
-from uajax.training.splits import folds as make_folds
 
 _FILES = ("predictions.csv", "metrics.csv", "cohort.csv", "evaluation.json", "report.html")
 STUDY = Destination("cross-validation", (*_FILES, f"fold-*/{CHECKPOINT}"))

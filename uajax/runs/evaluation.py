@@ -8,11 +8,12 @@ import jax
 import numpy as np
 
 from uajax._runtime.batching import as_batch, size, take
+from uajax.core.arrays import check_cases
+from uajax.core.contract import resolve
 from uajax.data.dataset import Dataset, Events
 from uajax.data.sharded.source import Shards
 from uajax.decisions import risk_coverage
 from uajax.errors import UajaxError, warn
-from uajax.inference.contract import resolve
 from uajax.likelihoods import Bernoulli
 from uajax.runs.deciding import warn_if_silent
 from uajax.runs.judged import Judged
@@ -20,7 +21,6 @@ from uajax.runs.measures.alerts import by_stay, summarise_stays
 from uajax.runs.rows import Rows, rows_first
 from uajax.runs.run import Run, checked_run, seed_key
 from uajax.runs.scoring import score
-from uajax.training.arrays import check_cases
 from uajax.types import Batch, Prediction
 
 _MANY_ROWS = 20_000

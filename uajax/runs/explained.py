@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from uajax.core.explanation import Explanation
+from uajax.core.summaries import Term
 from uajax.data.dataset import Dataset, Events
 from uajax.data.preprocessing import Preprocessor
 from uajax.errors import UajaxError, name_some
-from uajax.inference.explanation import Explanation
-from uajax.inference.summaries import Term
 from uajax.runs.learnt import curves
 
 _COLUMNS = (

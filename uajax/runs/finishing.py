@@ -14,13 +14,13 @@ import uajax
 from uajax._runtime.batching import concatenate, inputs_only, stack, take
 from uajax._runtime.keys import GENERATOR
 from uajax.calibration import fit_temperature
+from uajax.core.laplace import laplace
+from uajax.core.progress import Progress
 from uajax.runs.deciding import decide
 from uajax.runs.left_out import LeftOut
 from uajax.runs.preparing import Job
 from uajax.runs.rows import by_weight, rows_first
 from uajax.runs.run import Run, seed_key
-from uajax.training.laplace import laplace
-from uajax.training.progress import Progress
 from uajax.types import Prediction, TrainState
 
 _MOST_CALIBRATED = 20_000

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from uajax._runtime.files import PARTIAL
-from uajax.training.checkpoints import Destination
+from uajax.core.checkpoints import Destination
 
 MANIFEST = "run.json"
 CHECKPOINT = "checkpoint.npz"

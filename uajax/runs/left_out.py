@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from uajax._runtime.batching import take
-from uajax.inference.moments import Moments, Tally
+from uajax.core.evidence_epoch import refitter
+from uajax.core.moments import Moments, Tally
 from uajax.likelihoods import Likelihood
 from uajax.runs.preparing import Job
 from uajax.runs.rows import by_weight
 from uajax.runs.run import Run, seed_key
-from uajax.training.evidence_epoch import refitter
 from uajax.types import Prediction, TrainState
 
 _DRAWS = 12

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from uajax.core.splits import Split, folds
 from uajax.data.dataset import Dataset
 from uajax.data.summaries import static_features, summary_features
 from uajax.runs.run import Run
-from uajax.training.splits import Split, folds
 
 _MOST_ROWS = 40_000
 _INNER_FOLDS = 5

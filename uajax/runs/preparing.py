@@ -9,26 +9,26 @@ import numpy as np
 from jaxtyping import PyTree
 
 from uajax._runtime.batching import inputs_only, take
+from uajax.core.contract import resolve
+from uajax.core.draws import output_shapes
+from uajax.core.epoch import Recipe
+from uajax.core.forms import as_model
+from uajax.core.loop import Schedule
+from uajax.core.members import Members, fresh_state
+from uajax.core.objective import Bound, Objective
+from uajax.core.splits import Split, folds, hold_out
+from uajax.core.step import init
 from uajax.data.dataset import Dataset, concatenate
 from uajax.data.preprocessing import Preprocessor
 from uajax.data.records import RecordPreprocessor
 from uajax.data.sharded.store import Stored
 from uajax.errors import UajaxError, name_some, warn
-from uajax.inference.contract import resolve
-from uajax.inference.draws import output_shapes
-from uajax.inference.forms import as_model
-from uajax.inference.objective import Bound, Objective
 from uajax.models import MODELS
 from uajax.models.kinds import get_kind
 from uajax.runs.outcomes.base import Outcome, Units
 from uajax.runs.outcomes.choosing import infer_outcome
 from uajax.runs.run import seed_key
 from uajax.runs.settings import Settings
-from uajax.training.epoch import Recipe
-from uajax.training.loop import Schedule
-from uajax.training.members import Members, fresh_state
-from uajax.training.splits import Split, folds, hold_out
-from uajax.training.step import init
 from uajax.types import Batch, Hyper, Model
 
 _FEWEST_FOLDS = 5

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from uajax.core.splits import hold_out
 from uajax.data.dataset import Dataset
 from uajax.errors import UajaxError, warn
 from uajax.runs.deciding import decide
@@ -12,7 +13,6 @@ from uajax.runs.evaluation import training_overlap
 from uajax.runs.preparing import check_settings, checked_dataset
 from uajax.runs.run import Run, checked_run
 from uajax.runs.settings import DECIDING, Settings
-from uajax.training.splits import hold_out
 
 _FEWEST, _ENOUGH = 10, 100  # subjects with the rarest label; the latter as in Collins et al. 2016
 _DRAWS = 10

@@ -11,16 +11,17 @@ from uajax._runtime.batching import as_batch
 from uajax._runtime.chunks import prediction_chunk
 from uajax._runtime.keys import new_key
 from uajax._runtime.spilled import is_spilled
+from uajax.core.contract import resolve
+from uajax.core.explanation import NoContributionsError, explain
+from uajax.core.fitted import Fitted, as_fitted, with_line
+from uajax.core.prediction import predict
+from uajax.core.progress import History
 from uajax.data.dataset import Dataset
 from uajax.data.preprocessing import Preprocessor
 from uajax.data.sharded.source import Shards
 from uajax.data.sharded.store import Stored
 from uajax.decisions import Rule
 from uajax.errors import UajaxError
-from uajax.inference.contract import resolve
-from uajax.inference.explanation import NoContributionsError, explain
-from uajax.inference.fitted import Fitted, as_fitted, with_line
-from uajax.inference.prediction import predict
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.runs.explained import Explained
 from uajax.runs.outcomes.base import Outcome
@@ -28,7 +29,6 @@ from uajax.runs.outcomes.choosing import outcome_of
 from uajax.runs.rows import Rows, rows_first
 from uajax.runs.settings import Settings
 from uajax.runs.sharded import joined, predict_shards, predict_spilled, predict_stored
-from uajax.training.progress import History
 from uajax.types import Batch, Prediction, TrainState
 
 

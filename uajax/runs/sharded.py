@@ -10,10 +10,10 @@ from uajax._runtime.batching import concatenate, size, take
 from uajax._runtime.chunks import take_chunk
 from uajax._runtime.processes import from_each
 from uajax._runtime.spilled import held_rows
+from uajax.core.draws import cases_third
 from uajax.data.dataset import Dataset
 from uajax.data.sharded.source import Shards
 from uajax.data.sharded.store import Stored
-from uajax.inference.draws import cases_third
 from uajax.runs.rows import rows_first
 from uajax.types import Batch, Prediction
 

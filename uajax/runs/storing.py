@@ -14,12 +14,13 @@ from jaxtyping import PyTree
 
 from uajax._runtime import archives
 from uajax._runtime.files import write_atomically
+from uajax.core.draws import as_ensemble
+from uajax.core.fitted import Fitted
+from uajax.core.progress import History
 from uajax.data.preprocessing import Preprocessor
 from uajax.data.records import RecordPreprocessor
 from uajax.decisions import Rule
 from uajax.errors import UajaxError, warn
-from uajax.inference.draws import as_ensemble
-from uajax.inference.fitted import Fitted
 from uajax.likelihoods import Likelihood
 from uajax.models import MODELS
 from uajax.runs import templates
@@ -27,7 +28,6 @@ from uajax.runs.folder import CHECKPOINT, MANIFEST, RUN, UNFINISHED, WEIGHTS, ti
 from uajax.runs.outcomes.choosing import likelihood_types
 from uajax.runs.run import Run, checked_run
 from uajax.runs.settings import Settings
-from uajax.training.progress import History
 from uajax.types import Hyper, Model, TrainState
 
 _REMEDY = "restore the run from a copy, or train it again"

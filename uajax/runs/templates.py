@@ -10,9 +10,9 @@ from jaxtyping import PyTree
 
 from uajax._runtime.archives import as_type
 from uajax._runtime.batching import take
+from uajax.core.fitted import Fitted, as_fitted
+from uajax.core.forms import form_of, is_nnx
 from uajax.errors import UajaxError, name_some, warn
-from uajax.inference.fitted import Fitted, as_fitted
-from uajax.inference.forms import form_of, is_nnx
 from uajax.types import Model
 
 OWN, _UNNAMED = "own", "unnamed"
@@ -94,7 +94,7 @@ def with_weights(model: Model, params: PyTree) -> Model:
     """An NNX template as a copy that holds a single member's values; any other model as it is."""
     if not is_nnx(model) or len(jax.tree.leaves(params)[0]) > 1:
         return model
-    from uajax.inference.nnx_form import restored
+    from uajax.core.nnx_form import restored
 
     return restored(model, take(as_fitted(params).params, 0))
 

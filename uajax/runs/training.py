@@ -11,11 +11,14 @@ from jaxtyping import Array, PyTree
 
 from uajax._runtime.devices import has_mesh
 from uajax._runtime.locks import one_at_a_time
+from uajax.core.checkpoints import REMEDY, Header, Resumable, read_checkpoint
+from uajax.core.fitting import raise_if_diverged
+from uajax.core.forms import is_nnx_class
+from uajax.core.loop import Callback
 from uajax.data.dataset import Dataset
 from uajax.data.sharded.source import Shards
 from uajax.data.sharded.store import Store, Stored
 from uajax.errors import UajaxError
-from uajax.inference.forms import is_nnx_class
 from uajax.runs.defaults import default_preset, settle, settle_own
 from uajax.runs.finishing import finish
 from uajax.runs.folder import CHECKPOINT, MANIFEST, RUN, UNFINISHED
@@ -25,9 +28,6 @@ from uajax.runs.settings import OPERATING, Settings
 from uajax.runs.storing import save
 from uajax.runs.sweeps.variants import variant
 from uajax.runs.templates import describe, pack
-from uajax.training.checkpoints import REMEDY, Header, Resumable, read_checkpoint
-from uajax.training.fitting import raise_if_diverged
-from uajax.training.loop import Callback
 from uajax.types import Model
 
 # These do not change what any epoch computes. Asking for a guarantee changes the training cases,

@@ -13,24 +13,24 @@ from jaxtyping import PyTree
 from uajax._runtime.batching import take
 from uajax._runtime.keys import for_mesh
 from uajax._runtime.locks import one_at_a_time
+from uajax.core.arguments import checked_hyper
+from uajax.core.arrays import choose_splits, gather_cases, is_share
+from uajax.core.epoch import Recipe
+from uajax.core.feeds import is_feed
+from uajax.core.forms import as_model
+from uajax.core.grid import Grid, points
+from uajax.core.groups import SWEEP, train_groups
+from uajax.core.loop import Callback, Schedule
+from uajax.core.members import Members, fresh_state
+from uajax.core.objective import Bound, Objective
+from uajax.core.optimizers import Optimizer, is_finished, without_schedule
+from uajax.core.sameness import warn_if_unread
 from uajax.errors import UajaxError
 from uajax.faults import Faults, as_tuple
-from uajax.inference.arguments import checked_hyper
-from uajax.inference.forms import as_model
-from uajax.inference.objective import Bound, Objective
-from uajax.inference.sameness import warn_if_unread
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.runs.run import Run
 from uajax.runs.sweeps.results import Sweep, cell_text, conclude, row_of
 from uajax.runs.sweeps.variants import options_of, variant
-from uajax.training.arrays import choose_splits, gather_cases, is_share
-from uajax.training.epoch import Recipe
-from uajax.training.feeds import is_feed
-from uajax.training.grid import Grid, points
-from uajax.training.groups import SWEEP, train_groups
-from uajax.training.loop import Callback, Schedule
-from uajax.training.members import Members, fresh_state
-from uajax.training.optimizers import Optimizer, is_finished, without_schedule
 from uajax.types import Batch, Hyper, Model
 
 _OF_OBJECTIVE = ("samples", "noise_samples", "bound", "faults")

@@ -7,6 +7,10 @@ from typing import Any
 import numpy as np
 
 from uajax._runtime.locks import one_at_a_time
+from uajax.core.grid import Grid, points
+from uajax.core.groups import SWEEP, began_in_version, train_groups
+from uajax.core.loop import Callback
+from uajax.core.splits import folds as make_folds
 from uajax.data.dataset import Dataset, concatenate
 from uajax.runs.defaults import default_preset, settle
 from uajax.runs.finishing import finish, validator
@@ -24,10 +28,6 @@ from uajax.runs.run import Run, seed_key
 from uajax.runs.scoring import score
 from uajax.runs.settings import OPERATING, Settings
 from uajax.runs.sweeps.results import Sweep, conclude, row_of
-from uajax.training.grid import Grid, points
-from uajax.training.groups import SWEEP, began_in_version, train_groups
-from uajax.training.loop import Callback
-from uajax.training.splits import folds as make_folds
 
 
 @one_at_a_time

@@ -10,11 +10,11 @@ import numpy as np
 
 from uajax._runtime.devices import writes_files
 from uajax._runtime.files import write_csv
+from uajax.core.groups import PLOT, TABLE
+from uajax.core.progress import History
 from uajax.errors import DivergedError, name_some, warn
 from uajax.runs.run import Run
 from uajax.runs.storing import save
-from uajax.training.groups import PLOT, TABLE
-from uajax.training.progress import History
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from typing import Any
 import flax.linen as nn
 from jaxtyping import Array, PyTree
 
-from uajax.inference.forms import is_nnx, is_nnx_class
+from uajax.core.forms import is_nnx, is_nnx_class
 from uajax.types import Model
 
 

@@ -16,14 +16,14 @@ from uajax._runtime.compiling import tuned
 from uajax._runtime.devices import put, split, ways
 from uajax._runtime.threads import map_in_threads
 from uajax._runtime.tuning import tuning
-from uajax.inference.contract import resolve
-from uajax.inference.objective import LossInfo, Objective, combine, log_likelihoods, usable_cases
-from uajax.inference.sampling import draw_batch
-from uajax.training.loop import Epoch, Hook, report_steps
-from uajax.training.optimizers import Optimizer
-from uajax.training.progress import History, Progress, averaged, with_params
-from uajax.training.splits import Split
-from uajax.training.step import train_step
+from uajax.core.contract import resolve
+from uajax.core.loop import Epoch, Hook, report_steps
+from uajax.core.objective import LossInfo, Objective, combine, log_likelihoods, usable_cases
+from uajax.core.optimizers import Optimizer
+from uajax.core.progress import History, Progress, averaged, with_params
+from uajax.core.sampling import draw_batch
+from uajax.core.splits import Split
+from uajax.core.step import train_step
 from uajax.types import Batch, TrainState
 
 _VALIDATION_DRAWS = 2

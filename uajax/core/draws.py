@@ -12,11 +12,11 @@ from jaxtyping import Array, PyTree, PyTreeDef
 
 from uajax._runtime.batching import inputs_only, size, take
 from uajax._runtime.planning import Plan, largest_array, make_plan, plan_for_lists
+from uajax.core.arguments import checked_state
+from uajax.core.contract import SHARED_DRAWS, Resolved, resolve
+from uajax.core.posteriors import Ensemble
+from uajax.core.sampling import draw_batch
 from uajax.errors import MOST_SAMPLES, UajaxError
-from uajax.inference.arguments import checked_state
-from uajax.inference.contract import SHARED_DRAWS, Resolved, resolve
-from uajax.inference.posteriors import Ensemble
-from uajax.inference.sampling import draw_batch
 from uajax.types import Batch, Keys, Model, Output, TrainState
 
 _Carry = TypeVar("_Carry")

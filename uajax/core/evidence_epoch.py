@@ -11,14 +11,14 @@ from uajax._runtime.batching import size, stack, take, with_ids
 from uajax._runtime.chunks import cut, take_chunk
 from uajax._runtime.devices import put
 from uajax._runtime.threads import side_by_side
+from uajax.core.epoch import Recipe
+from uajax.core.loop import Epoch, Hook, report_steps
+from uajax.core.progress import History, Progress
+from uajax.core.refitting import Refitter
+from uajax.core.shared_step import shared_step
+from uajax.core.splits import Split
+from uajax.core.step import train_step
 from uajax.likelihoods import with_exact_gradient
-from uajax.training.epoch import Recipe
-from uajax.training.loop import Epoch, Hook, report_steps
-from uajax.training.progress import History, Progress
-from uajax.training.refitting import Refitter
-from uajax.training.shared_step import shared_step
-from uajax.training.splits import Split
-from uajax.training.step import train_step
 from uajax.types import Batch, TrainState
 
 # An epoch is one pass over the cases, within these bounds. σ's network needs its steps however few

@@ -14,8 +14,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from uajax._runtime.threads import blas_threads
+from uajax.core.features import Features
 from uajax.likelihoods import Likelihood, widest_prior
-from uajax.training.features import Features
 
 _PULL = 2.0  # weights' worth of evidence that a group's scale is 1
 _DAMPING = 0.1

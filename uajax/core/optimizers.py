@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import PyTree
 
+from uajax.core.arguments import checked_hyper
 from uajax.errors import UajaxError
-from uajax.inference.arguments import checked_hyper
 from uajax.types import Hyper, TrainState
 
 # A factory such as `optax.adam`, which is given the traced learning rate, or a finished optimiser.

@@ -10,10 +10,10 @@ from jaxtyping import Array, Float, Int, PyTree, Shaped
 from uajax._runtime.arithmetic import at_least_float32
 from uajax._runtime.devices import split
 from uajax._runtime.keys import for_mesh, for_vmap
+from uajax.core.contract import Resolved
+from uajax.core.forms import CASES
+from uajax.core.posteriors import Posterior
 from uajax.errors import UajaxError
-from uajax.inference.contract import Resolved
-from uajax.inference.forms import CASES
-from uajax.inference.posteriors import Posterior
 from uajax.types import Batch, Hyper, Keys, Output
 
 _OF_POSTERIOR = np.uint32(2**32 - 1)  # beyond any draw's number, which is folded into the same key

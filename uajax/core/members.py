@@ -10,14 +10,14 @@ from jaxtyping import PyTree
 
 from uajax._runtime.batching import concatenate, size, stack, with_ids
 from uajax._runtime.ragged import is_ragged
+from uajax.core.contract import resolve
+from uajax.core.epoch import Recipe, gradient_epoch
+from uajax.core.evidence_epoch import evidence_epoch
+from uajax.core.loop import Callback, Hook, Schedule, run_epochs
+from uajax.core.progress import Progress
+from uajax.core.splits import Split
+from uajax.core.step import init
 from uajax.errors import UajaxError
-from uajax.inference.contract import resolve
-from uajax.training.epoch import Recipe, gradient_epoch
-from uajax.training.evidence_epoch import evidence_epoch
-from uajax.training.loop import Callback, Hook, Schedule, run_epochs
-from uajax.training.progress import Progress
-from uajax.training.splits import Split
-from uajax.training.step import init
 from uajax.types import Batch, Hyper, TrainState
 
 

@@ -10,8 +10,8 @@ from jaxtyping import PyTree
 from tqdm import tqdm
 
 from uajax._runtime.batching import take
-from uajax.inference.objective import LossInfo
-from uajax.training.progress import History, Progress
+from uajax.core.objective import LossInfo
+from uajax.core.progress import History, Progress
 from uajax.types import TrainState
 
 Callback = Callable[[Progress], bool | None]

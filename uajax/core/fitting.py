@@ -9,19 +9,19 @@ from jaxtyping import PyTree
 
 from uajax._runtime.batching import take
 from uajax._runtime.keys import for_mesh
+from uajax.core.arrays import choose_splits, gather_cases, is_share
+from uajax.core.epoch import Recipe
+from uajax.core.feeds import Feed, Source, is_feed, train_on_feed
+from uajax.core.forms import as_model
+from uajax.core.loop import Callback, Hook, Schedule
+from uajax.core.members import Members, fresh_state
+from uajax.core.objective import Bound, Objective
+from uajax.core.optimizers import Optimizer, optimizer_of, without_schedule
+from uajax.core.progress import History, Progress
+from uajax.core.step import check_trainable, init
 from uajax.errors import DivergedError, UajaxError
 from uajax.faults import Faults, as_tuple
-from uajax.inference.forms import as_model
-from uajax.inference.objective import Bound, Objective
 from uajax.likelihoods import Bernoulli, Likelihood
-from uajax.training.arrays import choose_splits, gather_cases, is_share
-from uajax.training.epoch import Recipe
-from uajax.training.feeds import Feed, Source, is_feed, train_on_feed
-from uajax.training.loop import Callback, Hook, Schedule
-from uajax.training.members import Members, fresh_state
-from uajax.training.optimizers import Optimizer, optimizer_of, without_schedule
-from uajax.training.progress import History, Progress
-from uajax.training.step import check_trainable, init
 from uajax.types import Batch, Hyper, Model, TrainState
 
 

@@ -14,13 +14,13 @@ from uajax._runtime.processes import Share
 from uajax._runtime.spilled import held_rows
 from uajax._runtime.threads import blas_threads, map_in_threads
 from uajax._runtime.tuning import tuning
+from uajax.core.contract import LinearReadout
+from uajax.core.evidence import Design, Fitter, Logits, Readout
+from uajax.core.features import Features
+from uajax.core.splits import Split
 from uajax.errors import warn
-from uajax.inference.contract import LinearReadout
 from uajax.likelihoods import Likelihood
 from uajax.ops.readout import STRIDE, pair_products
-from uajax.training.evidence import Design, Fitter, Logits, Readout
-from uajax.training.features import Features
-from uajax.training.splits import Split
 from uajax.types import Batch, Context
 
 _MOST_FEATURES = 2**27  # rows × weights, which are held at once

@@ -9,10 +9,10 @@ from jax import Array
 from jaxtyping import PyTree
 from numpy.typing import ArrayLike
 
+from uajax.core.fitted import Around, Fitted, apply_fitted, with_line
+from uajax.core.forms import Mode, as_model, form_of
+from uajax.core.posteriors import Dropout, Posterior
 from uajax.errors import UajaxError
-from uajax.inference.fitted import Around, Fitted, apply_fitted, with_line
-from uajax.inference.forms import Mode, as_model, form_of
-from uajax.inference.posteriors import Dropout, Posterior
 from uajax.layers import reporting
 from uajax.likelihoods import Likelihood
 from uajax.ops.penalty import squared_norm

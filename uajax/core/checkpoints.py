@@ -11,10 +11,10 @@ import numpy as np
 from uajax._runtime import archives
 from uajax._runtime.devices import writes_files
 from uajax._runtime.files import write_atomically
+from uajax.core.loop import Callback
+from uajax.core.members import Members
+from uajax.core.progress import Progress
 from uajax.errors import UajaxError, warn
-from uajax.training.loop import Callback
-from uajax.training.members import Members
-from uajax.training.progress import Progress
 
 Header = dict[str, Any]
 REMEDY = "start again with --overwrite"

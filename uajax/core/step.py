@@ -12,27 +12,27 @@ from uajax._runtime.batching import as_batch, ragged_part, size, take, with_ids
 from uajax._runtime.chunks import gradient_chunk, sum_chunks, take_chunk
 from uajax._runtime.compiling import is_traced, tuned
 from uajax._runtime.keys import for_mesh
-from uajax.errors import UajaxError
-from uajax.faults import Faults, as_tuple
-from uajax.inference.arguments import checked_hyper, checked_state
-from uajax.inference.contract import resolve
-from uajax.inference.fitted import Fitted, as_fitted
-from uajax.inference.forms import as_model, form_of, is_nnx
-from uajax.inference.objective import Bound, LossInfo, Objective, usable_cases
-from uajax.likelihoods import Bernoulli, Likelihood
-from uajax.training.gradient import (
+from uajax.core.arguments import checked_hyper, checked_state
+from uajax.core.contract import resolve
+from uajax.core.fitted import Fitted, as_fitted
+from uajax.core.forms import as_model, form_of, is_nnx
+from uajax.core.gradient import (
     StepInputs,
     chunk_gradient,
     merge_figures,
     step_loss,
     whole_gradient,
 )
-from uajax.training.optimizers import (
+from uajax.core.objective import Bound, LossInfo, Objective, usable_cases
+from uajax.core.optimizers import (
     Optimizer,
     first_step,
     optimizer_of,
     transformation,
 )
+from uajax.errors import UajaxError
+from uajax.faults import Faults, as_tuple
+from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.types import Batch, Hyper, Model, TrainState
 
 

@@ -11,10 +11,10 @@ import jax
 import numpy as np
 
 from uajax._runtime.devices import writes_files
-from uajax.training.checkpoints import Destination, Header, Resumable, read_checkpoint
-from uajax.training.loop import Callback
-from uajax.training.members import Members, join
-from uajax.training.progress import Progress
+from uajax.core.checkpoints import Destination, Header, Resumable, read_checkpoint
+from uajax.core.loop import Callback
+from uajax.core.members import Members, join
+from uajax.core.progress import Progress
 
 TABLE, PLOT = "sweep.csv", "sweep.png"
 # All that a sweep writes, and so all that overwriting one deletes.

@@ -9,12 +9,12 @@ from jaxtyping import Array, Float, PyTree
 
 from uajax._runtime.batching import as_batch, size, steps_shape, with_ids
 from uajax._runtime.keys import for_mesh, for_vmap
+from uajax.core.arguments import checked_hyper
+from uajax.core.contract import Resolved
+from uajax.core.fitted import as_fitted
+from uajax.core.sampling import draw_batch, mean_over_steps
 from uajax.errors import UajaxError, warn
 from uajax.faults import Fault, Faults, as_tuple, with_damage
-from uajax.inference.arguments import checked_hyper
-from uajax.inference.contract import Resolved
-from uajax.inference.fitted import as_fitted
-from uajax.inference.sampling import draw_batch, mean_over_steps
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.ops import score_function_surrogate
 from uajax.types import Batch, Hyper, Model, TrainState

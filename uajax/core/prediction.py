@@ -15,15 +15,15 @@ from uajax._runtime.batching import inputs_only
 from uajax._runtime.chunks import map_chunks
 from uajax._runtime.compiling import is_traced, tuned
 from uajax._runtime.planning import Plan
+from uajax.core.arguments import checked_state
+from uajax.core.contract import SHARED_DRAWS, resolve
+from uajax.core.draws import as_ensemble, cases_third, count_members, plan_draws, scan_draws
+from uajax.core.forms import as_model
+from uajax.core.intervals import Doubt
+from uajax.core.moments import Moments, Tally
+from uajax.core.sameness import warn_if_frozen, warn_if_unread
+from uajax.core.sampling import mean_over_steps
 from uajax.errors import UajaxError
-from uajax.inference.arguments import checked_state
-from uajax.inference.contract import SHARED_DRAWS, resolve
-from uajax.inference.draws import as_ensemble, cases_third, count_members, plan_draws, scan_draws
-from uajax.inference.forms import as_model
-from uajax.inference.intervals import Doubt
-from uajax.inference.moments import Moments, Tally
-from uajax.inference.sameness import warn_if_frozen, warn_if_unread
-from uajax.inference.sampling import mean_over_steps
 from uajax.likelihoods import Bernoulli, Likelihood, is_real
 from uajax.types import Batch, Model, Output, Prediction, TrainState
 

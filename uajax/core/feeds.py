@@ -13,15 +13,15 @@ from jaxtyping import Array, PyTree
 from uajax._runtime.batching import as_batch, size, stack, take, with_ids
 from uajax._runtime.compiling import tuned
 from uajax._runtime.devices import put
+from uajax.core.arrays import check_cases
+from uajax.core.contract import resolve
+from uajax.core.epoch import Recipe, epoch_figures, validation_sums
+from uajax.core.loop import Callback, Hook, Schedule, report_steps, run_epochs
+from uajax.core.members import check_options
+from uajax.core.objective import LossInfo, Objective
+from uajax.core.progress import History, Progress, averaged, with_params
+from uajax.core.step import train_step
 from uajax.errors import UajaxError
-from uajax.inference.contract import resolve
-from uajax.inference.objective import LossInfo, Objective
-from uajax.training.arrays import check_cases
-from uajax.training.epoch import Recipe, epoch_figures, validation_sums
-from uajax.training.loop import Callback, Hook, Schedule, report_steps, run_epochs
-from uajax.training.members import check_options
-from uajax.training.progress import History, Progress, averaged, with_params
-from uajax.training.step import train_step
 from uajax.types import Batch, TrainState
 
 # A function that gives an epoch's batches, of nothing or of the epoch's number; or those batches.

@@ -14,14 +14,14 @@ from uajax._runtime.batching import inputs_only, stack, take
 from uajax._runtime.compiling import tuned
 from uajax._runtime.jaxprs import last_used
 from uajax._runtime.threads import blas_threads
+from uajax.core.contract import Resolved, resolve
+from uajax.core.draws import as_ensemble, count_members
+from uajax.core.feeds import Feed, Source
+from uajax.core.fitted import Fitted, as_fitted, of_chosen
+from uajax.core.forms import as_model
+from uajax.core.objective import Objective, usable_cases
 from uajax.errors import UajaxError, name_some
-from uajax.inference.contract import Resolved, resolve
-from uajax.inference.draws import as_ensemble, count_members
-from uajax.inference.fitted import Fitted, as_fitted, of_chosen
-from uajax.inference.forms import as_model
-from uajax.inference.objective import Objective, usable_cases
 from uajax.likelihoods import Bernoulli, Likelihood, with_exact_gradient
-from uajax.training.feeds import Feed, Source
 from uajax.types import Batch, Keys, Model, TrainState
 
 MOST_WEIGHTS = 8192

@@ -9,8 +9,8 @@ from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, PyTree
 
+from uajax.core.forms import Function, Mode, across_cases, changed, from_the_end, overlay
 from uajax.errors import UajaxError, name_some
-from uajax.inference.forms import Function, Mode, across_cases, changed, from_the_end, overlay
 from uajax.types import Keys
 
 

@@ -14,11 +14,11 @@ from uajax._runtime.batching import inputs_only, ragged_part, size
 from uajax._runtime.chunks import map_chunks, prediction_chunk
 from uajax._runtime.compiling import tuned
 from uajax._runtime.planning import Plan
+from uajax.core.contract import resolve
+from uajax.core.draws import as_ensemble, cases_third, count_members, plan_draws, scan_draws
+from uajax.core.forms import as_model
+from uajax.core.summaries import Term, summarise, summarise_sums
 from uajax.errors import UajaxError
-from uajax.inference.contract import resolve
-from uajax.inference.draws import as_ensemble, cases_third, count_members, plan_draws, scan_draws
-from uajax.inference.forms import as_model
-from uajax.inference.summaries import Term, summarise, summarise_sums
 from uajax.ops.attention import step_mask
 from uajax.types import Batch, MeasurementOutput, Model, Output, TrainState
 

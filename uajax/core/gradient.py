@@ -12,9 +12,9 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from uajax._runtime.batching import with_ids
 from uajax._runtime.chunks import take_weighted
-from uajax.inference.contract import resolve
-from uajax.inference.forms import overlay
-from uajax.inference.objective import LossInfo, Objective, estimate, usable_cases
+from uajax.core.contract import resolve
+from uajax.core.forms import overlay
+from uajax.core.objective import LossInfo, Objective, estimate, usable_cases
 from uajax.types import Batch, TrainState
 
 

@@ -9,9 +9,9 @@ from jaxtyping import Array, PyTree, PyTreeDef
 
 from uajax._runtime.batching import inputs_only
 from uajax._runtime.jaxprs import draws_without, last_used
+from uajax.core.contract import Resolved, resolve
+from uajax.core.draws import as_ensemble, one_draw, shapes_of_one
 from uajax.errors import warn
-from uajax.inference.contract import Resolved, resolve
-from uajax.inference.draws import as_ensemble, one_draw, shapes_of_one
 from uajax.types import Batch, Model, Prediction, TrainState
 
 

@@ -8,10 +8,10 @@ from jax import Array
 
 from uajax._runtime.batching import as_batch, check_times, concatenate, size, steps_shape, with_ids
 from uajax._runtime.ragged import is_ragged
+from uajax.core.contract import resolve
+from uajax.core.splits import Split, folds, hold_out
 from uajax.errors import UajaxError
-from uajax.inference.contract import resolve
 from uajax.likelihoods import Likelihood, check_labels
-from uajax.training.splits import Split, folds, hold_out
 from uajax.types import Batch, Model
 
 

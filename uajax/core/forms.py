@@ -183,7 +183,7 @@ def as_model(model: Model) -> Model:
         )
     if not is_nnx(model):
         return model
-    from uajax.inference.nnx_form import Nnx
+    from uajax.core.nnx_form import Nnx
 
     return Nnx(model)
 

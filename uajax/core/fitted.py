@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 from numpy.typing import ArrayLike
 
-from uajax.inference.posteriors import Posterior
+from uajax.core.posteriors import Posterior
 from uajax.types import Output
 
 _TERMS = ("logits", "bias", "contributions", "static_contributions", "output_noise")

@@ -1,0 +1,1 @@
+"""Fitting, prediction and explanation on arrays, for any model."""

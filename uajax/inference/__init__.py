@@ -1,1 +1,0 @@
-"""Sampling, the ELBO, prediction and explanation on arrays, for any model."""

@@ -1,1 +1,0 @@
-"""Training on arrays, with any model, likelihood and optimiser."""
