@@ -1,0 +1,1 @@
+"""One default model against tuned peers, on every real task."""
