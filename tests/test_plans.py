@@ -224,8 +224,8 @@ def test_edits_to_a_plan_are_followed(study):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1,', '"version": 1', r"study\.json, line \d+: is not JSON"),
-        ('"version": 1', '"version": 99', "a newer version of uajax wrote"),
+        ('"version": 2,', '"version": 2', r"study\.json, line \d+: is not JSON"),
+        ('"version": 2', '"version": 99', "a newer version of uajax wrote"),
         ('"sex": "input"', '"sex": "inptu"', "the role of sex is 'inptu'; choose one of"),
         ('"type": "number"', '"typ": "number"', r"study\.json: is not a usable plan \(.*'typ'"),
         ('"clock"', '"clocks"', "it has clocks"),

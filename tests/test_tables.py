@@ -157,7 +157,7 @@ def test_ignored_names_leave_and_a_misspelt_one_is_reported(tmp_path):
     assert read_texts(tmp_path, LONG, like=data.reading).variables == ("HR",)
     one = read_texts(tmp_path, "id,time,state\n1,0,well\n1,1,dead\n", ignore="state=dead")
     assert rows(one) == [("1", 0, "state=well", 1)]
-    with pytest.warns(UajaxWarning, match="has no Tmp; check the spelling in --ignore"):
+    with pytest.raises(UajaxError, match="has no Tmp; check the spelling in --ignore"):
         read_texts(tmp_path, LONG, ignore="Tmp")
 
 

@@ -23,6 +23,7 @@ _FLAGS: dict[str, tuple[str, Any, str]] = {
     "time_column": ("NAME", str, "the column of times: numbers, durations or dates"),
     "variable_column": ("NAME", str, "in a long table, the column that says what was measured"),
     "value_column": ("NAME", str, "in a long table, the column of values"),
+    "error_column": ("NAME", str, "in a long table, each value's known standard error"),
     "start_column": ("NAME", str, "the column that dates count from (each case's first row)"),
     "end_column": ("NAME", str, "the column that says when each stay ended"),
     "prediction_column": ("NAME", str, "the column of times after which nothing is used"),
@@ -35,11 +36,14 @@ _FLAGS: dict[str, tuple[str, Any, str]] = {
     "ignore": ("A,B", str, "columns or variables to leave out"),
     "keep": ("A,B", str, "the only variables to read, by code or by name"),
     "missing": ("A,B", str, "values that mean missing, such as -1 or pH=-1"),
+    "rename": ("OLD=NEW", str, "give a variable another name, such as the one in training"),
+    "convert": ("NAME=FACTOR", str, "multiply a variable, and add any offset: BUN=2.8, T=1.8+32"),
     "min_stay": ("HOURS", float, "leave out cases that are shorter"),
     "categorical": ("A,B", str, "columns or variables whose numbers are categories"),
     "max_gap": ("HOURS", float, "accept gaps this long within a case"),
 }
-_REPEATED = ("static", "dictionary")
+_LISTS = ("ignore", "keep", "categorical", "missing", "rename", "convert")
+_REPEATED = ("static", "dictionary", *_LISTS)
 _SWITCHES = (
     ("--case-sensitive", "case_sensitive", True, "names that differ in letter case are different"),
     ("--day-first", "day_first", True, "01/02/2024 is in February"),
@@ -64,6 +68,7 @@ def add_reading_flags(parser: ArgumentParser) -> None:
 def reading_options(args: Namespace) -> dict[str, Any]:
     """The keyword arguments of `uajax.data.read` whose flags were given."""
     values = {name: getattr(args, name, None) for name in (*_FLAGS, *_SWITCHED)}
+    values |= {name: ",".join(items) for name in _LISTS if (items := values[name])}
     return {name: value for name, value in values.items() if value is not None}
 
 

@@ -18,6 +18,7 @@ def from_arrays(
     *,
     variables: Sequence[str] | None = None,
     times: ArrayLike | None = None,
+    errors: ArrayLike | None = None,
     ids: ArrayLike | None = None,
     subjects: ArrayLike | None = None,
     static: Mapping[str, ArrayLike] | None = None,
@@ -34,6 +35,8 @@ def from_arrays(
             with NaN where unknown, booleans or text.
         variables: F names; by default x00, x01 and so on.
         times: [T] or [N, T], in hours; by default 0 to T - 1.
+        errors: each value's known standard error, in its unit, with NaN where it is unknown:
+            [N, T, F], or a shape that broadcasts to that.
         ids: N unique ids; by default 0 to N - 1.
         subjects: whom each case belongs to.
         static: N numbers or texts for each descriptor.
@@ -58,6 +61,7 @@ def from_arrays(
     clock = np.broadcast_to(clock, (cases, steps))
     case, step, variable = np.nonzero(~np.isnan(values))
     measured = values[case, step, variable]
+    error = None if errors is None else _errors(errors, values.shape, source)[case, step, variable]
     names = _numbered("x", width) if variables is None else variables
     notes = [f"{source}: {cases} cases of {steps} steps and {width} variables."]
     notes += ["Steps are taken to be an hour apart."] if times is None else []
@@ -67,7 +71,7 @@ def from_arrays(
     return Dataset(
         ids=_names(np.arange(cases) if ids is None else ids, cases, "ids", source),
         variables=tuple(_names(names, width, "variables", source).tolist()),
-        events=Events(case.astype("i4"), clock[case, step], variable.astype("i4"), measured),
+        events=Events(case.astype("i4"), clock[case, step], variable.astype("i4"), measured, error),
         static={name: _static(c, cases, name, source) for name, c in (static or {}).items()},
         subjects=None if subjects is None else _sized(subjects, cases, "subjects", source),
         task=task,
@@ -76,6 +80,17 @@ def from_arrays(
         notes=tuple(notes),
         **labels,
     )
+
+
+def _errors(errors: ArrayLike, shape: tuple[int, ...], source: str) -> np.ndarray:
+    found = _numbers(errors, "errors", source)
+    if (found < 0).any():
+        raise UajaxError("errors must be at least 0; write NaN if one is unknown", path=source)
+    try:
+        return np.broadcast_to(found, shape)
+    except ValueError as error:
+        message = f"errors has shape {found.shape}; give that of x, {shape}"
+        raise UajaxError(message, path=source) from error
 
 
 def _labels(y: Any, clock: np.ndarray, per_step: bool | None, source: str) -> dict[str, Any]:

@@ -10,24 +10,65 @@ import numpy as np
 from uajax.errors import UajaxError, name_some, warn
 
 
-class Events(NamedTuple):
+class _Columns(NamedTuple):
+    case: np.ndarray
+    time: np.ndarray
+    variable: np.ndarray
+    value: np.ndarray
+
+
+class Events(_Columns):
     """Measurements as four columns of one length, in any order.
+
+    It unpacks into those four. Like the later fields of `os.stat`, `error` is reached by name.
 
     Attributes:
         case: index into `Dataset.ids`.
         time: hours since the case began, or (negative) before its prediction time.
         variable: index into `Dataset.variables`.
         value: in the variable's own unit, finite.
+        error: each value's known standard error, in that unit, and NaN where it is unknown; None
+            if the data states none.
     """
 
-    case: np.ndarray
-    time: np.ndarray
-    variable: np.ndarray
-    value: np.ndarray
+    error: np.ndarray | None = None
+
+    def __new__(
+        cls,
+        case: np.ndarray,
+        time: np.ndarray,
+        variable: np.ndarray,
+        value: np.ndarray,
+        error: np.ndarray | None = None,
+    ) -> "Events":
+        events = super().__new__(cls, case, time, variable, value)
+        events.error = error
+        return events
+
+    def _replace(self, **changes: np.ndarray | None) -> "Events":  # type: ignore[override]
+        return Events(**self._asdict() | {"error": self.error} | changes)
+
+    @property
+    def columns(self) -> tuple[np.ndarray, ...]:
+        """The four columns, and the errors if there are any: the arguments that make it."""
+        return tuple(self) if self.error is None else (*self, self.error)
+
+    @property
+    def errors(self) -> np.ndarray:
+        """`error`, or NaN for each event if there is none."""
+        return np.full(len(self.value), np.nan) if self.error is None else self.error
+
+    @classmethod
+    def joined(cls, parts: Sequence["Events"]) -> "Events":
+        """The parts end to end."""
+        has_errors = any(part.error is not None for part in parts)
+        error = np.concatenate([part.errors for part in parts]) if has_errors else None
+        case, time, variable, value = map(np.concatenate, zip(*parts, strict=True))
+        return cls(case, time, variable, value, error)
 
     def where(self, keep: np.ndarray) -> "Events":
         """The events that a boolean or integer index selects."""
-        return Events(*(column[keep] for column in self))
+        return Events(*(column[keep] for column in self.columns))
 
     def rows_by_variable(self, count: int) -> list[np.ndarray]:
         """For each of `count` variables, the positions of its events."""
@@ -74,6 +115,8 @@ class Dataset:
         weights: each case's weight in training and calibration, above 0; None if all are equal.
         durations: for a time to event, how long each case was followed after its prediction. Its
             label then says whether that ended with the event, 1, or was censored, 0.
+        unanswered: in data that is read like a run, why each case can have no answer, and "" if
+            it can; None if all can.
     """
 
     ids: np.ndarray
@@ -93,6 +136,7 @@ class Dataset:
     notes: tuple[str, ...] = ()
     weights: np.ndarray | None = None
     durations: np.ndarray | None = None
+    unanswered: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -122,7 +166,7 @@ class Dataset:
         return self._with(rows, events.where(events.case >= 0), timed)
 
     def _with(self, rows: Any, events: Events, timed: TimedLabels | None) -> "Dataset":
-        names = ("ids", "labels", "subjects", "parts", "weights", "durations")
+        names = ("ids", "labels", "subjects", "parts", "weights", "durations", "unanswered")
         columns = {name: getattr(self, name) for name in names}
         return replace(
             self,
@@ -148,8 +192,31 @@ class Dataset:
             raise UajaxError(f"has no {name} part; choose another, or all", path=self.source)
         return self.take(self.parts == name)
 
+    def without_answer(self, cases: np.ndarray, reason: str) -> "Dataset":
+        """With this reason in `unanswered` for the cases in a mask that have none yet."""
+        if not cases.any():
+            return self
+        reasons = np.full(len(self), "") if self.unanswered is None else self.unanswered
+        return replace(self, unanswered=np.where(cases & (reasons == ""), reason, reasons))
+
+    def answerable(self) -> "Dataset":
+        """The cases that can have an answer. Warns of the others."""
+        if self.unanswered is None or (can := self.unanswered == "").all():
+            return self
+        why = name_some(np.unique(self.unanswered[~can]))
+        if not can.any():
+            raise UajaxError(f"no case can have an answer: {why}", path=self.source)
+        warn(
+            f"{self.source}: left out {np.sum(~can)} of {len(self)} cases that can have no answer "
+            f"({name_some(self.ids[~can])}): {why}"
+        )
+        return self.take(can)
+
     def labelled(self) -> tuple["Dataset", np.ndarray]:
-        """The cases with a known label, and their labels or timed values. Warns of the others."""
+        """The cases that have a known label and can have an answer, and their labels or timed
+        values. Warns of the others."""
+        if (answerable := self.answerable()) is not self:
+            return answerable.labelled()
         values = self.labels if self.timed is None else self.timed.value
         if values is None or np.isnan(values).all():
             raise UajaxError(
@@ -172,7 +239,8 @@ class Dataset:
         """A SHA-256 of the content, whatever its path."""
         names = sorted(self.static)
         digest = hashlib.sha256(repr((self.variables, names, self.task)).encode())
-        columns = [self.ids, self.subject_ids, *self.events, *(self.static[n] for n in names)]
+        columns = [self.ids, self.subject_ids, *self.events.columns]
+        columns += [self.static[name] for name in names]
         columns += [] if self.timed is None else self.timed
         for column in [
             *columns,
@@ -207,10 +275,11 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
     splits = [np.full(len(p), "") if p.parts is None else p.parts for p in parts]
     weights = [np.ones(len(p)) if p.weights is None else p.weights for p in parts]
     durations = [np.full(len(p), np.nan) if p.durations is None else p.durations for p in parts]
+    reasons = [np.full(len(p), "") if p.unanswered is None else p.unanswered for p in parts]
     return Dataset(
         ids=ids,
         variables=variables,
-        events=Events(*map(np.concatenate, zip(*events, strict=True))),
+        events=Events.joined(events),
         static=_joined_static(parts, source),
         subjects=np.concatenate([part.subject_ids for part in parts]),
         units={name: unit for part in parts for name, unit in part.units.items()},
@@ -219,6 +288,7 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
         parts=None if all(part.parts is None for part in parts) else np.concatenate(splits),
         weights=None if all(part.weights is None for part in parts) else np.concatenate(weights),
         durations=None if all(p.durations is None for p in parts) else np.concatenate(durations),
+        unanswered=None if all(p.unanswered is None for p in parts) else np.concatenate(reasons),
         reading=parts[0].reading,
         notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
         **_joined_labels(parts, offsets, source),

@@ -6,24 +6,51 @@ from dataclasses import replace
 import numpy as np
 
 from uajax.data.dataset import Dataset
+from uajax.data.options import conversion
 from uajax.data.plan import Plan, Variable
 from uajax.data.vocabulary import Vocabulary
-from uajax.errors import name_some, warn
+from uajax.errors import UajaxError, name_some, warn
 
 
 def finish(data: Dataset, plan: Plan) -> Dataset:
-    """The data without what is ignored, and with its plan."""
+    """The data without what is ignored, in the units that are asked for, and with its plan."""
     if ignored := plan.listed("ignore", [*data.variables, *data.static]):
         plan.note(f"{data.source}: ignored {name_some(ignored, 10)}.")
         data = without(data, ignored)
+    if plan.options.get("convert"):
+        data = _converted(data, plan)
     reading = {**data.reading, **plan.to_json()}
     return replace(data, reading=reading, notes=(*data.notes, *plan.notes))
+
+
+def _converted(data: Dataset, plan: Plan) -> Dataset:
+    """A conversion may call a variable by its name, its code, or what it was renamed from."""
+    codes = {own.name: code for code, own in (plan.static | plan.series).items()}
+    renamed = [item.rpartition("=") for item in plan.options.get("rename", ())]
+
+    def factor_and_offset(name: str) -> tuple[float, float]:
+        names = [name, codes.get(name, name)]
+        names += [old for old, _, new in renamed if plan.loose(new) in map(plan.loose, names)]
+        return conversion(plan.paired("convert", names) or "1")
+
+    events, static = data.events, dict(data.static)
+    pairs = np.reshape([factor_and_offset(name) for name in data.variables], (-1, 2))
+    factor, offset = pairs[events.variable].T
+    error = None if events.error is None else events.error * np.abs(factor)
+    for name, column in data.static.items():
+        if column.dtype.kind == "f":
+            static[name] = np.polyval(factor_and_offset(name), column)
+    events = events._replace(value=events.value * factor + offset, error=error)
+    return replace(data, events=events, static=static)
 
 
 def conform(data: Dataset, plan: Plan) -> Dataset:
     """For a format that is not made of tables: the inputs that the plan keeps, by its names."""
     words = Vocabulary(plan, data.source, {})
-    series, static = words.known(data.variables, plan.series), words.known(data.static, plan.static)
+    series, static = (
+        {name: words.known([new := plan.renamed(name)], planned)[new] for name in own}
+        for own, planned in ((data.variables, plan.series), (data.static, plan.static))
+    )
     kept = words.select([*series.values()], [*static.values()])
     data = without(data, [name for name, code in (series | static).items() if code not in kept])
     for name in data.variables:
@@ -34,21 +61,39 @@ def conform(data: Dataset, plan: Plan) -> Dataset:
     if plan.clock.origin is None:
         plan.clock.origin, plan.clock.calendar = "zero", False
     names = {name: words.name(code) for name, code in (series | static).items()}
+    if len({names[name] for name in data.static}) < len(data.static):
+        raise UajaxError("two static inputs would have one name; check --rename", path=data.source)
+    index = {name: i for i, name in enumerate(dict.fromkeys(names[n] for n in data.variables))}
+    if len(index) < len(data.variables):  # two were given one name
+        number = np.array([index[names[name]] for name in data.variables], np.int32)
+        data = replace(data, events=data.events._replace(variable=number[data.events.variable]))
     return replace(
         data,
-        variables=tuple(names[name] for name in data.variables),
+        variables=tuple(index),
         static={names[name]: column for name, column in data.static.items()},
         units={names.get(name, name): unit for name, unit in data.units.items()},
     )
 
 
 def report_unmet(plans: Sequence[Plan], source: str) -> None:
-    """Warn of listed names that the data lacks: a misspelt --ignore would leave a leak in."""
-    met = set().union(*(plan.met for plan in plans))
-    for option in ("ignore", "keep", "categorical"):
-        given = {name: plan.loose(name) for plan in plans for name in plan.given.get(option, ())}
-        if unmet := [name for name, item in given.items() if (option, item) not in met]:
-            warn(f"{source}: has no {name_some(unmet, 10)}; check the spelling in --{option}")
+    """Refuse listed names that the data lacks: a misspelt --ignore would leave a leak in.
+
+    A name is harmless if the stored plan knows it, or stands in --keep beside one that is found.
+    """
+    met, first = set().union(*(plan.met for plan in plans)), plans[0]
+    planned = [n for code, own in (first.series | first.static).items() for n in (code, own.name)]
+    for option in ("ignore", "keep", "categorical", "rename", "convert"):
+        given = [item for plan in plans for item in plan.given.get(option, ())]
+        names = [item for item in dict.fromkeys(given) if item not in first.saved.get(option, ())]
+        if option in ("rename", "convert"):
+            names = [item.rpartition("=")[0] for item in names]
+        known = {item for own, item in met if own == option}
+        known |= {*map(first.loose, planned)} if option == "ignore" else set()
+        if unmet := [name for name in names if first.loose(name) not in known]:
+            message = f"has no {name_some(unmet, 10)}; check the spelling in --{option}"
+            if not (first.piece or (option == "keep" and known)):  # a sample may lack a rare one
+                raise UajaxError(message, path=source)
+            warn(f"{source}: {message}")
 
 
 def without(data: Dataset, names: Sequence[str]) -> Dataset:

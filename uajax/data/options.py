@@ -1,16 +1,18 @@
 """The options of `read`, and their checks."""
 
 import math
+import re
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
+from uajax.data.text import LARGEST
 from uajax.errors import UajaxError
 
-NAMED_ROLES = ("subject", "id", "time", "variable", "value", "start", "end", "prediction")
+NAMED_ROLES = ("subject", "id", "time", "variable", "value", "start", "end", "prediction", "error")
 HOURS_IN = {"seconds": 1 / 3600, "minutes": 1 / 60, "hours": 1.0, "days": 24.0, "weeks": 168.0}
 HOURS_IN |= {"months": 365.25 * 2, "years": 365.25 * 24}
-LISTS = ("ignore", "keep", "categorical", "missing")
+LISTS = ("ignore", "keep", "categorical", "missing", "rename", "convert")
 _HOURS = ("window", "max_gap", "min_stay", "landmark")
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "time_unit": tuple(HOURS_IN),
@@ -26,6 +28,8 @@ NAMES = (
     *_CHOICES,
     *_HOURS,
 )
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_CONVERSION = re.compile(rf"([+-]?{_NUMBER})([+-]{_NUMBER})?")
 
 
 def split_names(names: Any) -> list[str]:
@@ -43,6 +47,22 @@ def split_names(names: Any) -> list[str]:
 def checked(options: Mapping[str, Any]) -> dict[str, Any]:
     """Those that are set, as plain JSON."""
     return {name: _checked(name, value) for name, value in options.items() if value is not None}
+
+
+def added(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Checked options, where a later list adds to a saved one and any other replaces it."""
+    both = saved.keys() & given.keys() & {*LISTS}
+    lists = {n: [*(item for item in saved[n] if item not in given[n]), *given[n]] for n in both}
+    return {**saved, **given, **lists}
+
+
+def conversion(text: str) -> tuple[float, float]:
+    """The factor and the offset that `2.8` or `1.8+32` states."""
+    found = _CONVERSION.fullmatch(text.replace(" ", ""))
+    factor, offset = map(float, found.groups("0")) if found else (0.0, 0.0)
+    if not (0 < abs(factor) < LARGEST and abs(offset) < LARGEST):
+        raise UajaxError(f"convert has {text!r}; give a factor and any offset, as 2.8 or 1.8+32")
+    return factor, offset
 
 
 def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
@@ -65,6 +85,18 @@ def _checked(name: str, value: Any) -> Any:
         return float(value)
     if isinstance(value, Mapping):
         value = [f"{key}={item}" for key, item in value.items()]
+    if name in ("rename", "convert"):
+        return [_checked_pair(name, item) for item in split_names(value)]
     if name in LISTS:
         return split_names(value)
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _checked_pair(option: str, item: str) -> str:
+    name, _, target = (part.strip() for part in item.rpartition("="))
+    if not (name and target):
+        form = "OLD=NEW" if option == "rename" else "NAME=FACTOR"
+        raise UajaxError(f"{option} has {item!r}; write {form}, and leave out a name's commas")
+    if option == "convert":
+        conversion(target)
+    return f"{name}={target}"

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
-from uajax.data.options import HOURS_IN, NAMED_ROLES, NAMES, check_choice, checked
+from uajax.data.options import HOURS_IN, NAMED_ROLES, NAMES, added, check_choice, checked
 from uajax.data.text import fold_variable
 from uajax.errors import UajaxError
 
 if TYPE_CHECKING:
     from uajax.data.tables.pieces import Piece
 
-_VERSION = 1
+_VERSION = 2
 ROLES = (*NAMED_ROLES, "key", "text", "unit", "label", "duration", "input", "ignored", "unused")
 TYPES = ("number", "text", "category", "code", "event")
 ORIGINS = ("zero", "first row", "start", "prediction time")
@@ -126,6 +126,7 @@ class Plan:
         series, static: the variables and the static inputs, by their codes in the tables.
         label: the `type` of the labels, `classes` or `real`, if it is declared; their `classes`;
             and the `unit` of any durations.
+        version: that of the stored plan, or else today's. A plan keeps the rules of its version.
         is_later: whether there is a stored plan.
         is_old: whether the stored plan is only the options that early runs kept. Rules that came
             later are then off, so that those runs read as they did.
@@ -146,10 +147,11 @@ class Plan:
         self.format, self.same_format = format, like.get("format") == format
         self.is_later = bool(like.get("options") or like.get("series") or like.get("tables"))
         self.is_old = "valued" in like.get("options", {})
+        self.version: int = like.get("version", 1) if self.is_later else _VERSION
         self._old = like if self.is_old else {}
         like = _upgraded(like) if self.is_old else like
         self.given, self.saved = checked(given), checked(like.get("options", {}))
-        self.options = self.saved | self.given
+        self.options = added(self.saved, self.given)
         self.known_tables = [Layout(**table) for table in like.get("tables", ())]
         self.tables: list[Layout] = []
         self.clock = Clock(**like.get("clock", {}))
@@ -171,9 +173,9 @@ class Plan:
     def to_json(self) -> dict[str, Any]:
         """What `like` takes."""
         if self.is_old:
-            return {**self._old, "options": self._old["options"] | self.given}
+            return {**self._old, "options": added(self._old["options"], self.given)}
         return {
-            "version": _VERSION,
+            "version": self.version,
             "format": self.format,
             "options": dict(sorted(self.options.items())),
             "tables": [_lean(table) for table in self.tables],
@@ -197,6 +199,20 @@ class Plan:
                 self.met |= {(option, item) for item in items}
                 found.append(name)
         return found
+
+    def paired(self, option: str, aliases: Iterable[str]) -> str | None:
+        """What the last NAME=VALUE of a list option gives to a name that has these aliases."""
+        if not (items := self.options.get(option)):
+            return None
+        own = set(map(self.loose, aliases))
+        pairs = [(self.loose(name), value) for name, _, value in (i.rpartition("=") for i in items)]
+        found = [(name, value) for name, value in pairs if name in own]
+        self.met |= {(option, name) for name, _ in found}
+        return found[-1][1] if found else None
+
+    def renamed(self, name: str) -> str:
+        """What --rename calls a variable or a static input."""
+        return self.paired("rename", [name]) or name
 
     def loose(self, name: str) -> str:
         """A name as lists match it. Commas part their items, so a name may leave its own out."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from uajax._runtime.files import write_atomically
-from uajax.data.options import NAMED_ROLES
+from uajax.data.options import NAMED_ROLES, added, checked
 from uajax.data.plan import Plan
 from uajax.data.text import decode
 from uajax.errors import UajaxError, name_some
@@ -113,6 +113,6 @@ def laid_over(plan: Mapping[str, Any], like: Mapping[str, Any] | None) -> Mappin
     """A run's plan with another's options and tables. Its variables keep their meaning."""
     if not like:
         return plan
-    options = {**like.get("options", {}), **plan.get("options", {})}
+    options = added(like.get("options", {}), checked(plan.get("options", {})))
     tables = [*plan.get("tables", ()), *like.get("tables", ())]
     return {**like, "options": options, "tables": tables}

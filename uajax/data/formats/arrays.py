@@ -12,7 +12,7 @@ import numpy as np
 from uajax.data.arrays import from_arrays
 from uajax.data.dataset import Dataset, concatenate
 from uajax.data.finishing import conform
-from uajax.data.formats.contract import Format
+from uajax.data.formats.contract import OF_EVERY_FORMAT, Format
 from uajax.data.plan import Plan
 from uajax.errors import UajaxError, name_some, warn
 
@@ -22,7 +22,7 @@ _PARTS |= {"eval": "test", "test": "test"}
 _PART = "|".join(_PARTS)
 _KEY = re.compile(
     rf"(?:(?P<task>.+)_(?=(?:{_PART})_))?(?:(?P<before>{_PART})_)?"
-    rf"(?P<role>x|y|ids|subjects|times|variables)(?:_(?P<after>{_PART}))?",
+    rf"(?P<role>x|y|ids|subjects|times|errors|variables)(?:_(?P<after>{_PART}))?",
     re.IGNORECASE,
 )
 
@@ -118,4 +118,4 @@ def _load(path: Path) -> _Arrays:
     return arrays
 
 
-FORMAT = Format("arrays", _claims, _read, options=("task", "window", "ignore", "keep", "per_step"))
+FORMAT = Format("arrays", _claims, _read, options=(*OF_EVERY_FORMAT, "per_step"))

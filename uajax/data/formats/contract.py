@@ -9,6 +9,8 @@ from uajax.data.dataset import Dataset
 from uajax.data.plan import Plan
 from uajax.data.tables.table import Table
 
+OF_EVERY_FORMAT = ("task", "window", "ignore", "keep", "rename", "convert")
+
 
 class Sharding(NamedTuple):
     """How a source is read in pieces. The format's `read` then takes its rows from `Plan.piece`.

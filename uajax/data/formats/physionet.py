@@ -13,7 +13,7 @@ import numpy as np
 from uajax.data.archive import first_tables, read_files, table_files
 from uajax.data.dataset import Dataset, Events
 from uajax.data.finishing import conform
-from uajax.data.formats.contract import Format
+from uajax.data.formats.contract import OF_EVERY_FORMAT, Format
 from uajax.data.plan import Plan
 from uajax.data.tables.delimited import read_columns
 from uajax.data.tables.numbers import read_cells, read_numbers
@@ -282,6 +282,4 @@ def write_physionet(data: Dataset, folder: Path, outcomes: Path) -> None:
         outcomes.write_text("RecordID,In-hospital_death\n" + "".join(lines), encoding="utf-8")
 
 
-FORMAT = Format(
-    "physionet", _claims, _read, options=("task", "window", "ignore", "keep", "decimal")
-)
+FORMAT = Format("physionet", _claims, _read, options=(*OF_EVERY_FORMAT, "decimal"))

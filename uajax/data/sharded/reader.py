@@ -127,7 +127,8 @@ class Reader:
             ids = waiting.pop(0)
             piece = Piece(files.as_table([file.rows(ids)], [file.path], self._name))
             try:
-                yield replace(self._read(piece, like)[0], source=str(file.path))
+                data = replace(self._read(piece, like)[0], source=str(file.path))
+                yield data if self._request.like else _as_first_read(data)
             except NoneLeftError as error:
                 why = str(error).removeprefix(f"{error.path}: ")
                 warn(f"{file.path}: left out the cases of {len(ids)} ids, since for them {why}")
@@ -138,3 +139,10 @@ class Reader:
                     raise
                 waiting[:0] = np.array_split(ids, 2)
             used |= {name: own | used.get(name, False) for name, own in piece.used.items()}
+
+
+def _as_first_read(data: Dataset) -> Dataset:
+    """A piece follows the sample's plan, and so keeps cases that a first reading leaves out."""
+    if data.unanswered is not None and (data.unanswered != "").all():
+        raise NoneLeftError(str(data.unanswered[0]))
+    return replace(data.answerable(), unanswered=None)

@@ -66,7 +66,7 @@ class Shards:
                 if not self._part or np.any(data.parts == self._part):
                     data = data.part(self._part) if self._part else data
                     new = additions(self.reading, data.reading)
-                    found.append([vars(_outline(data)), new, function(data)])
+                    found.append([_outline(data), new, function(data)])
             return found
 
         found = over_shards(one, len(self._reader.paths), self._reader.warnings)
@@ -82,10 +82,10 @@ class Shards:
         return self._cases, [Visit(n, len(own["ids"]), result) for n, own, _, result in pieces]
 
 
-def _outline(data: Dataset) -> Dataset:
+def _outline(data: Dataset) -> dict[str, Any]:
     """With each case's last event alone, which tells how long it is. Readers sort the events."""
-    last = np.flatnonzero(np.diff(data.events.case, append=-1))
-    return replace(data, events=data.events.where(last), reading={}, notes=())
+    last = data.events.where(np.flatnonzero(np.diff(data.events.case, append=-1)))
+    return vars(data) | {"events": last.columns, "reading": {}, "notes": ()}
 
 
 def _as_dataset(fields: dict[str, Any]) -> Dataset:

@@ -61,14 +61,12 @@ class Store:
         return columns, start
 
     def _keep(self, data: Dataset) -> dict[str, Any]:
-        case, time, variable, value = data.events
-        events = Events(
-            case.astype("i4"), time.astype("f8"), variable.astype("i4"), value.astype("f8")
-        )
-        self._events, start = self._spilled(self._events, events)
+        types = ("i4", "f8", "i4", "f8", "f8")
+        columns = [own.astype(kind) for own, kind in zip(data.events.columns, types, strict=False)]
+        self._events, start = self._spilled(self._events, columns)
         return {
             "start": start,
-            "counts": np.bincount(case, minlength=len(data)),
+            "counts": np.bincount(data.events.case, minlength=len(data)),
             "variables": data.variables,
             "source": data.source,
             "digest": data.fingerprint(),
@@ -102,7 +100,7 @@ class Store:
             count = about["counts"]
             rows = Ragged.of(np.cumsum(count) - count, count, None)[places[own] - firsts[number]]
             entries = about["start"] + rows.places().astype(np.int64)
-            events = jax.tree.map(lambda column: column.take(entries), self._events)
+            events = Events(*jax.tree.map(lambda column: column.take(entries), self._events))
             events = events._replace(case=np.repeat(np.arange(len(own), dtype="i4"), rows.count))
             fields = {"variables": tuple(about["variables"]), "source": about["source"]}
             return replace(_plain(cases).take(own), events=events, **fields)
@@ -120,7 +118,7 @@ class Store:
             np.cumsum(self._counts[self._places(cases)][order]), SAMPLE_EVENTS
         )
         cases = cases.take(np.sort(order[: fitting + 1]))
-        found = self.each(lambda data: [data.variables, data.events], cases)
+        found = self.each(lambda data: [data.variables, data.events.columns], cases)
         whole = concatenate(
             [
                 Dataset(cases.ids[own], tuple(variables), Events(*events))

@@ -118,7 +118,7 @@ class Anchors:
         if least := plan.options.get("min_stay"):
             end = zero if is_backwards else self._ends(last)[case]
             keep = ~((end - start[case]) / hour < least)
-            data = _long_enough(data, keep[np.isin(ids, data.ids)], least)
+            data = _long_enough(data, keep[np.isin(ids, data.ids)], least, plan)
         return data
 
     def _forward_labels(self, start: np.ndarray) -> dict[str, Any]:
@@ -223,7 +223,9 @@ def _within(events: Events, window: float, source: str, plan: Plan) -> Events:
     return events.where(~late)
 
 
-def _long_enough(data: Dataset, keep: np.ndarray, least: float) -> Dataset:
+def _long_enough(data: Dataset, keep: np.ndarray, least: float, plan: Plan) -> Dataset:
+    if plan.is_later:
+        return data.without_answer(~keep, f"it lasts under {least:g} hours (--min-stay)")
     if not keep.any():
         raise NoneLeftError(f"no case lasts {least:g} hours; lower --min-stay", path=data.source)
     if not keep.all():

@@ -87,7 +87,7 @@ def in_order(events: Events) -> Events:
     moments, moment = np.unique(events.time, return_inverse=True)
     width = int(events.variable.max(initial=0)) + 1
     if (int(events.case.max(initial=0)) + 1) * len(moments) * width >= 2**63:
-        return events.where(np.lexsort(events[::-1]))
+        return events.where(np.lexsort(events.columns[::-1]))
     # One integer key sorts many times faster than four keys.
     key = (events.case.astype(np.int64) * len(moments) + moment) * width + events.variable
     del moment
@@ -95,7 +95,7 @@ def in_order(events: Events) -> Events:
     key = key[order]
     same = key[1:] == key[:-1]
     tied = np.flatnonzero(np.r_[same, False] | np.r_[False, same]) if key.size else key
-    order[tied] = order[tied][np.lexsort((events.value[order[tied]], key[tied]))]
+    order[tied] = order[tied][np.lexsort(events.where(order[tied]).columns[::-1])]
     return events.where(order)
 
 
@@ -127,7 +127,8 @@ def look_back(
     rows = ranges(start, counts)
     new = np.repeat(np.arange(len(case), dtype=np.int32), counts)
     time = (events.time[rows] - zero[new]) / at.hour
-    return Events(new, time, events.variable[rows], events.value[rows])
+    error = None if events.error is None else events.error[rows]
+    return Events(new, time, events.variable[rows], events.value[rows], error)
 
 
 def written(times: Times) -> np.ndarray:

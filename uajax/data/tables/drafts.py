@@ -20,7 +20,8 @@ from uajax.errors import name_some, warn
 # Names that show a long table even where the other of its two columns is not found.
 _ONLY_LONG = {"variable", "variablename", "parameter", "itemid"}
 _ONLY_LONG |= {"value", "valuenum", "numericvalue", "valueasnumber"}
-_NOT_IN = {"series": (), "static": ("time", "variable", "value"), "labels": ("variable", "value")}
+_OF_LONG = ("variable", "value", "error")
+_NOT_IN = {"series": (), "static": ("time", *_OF_LONG), "labels": _OF_LONG}
 _LEAST_COUNTED = 20  # rows, to take 1, 2, 3 and so on for their numbers
 
 
@@ -33,7 +34,7 @@ class Draft:
         self.roles = {
             own[fold_variable(name)]: role
             for name, role in known.columns.items()
-            if fold_variable(name) in own and not (role == "ignored" and "ignore" in plan.given)
+            if fold_variable(name) in own
         }
         self.layout = replace(known, name=table.stem, kind=kind, decimal={**known.decimal})
         self.layout.time_units = {table.find(c) or c: u for c, u in known.time_units.items()}
@@ -94,6 +95,8 @@ class Draft:
         if not is_long and (variable or value):
             self._refuse_half_long(variable, value, others)
         if not (is_long and variable):
+            if error := layout.one("error"):
+                raise missing_role(table, "variable", f", since {error} is of a long table")
             self.roles.update(dict.fromkeys(layout.all("variable", "value"), "input"))
             return False
         is_named = value and value == named(table, self.plan.options.get("value_column"))

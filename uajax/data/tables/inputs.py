@@ -38,6 +38,10 @@ def read_inputs(timeline: Timeline, cases: Cases, plan: Plan, source: str) -> In
     columns = [
         column for keyed, times in timeline for column in columns_of(keyed, times.value, plan)
     ]
+    columns = [
+        c._replace(variable=_renamed(c.variable, {n: plan.renamed(n) for n in c.variable.levels}))
+        for c in columns
+    ]
     columns = [_without_births(column, birth, cases, plan) for column in columns]
     counts = Counter[str]()
     for column in columns:
@@ -48,8 +52,9 @@ def read_inputs(timeline: Timeline, cases: Cases, plan: Plan, source: str) -> In
     columns, places = _split_static(columns, plan)
     for keyed in cases.of_kind("static"):
         names = keyed.table.layout.all("input")
-        for name, code in words.known(names, plan.static).items():
-            places[code].append(Place(keyed, name))
+        known = words.known(map(plan.renamed, names), plan.static)
+        for name in names:
+            places[known[plan.renamed(name)]].append(Place(keyed, name))
         if names and (absent := len(cases) - len(np.unique(keyed.case))):
             warn(f"{keyed.table.name}: has no row for {absent} cases, whose values are unknown")
     series = {code for column in columns for code in column.variable.levels}

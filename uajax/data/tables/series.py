@@ -14,6 +14,7 @@ from uajax.data.dataset import Events
 from uajax.data.plan import Plan, Variable
 from uajax.data.tables.cases import Keyed
 from uajax.data.tables.clock import in_order
+from uajax.data.tables.numbers import read_numbers
 from uajax.data.tables.table import Coded, Table, matches
 from uajax.data.tables.values import Values, read_values, text_counts, warn_of_none
 from uajax.data.text import fold
@@ -63,7 +64,7 @@ def columns_of(keyed: Keyed, time: np.ndarray, plan: Plan) -> Iterator[Column]:
 
 def with_one_value(table: Table, plan: Plan) -> Table:
     """A long table's value, for which its texts stand in where there is no number."""
-    value, unit = table.layout.one("value"), table.layout.one("unit")
+    value = table.layout.one("value")
     column = table.columns[value] if value else pa.chunked_array([pa.nulls(len(table))])
     for text in table.layout.all("text"):
         if table.columns[text].null_count == len(table):
@@ -79,8 +80,8 @@ def with_one_value(table: Table, plan: Plan) -> Table:
             words = pc.replace_substring_regex(words, r"^(\d+)$", r"concept \1")
         is_empty = matches(column.fill_null(""), r"(?i)\s*(nan?|null|n/a|\\N)?\s*")
         column = pc.if_else(is_empty, words, column)
-    units = {unit: table.columns[unit]} if unit else {}
-    return replace(table, columns={VALUE: column, **units})
+    beside = table.only(*table.layout.all("unit", "error"))
+    return replace(table, columns={VALUE: column, **beside.columns})
 
 
 class _Read(NamedTuple):
@@ -114,6 +115,7 @@ def read_events(
     pieces, index = [], dict[str, int]()
     while found:  # let go of each piece as it is converted
         read = found.pop()
+        errors = _errors(read, plan)
         for rows, names, value in _events(read, spelt, words):
             row, used = read.row[rows], names.counts() > 0
             number = [
@@ -121,14 +123,15 @@ def read_events(
                 for n, u in zip(names.levels, used, strict=True)
             ]
             variable = np.array(number, np.int32)[names.codes]
-            pieces.append((read.column.keyed.case[row], read.column.time[row], variable, value))
+            case, time = read.column.keyed.case[row], read.column.time[row]
+            error = None if errors is None else errors[rows]
+            pieces.append(Events(case, time, variable, value, error))
     if not (variables := tuple(sorted(index))):
         if not plan.is_later:
             raise UajaxError("holds no measurements; check its columns and values", path=source)
-        pieces = [(np.zeros(0, np.int32), np.zeros(0), np.zeros(0, np.int32), np.zeros(0))]
-    joined = pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True))
-    events = Events(*joined)
-    del pieces, joined
+        pieces = [Events(np.zeros(0, np.int32), np.zeros(0), np.zeros(0, np.int32), np.zeros(0))]
+    events = pieces[0] if len(pieces) == 1 else Events.joined(pieces)
+    del pieces
     rank = np.argsort([index[name] for name in variables]).astype(np.int32)
     return variables, in_order(events._replace(variable=rank[events.variable]))
 
@@ -147,6 +150,17 @@ def _read(column: Column, categories: set[str], words: Vocabulary) -> _Read:
     if values.empty.all():
         words.plan.note(f"{table.name}: found no value of {name}.")
     return _Read(column, row[~values.empty], values.take(np.flatnonzero(~values.empty)))
+
+
+def _errors(read: _Read, plan: Plan) -> np.ndarray | None:
+    """The stated standard error of each row that has a number."""
+    table = read.column.keyed.table
+    if not (name := table.layout.one("error")):
+        return None
+    table = table.only(name).take(read.row)
+    errors = np.where(np.isnan(read.values.number), np.nan, read_numbers(table, name, plan))
+    table.refuse(errors < 0, name, "a standard error is at least 0, or empty if it is unknown")
+    return errors
 
 
 def _plan_variables(
