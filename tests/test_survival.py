@@ -28,7 +28,7 @@ def test_a_landmark_keeps_those_at_risk_and_what_was_known_by_then():
         data = read(VISITS, **OPTIONS, event=2, landmark=400)
     n = data.ids.astype(int)
     assert data.variables == ("bili",) and not data.static and data.events.time.max() == 400 * 24
-    np.testing.assert_allclose([data.labels, data.durations], [n % 3 == 2, 90 * n - 300])
+    np.testing.assert_allclose([data.labels, data.durations / 24], [n % 3 == 2, 90 * n - 300])
     with pytest.warns(UajaxWarning, match="after the window"):
         later = read(VISITS, like=data.reading, labels=False)
     with pytest.warns(UajaxWarning) as caught:
@@ -56,7 +56,7 @@ def test_a_label_table_may_name_its_durations_as_the_series_does_its_times_or_gi
     dated = read(
         series.assign(time=start), labels=labels, task="fate", duration="time", event="yes"
     )
-    np.testing.assert_allclose([dated.durations, dated.labels], [data.durations, data.labels])
+    np.testing.assert_allclose([dated.durations / 24, dated.labels], [data.durations, data.labels])
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,8 @@ from uajax.data.labels import number_classes
 from uajax.data.text import LARGEST
 from uajax.errors import UajaxError
 
+_MOST_CAUSES = 20
+
 
 def from_arrays(
     x: ArrayLike,
@@ -24,6 +26,7 @@ def from_arrays(
     static: Mapping[str, ArrayLike] | None = None,
     per_step: bool | None = None,
     durations: ArrayLike | None = None,
+    entries: ArrayLike | None = None,
     task: str = "outcome",
     source: str = "the arrays",
 ) -> Dataset:
@@ -41,8 +44,9 @@ def from_arrays(
         subjects: whom each case belongs to.
         static: N numbers or texts for each descriptor.
         per_step: whether `y` is for each step; by default, whether its second axis has length T.
-        durations: [N], for a time to event: how long each case was followed after its last step.
-            `y` is then 1 if that ended with the event, and 0 if it was censored.
+        durations: [N], for a time to event: the hours that each case was followed after its last
+            step. `y` is then 0 if it was censored, and else the number of its cause, from 1.
+        entries: [N], with delayed entry: the hour from which each case was at risk.
         task: what the labels mean.
         source: what messages call the data.
 
@@ -66,7 +70,11 @@ def from_arrays(
     notes = [f"{source}: {cases} cases of {steps} steps and {width} variables."]
     notes += ["Steps are taken to be an hour apart."] if times is None else []
     labels = {} if y is None else _labels(y, clock, per_step, source)
-    labels |= {} if durations is None else _followed(durations, labels, cases, source)
+    if durations is not None:
+        codes = np.zeros(0) if labels.get("classes") else labels.get("labels", np.zeros(0))
+        labels |= _followed(durations, entries, codes, cases, source)
+    elif entries is not None:
+        raise UajaxError("entries are for a time to event; give durations too", path=source)
     notes += ["There is a label for each step."] if "timed" in labels else []
     return Dataset(
         ids=_names(np.arange(cases) if ids is None else ids, cases, "ids", source),
@@ -124,17 +132,27 @@ def _labels(y: Any, clock: np.ndarray, per_step: bool | None, source: str) -> di
     return {"timed": TimedLabels(case[order], time[order], value[order]), **names}
 
 
-def _followed(durations: Any, labels: dict[str, Any], cases: int, source: str) -> dict[str, Any]:
-    times = _sized(_numbers(durations, "durations", source), cases, "durations", source, float)
-    y = labels.get("labels", np.zeros(0))
-    if (
-        y.shape != times.shape
-        or labels["classes"]
-        or (times < 0).any()
-        or np.any((y != 0) & (y != 1) & (y == y))
-    ):
-        raise UajaxError("durations must be at least 0, each with a y of 0 or 1", path=source)
-    return {"durations": times, "labels": np.where(np.isnan(times), np.nan, y)}
+def _followed(
+    durations: ArrayLike, entries: ArrayLike | None, y: np.ndarray, cases: int, source: str
+) -> dict[str, Any]:
+    ends = _sized(_numbers(durations, "durations", source), cases, "durations", source, float)
+    codes = y[~np.isnan(y)]
+    if y.shape != ends.shape or (ends < 0).any() or not np.isin(codes, range(_MOST_CAUSES)).all():
+        raise UajaxError(
+            "durations must be at least 0, each with a y of 0 for censored, or its cause's number",
+            path=source,
+        )
+    starts = None
+    if entries is not None:
+        starts = _sized(_numbers(entries, "entries", source), cases, "entries", source, float)
+        if not np.all((starts >= 0) & ~(starts > ends)):
+            raise UajaxError("each of entries must lie between 0 and its duration", path=source)
+    return {
+        "durations": ends,
+        "entries": starts,
+        "labels": np.where(np.isnan(ends), np.nan, y),
+        "causes": tuple(str(k + 1) for k in range(int(codes.max(initial=1)))),
+    }
 
 
 def _numbered(prefix: str, count: int) -> tuple[str, ...]:

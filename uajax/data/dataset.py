@@ -7,7 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from uajax.data.options import from_hours
 from uajax.errors import UajaxError, name_some, warn
+
+
+# The optional columns of cases, and what each holds for a case of a dataset that lacks it.
+_IF_ABSENT = {
+    "parts": "",
+    "weights": 1.0,
+    "durations": np.nan,
+    "unanswered": "",
+    "entries": 0.0,
+    "landmarks": np.nan,
+}
 
 
 class _Columns(NamedTuple):
@@ -113,10 +125,16 @@ class Dataset:
         reading: the format and the options that it was read with, as JSON.
         notes: what the reader understood, a sentence each.
         weights: each case's weight in training and calibration, above 0; None if all are equal.
-        durations: for a time to event, how long each case was followed after its prediction. Its
-            label then says whether that ended with the event, 1, or was censored, 0.
+        durations: for a time to event, the hour at which each case's follow-up ended, counted from
+            its landmark if it has one. Its label is then 0 if it was censored, and k for cause k.
         unanswered: in data that is read like a run, why each case can have no answer, and "" if
             it can; None if all can.
+        causes: the names of causes 1 to K, the one of chief interest first.
+        entries: with delayed entry, the hour from which each case was at risk, on the clock of
+            `durations`; None if all were from 0.
+        landmarks: the hour at which each case is predicted, counted from its subject's start.
+        time_unit: the unit in which the user wrote times, and in which they are shown. All times
+            here are hours; `to_hours` and `from_hours` convert.
     """
 
     ids: np.ndarray
@@ -137,6 +155,10 @@ class Dataset:
     weights: np.ndarray | None = None
     durations: np.ndarray | None = None
     unanswered: np.ndarray | None = None
+    causes: tuple[str, ...] = ()
+    entries: np.ndarray | None = None
+    landmarks: np.ndarray | None = None
+    time_unit: str = "hours"
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -166,7 +188,7 @@ class Dataset:
         return self._with(rows, events.where(events.case >= 0), timed)
 
     def _with(self, rows: Any, events: Events, timed: TimedLabels | None) -> "Dataset":
-        names = ("ids", "labels", "subjects", "parts", "weights", "durations", "unanswered")
+        names = ("ids", "labels", "subjects", *_IF_ABSENT)
         columns = {name: getattr(self, name) for name in names}
         return replace(
             self,
@@ -242,17 +264,19 @@ class Dataset:
         columns = [self.ids, self.subject_ids, *self.events.columns]
         columns += [self.static[name] for name in names]
         columns += [] if self.timed is None else self.timed
-        for column in [
-            *columns,
-            *(own for own in (self.labels, self.weights, self.durations) if own is not None),
-        ]:
+        columns += [own for own in (self.labels, self.weights) if own is not None]
+        columns += [] if self.durations is None else [from_hours(self.durations, self.time_unit)]
+        for name in ("entries", "landmarks"):
+            columns += [] if (own := getattr(self, name)) is None else [np.array([name]), own]
+        columns += [np.array(self.causes)] if len(self.causes) > 1 else []
+        for column in columns:
             is_text = column.dtype.kind == "U"
             digest.update("\0".join(column).encode() if is_text else column.tobytes())
         return digest.hexdigest()
 
 
 def concatenate(parts: Sequence[Dataset]) -> Dataset:
-    """Join datasets, matching variables, descriptors, classes and labels by name."""
+    """Join datasets, matching variables, descriptors, classes, causes and labels by name."""
     if len(parts) == 1:
         return parts[0]
     source = " and ".join(part.source for part in parts)
@@ -272,10 +296,6 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
         index = np.array([number[name] for name in part.variables], np.int32)
         moved = part.events.case + offset
         events.append(part.events._replace(case=moved, variable=index[part.events.variable]))
-    splits = [np.full(len(p), "") if p.parts is None else p.parts for p in parts]
-    weights = [np.ones(len(p)) if p.weights is None else p.weights for p in parts]
-    durations = [np.full(len(p), np.nan) if p.durations is None else p.durations for p in parts]
-    reasons = [np.full(len(p), "") if p.unanswered is None else p.unanswered for p in parts]
     return Dataset(
         ids=ids,
         variables=variables,
@@ -285,14 +305,24 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
         units={name: unit for part in parts for name, unit in part.units.items()},
         task=parts[0].task,
         source=source,
-        parts=None if all(part.parts is None for part in parts) else np.concatenate(splits),
-        weights=None if all(part.weights is None for part in parts) else np.concatenate(weights),
-        durations=None if all(p.durations is None for p in parts) else np.concatenate(durations),
-        unanswered=None if all(p.unanswered is None for p in parts) else np.concatenate(reasons),
+        time_unit=parts[0].time_unit,
         reading=parts[0].reading,
         notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
         **_joined_labels(parts, offsets, source),
+        **_joined_optional(parts),
     )
+
+
+def _joined_optional(parts: Sequence[Dataset]) -> dict[str, Any]:
+    joined = {}
+    for name, absent in _IF_ABSENT.items():
+        columns = [getattr(part, name) for part in parts]
+        if any(column is not None for column in columns):
+            filled = zip(parts, columns, strict=True)
+            joined[name] = np.concatenate(
+                [np.full(len(part), absent) if own is None else own for part, own in filled]
+            )
+    return joined
 
 
 def _joined_static(parts: Sequence[Dataset], source: str) -> dict[str, np.ndarray]:
@@ -330,7 +360,11 @@ def _joined_labels(parts: Sequence[Dataset], offsets: list[int], source: str) ->
     for i, value in values.items() if classes else ():
         numbers = np.array([*map(classes.index, parts[i].classes), np.nan])
         values[i] = numbers[np.nan_to_num(value, nan=-1).astype(int)]
-    names = {"classes": classes, "label_names": label_names}
+    causes = tuple(dict.fromkeys(cause for part in parts for cause in part.causes))
+    for i in (i for i in values if parts[i].causes):
+        numbers = np.array([0, *(1 + causes.index(own) for own in parts[i].causes), np.nan])
+        values[i] = numbers[np.nan_to_num(values[i], nan=-1).astype(int)]
+    names = {"classes": classes, "label_names": label_names, "causes": causes}
     if not is_timed:
         labels = [values.get(i, np.full((len(p), *shape), np.nan)) for i, p in enumerate(parts)]
         return {"labels": np.concatenate(labels), **names}

@@ -4,11 +4,14 @@ import math
 import re
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
+
+import numpy as np
 
 from uajax.data.text import LARGEST
 from uajax.errors import UajaxError
 
+Time = TypeVar("Time", float, np.ndarray)
 NAMED_ROLES = ("subject", "id", "time", "variable", "value", "start", "end", "prediction", "error")
 HOURS_IN = {"seconds": 1 / 3600, "minutes": 1 / 60, "hours": 1.0, "days": 24.0, "weeks": 168.0}
 HOURS_IN |= {"months": 365.25 * 2, "years": 365.25 * 24}
@@ -30,6 +33,23 @@ NAMES = (
 )
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _CONVERSION = re.compile(rf"([+-]?{_NUMBER})([+-]{_NUMBER})?")
+
+
+def to_hours(times: Time, unit: str) -> Time:
+    """Times in a unit of `HOURS_IN`, such as a dataset's `time_unit`, as hours.
+
+    Examples:
+        >>> to_hours(1.5, "days"), from_hours(36.0, "days")
+        (36.0, 1.5)
+    """
+    scale = HOURS_IN[unit]
+    return times * scale if scale >= 1 else times / round(1 / scale)  # 1 / 60 is not exact
+
+
+def from_hours(hours: Time, unit: str) -> Time:
+    """Hours as times in a unit of `HOURS_IN`."""
+    scale = HOURS_IN[unit]
+    return hours / scale if scale >= 1 else hours * round(1 / scale)
 
 
 def split_names(names: Any) -> list[str]:

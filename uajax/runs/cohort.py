@@ -4,6 +4,7 @@ import numpy as np
 
 from uajax.data.dataset import Dataset
 from uajax.data.labels import classes_of, event_names, label_columns
+from uajax.data.options import from_hours
 
 
 def cohort_table(data: Dataset) -> list[list[str]]:
@@ -26,9 +27,7 @@ def cohort_table(data: Dataset) -> list[list[str]]:
             if len(labels) == 1:
                 groups |= {f"{name} = {text}": columns[name] == text for text in texts}
     if data.durations is not None:
-        columns[f"follow-up, {data.reading.get('label', {}).get('unit', 'in its unit')}"] = (
-            data.durations
-        )
+        columns[f"follow-up, {data.time_unit}"] = from_hours(data.durations, data.time_unit)
     rows = [
         ["", "unit", "statistic", *groups],
         ["cases", "", "number", *(str(own.sum()) for own in groups.values())],

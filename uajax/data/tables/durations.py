@@ -104,7 +104,8 @@ class Durations:
         labels = np.where(np.isnan(hours), np.nan, _happened(data, plan))
         landmark = plan.options.get("window", 0)
         landmark *= landmark > _AT_THE_START
-        data = replace(data, labels=labels, classes=(), durations=(hours - landmark) / self._hours)
+        data = replace(data, labels=labels, classes=(), durations=hours - landmark)
+        data = replace(data, time_unit=plan.label["unit"], causes=(plan.options.get("event", "1"),))
         plan.note(f"{table.name}: {name} is the time to the event, in {plan.label['unit']}.")
         if "window" not in plan.options and not plan.is_later:
             _refuse_later_measurements(data, hours)

@@ -16,6 +16,7 @@ from jax import Array
 
 from uajax._runtime.batching import take
 from uajax.data.dataset import Dataset
+from uajax.data.options import from_hours
 from uajax.errors import UajaxError, warn
 from uajax.likelihoods import Hazard
 from uajax.runs.measures import censoring
@@ -93,18 +94,19 @@ class Survival(binary.Binary):
         if data.durations is None:
             raise UajaxError("a time to event needs --duration COLUMN", path=data.source)
         happened, unit = labels > 0, data.reading.get("label", {}).get("unit", "")
+        durations = from_hours(data.durations, unit or "hours")
         if min(happened.sum(), len(np.unique(data.durations)), 2 * data.durations.any()) < 2:
             raise UajaxError(
                 f"{happened.sum()} cases have the event {data.task}; training needs at least two, "
                 "and durations that differ",
                 path=data.source,
             )
-        usual = np.quantile(data.durations[happened], 0.75) or np.median(np.unique(data.durations))
-        horizon = horizon or min(float(f"{usual:.2g}"), float(data.durations.max()))
+        usual = np.quantile(durations[happened], 0.75) or np.median(np.unique(durations))
+        horizon = horizon or min(float(f"{usual:.2g}"), float(durations.max()))
         own = cls(
             horizon=horizon, unit=unit, event=data.reading.get("options", {}).get("event", "")
         )
-        return own._fitted(own._signed(happened, data.durations), np.ones(len(labels)))[0]
+        return own._fitted(own._signed(happened, durations), np.ones(len(labels)))[0]
 
     def _signed(self, happened: np.ndarray, durations: np.ndarray) -> np.ndarray:
         return np.where(happened, 1, -1) * np.maximum(durations / self.horizon, _SHORTEST)
@@ -144,7 +146,9 @@ class Survival(binary.Binary):
             raise UajaxError(
                 "has no durations; name their column with --duration", path=data.source
             )
-        signed = self._signed(data.labels > 0, data.durations)
+        signed = self._signed(
+            data.labels > 0, from_hours(data.durations, self.unit or data.time_unit)
+        )
         return replace(data, labels=np.where(np.isnan(data.labels), np.nan, signed))
 
     def check(self, labels: np.ndarray, data: Dataset, name: str | None = None) -> None:
