@@ -13,7 +13,7 @@ from uajax.data import Dataset, Events, TimedLabels, from_arrays, read
 
 _SHARED = DATA.parent
 _MOST_CYCLES = 125  # the cap that papers on the turbofan data use
-_NO_READING = 99.999  # the standard error beside a placeholder of about ±99.99
+_PLACEHOLDER = 99  # a magnitude of about ±99.99 stands for none
 
 
 @cache
@@ -125,7 +125,7 @@ def rr_lyrae() -> Dataset:
     stars = pd.read_csv(_SHARED / "rr-lyrae" / "table2.dat.gz", sep=" ", dtype=str)
     curves, columns = _light_curves(), []
     for case, star in enumerate(stars["#id"]):
-        night, band = np.nonzero(curves[star][..., 2] < _NO_READING)
+        night, band = np.nonzero(abs(curves[star][..., 1]) < _PLACEHOLDER)
         day, magnitude, error = curves[star][night, band].T
         hour = 24 * (day - day.min())
         columns.append((np.full(len(day), case, "i4"), hour, band.astype("i4"), magnitude, error))
