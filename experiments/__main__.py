@@ -19,17 +19,12 @@ from experiments import (
     tables,
     yaib,
 )
-from experiments.events import accuracy, faults, intervals, reasons, study
 from experiments.events import claims as events_claims
+from experiments.events import faults, intervals, reasons, study
 from experiments.images import comparison
 from experiments.pretrained import comparison as pretrained
 
 STAGES = {
-    "mortality": accuracy.mortality,
-    "tasks": accuracy.other_tasks,
-    "sepsis": accuracy.sepsis,
-    "beside-retain": accuracy.beside_retain,
-    "pooling": accuracy.ablation,
     "reasons": reasons.run,
     "intervals": intervals.run,
     "faults": faults.run,

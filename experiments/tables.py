@@ -37,7 +37,11 @@ def update(name: str, rows: Table) -> None:
 
 def markdown(name: str) -> str:
     """A result file as a table."""
-    table = _load(name)
+    return formatted(_load(name))
+
+
+def formatted(table: Table) -> str:
+    """A table in Markdown."""
     columns = list(dict.fromkeys(column for cells in table.values() for column in cells))
     lines = [["", *columns], ["---"] * (len(columns) + 1)]
     for row, cells in table.items():
@@ -49,6 +53,7 @@ def markdown(name: str) -> str:
 
 def _cell(cell: Any, signed: bool) -> str:
     pattern = "+.4f" if signed else ".3f"
+    cell = cell.to_json() if hasattr(cell, "to_json") else cell
     if isinstance(cell, list):
         value, low, high = (format(number, pattern).replace("-", "−") for number in cell)
         return f"{value} ({low}, {high})"

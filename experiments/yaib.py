@@ -1,8 +1,8 @@
-"""The four YAIB tasks: trained at eICU's hospitals and tested at MIMIC's, beside LightGBM."""
+"""RETAIN's uncertainty on the four YAIB tasks, at eICU's hospitals and at MIMIC's."""
 
 import warnings
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,9 +10,10 @@ import numpy as np
 from jax import Array
 
 import uajax
-from experiments import tables, yaib_peer
-from experiments.common import YAIB, Arrays, cached, summary, trained
-from experiments.estimates import HEADLINE, Estimate, estimate, mean
+from experiments import tables
+from experiments.benchmark.sources import yaib as cohort
+from experiments.common import Arrays, cached, summary, trained
+from experiments.estimates import Estimate, estimate, mean
 from uajax.calibration import conformal_intervals, fit_intervals
 from uajax.data import Dataset
 from uajax.runs.defaults import default_preset
@@ -24,16 +25,6 @@ SPLITS = 20
 def mae(predicted: Array, labels: Array, *, weights: Any = None) -> Array:
     """As a metric for `estimate`."""
     return jnp.average(jnp.abs(predicted - labels), weights=weights)
-
-
-def _rmse(predicted: Array, labels: Array, *, weights: Any = None) -> Array:
-    return jnp.sqrt(jnp.average((predicted - labels) ** 2, weights=weights))
-
-
-@cache
-def cohort(task: str, name: str) -> Dataset:
-    """A task's stays in `eicu` or `mimic`."""
-    return uajax.data.read(YAIB / task / f"{name}_demo")
 
 
 def _predicted(name: str, run: Callable[[], uajax.Run], data: Dataset) -> Arrays:
@@ -52,12 +43,6 @@ def _predicted(name: str, run: Callable[[], uajax.Run], data: Dataset) -> Arrays
 def _retain(data: Dataset) -> uajax.Run:
     settings = uajax.Settings.preset(default_preset(data), model="retain")
     return uajax.train(data, settings, progress=False)
-
-
-def on_mimic(task: str) -> Arrays:
-    """What the commands give with `--model retain`."""
-    train = partial(_retain, cohort(task, "eicu"))
-    return _predicted(task, partial(trained, f"yaib/{task}", train), cohort(task, "mimic"))
 
 
 def parts(task: str) -> tuple[Dataset, dict[str, Dataset]]:
@@ -80,25 +65,6 @@ def _average(values: np.ndarray, own: Arrays) -> Estimate:
 
 def _held(ends: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return (ends[:, 0] <= labels) & (labels <= ends[:, 1])
-
-
-def _accuracy(task: str) -> tables.Table:
-    own = on_mimic(task)
-    ids = cohort(task, "mimic").ids[own["case"]]
-    peer = cached(f"yaib/{task}-lightgbm", partial(yaib_peer.predict, task, ids, own.get("time")))
-    measures = HEADLINE if task in BINARY else {"MAE": mae, "RMSE": _rmse}
-    rows = {
-        f"{task}: {model}": {
-            name: estimate(metric, predicted["mean"], own["labels"], groups=own["case"])
-            for name, metric in measures.items()
-        }
-        for model, predicted in (("uajax", own), ("LightGBM", peer))
-    }
-    ours, theirs = rows.values()
-    rows[f"{task}: Δ"] = {name: ours[name] - theirs[name] for name in measures}
-    if task in REAL:
-        ours["90% intervals cover"] = _average(_held(own["ends"], own["labels"]), own)
-    return rows
 
 
 def _shift(task: str) -> tables.Table:
@@ -138,11 +104,7 @@ def _coverage(task: str) -> dict[str, Any]:
 
 
 def run() -> None:
-    """The tables of accuracy, of the shift, and of the intervals' coverage."""
+    """The tables of the shift, and of the intervals' coverage."""
     with warnings.catch_warnings(action="ignore", category=uajax.UajaxWarning):
-        for name, tasks in (("binary", BINARY), ("real", REAL)):
-            tables.save(
-                f"yaib-{name}", {k: v for task in tasks for k, v in _accuracy(task).items()}
-            )
         tables.save("yaib-shift", {k: v for task in BINARY + REAL for k, v in _shift(task).items()})
         tables.save("yaib-coverage", {task: _coverage(task) for task in REAL})

@@ -129,11 +129,10 @@ def rr_lyrae() -> Dataset:
         day, magnitude, error = curves[star][night, band].T
         hour = 24 * (day - day.min())
         columns.append((np.full(len(day), case, "i4"), hour, band.astype("i4"), magnitude, error))
-    *measured, _errors = map(np.concatenate, zip(*columns, strict=True))
     return Dataset(
         stars["#id"].to_numpy(str),
         tuple("ugriz"),
-        Events(*measured),
+        Events(*map(np.concatenate, zip(*columns, strict=True))),
         labels=(stars["type"] == "c").to_numpy(float),
         task="type c",
     )

@@ -22,12 +22,14 @@ class Task:
         splits: pairs of training and test data. Every label of the test data is scored, pooled.
         metric: AUROC for a binary label, RMSE for a real one, and accuracy for several classes.
         development: whether the default model was chosen with this task's results in view.
+        slow: whether it has a label at each step, which makes a second seed costly.
         trained_as: another task with the same training data, whose models serve this one too.
     """
 
     splits: Callable[[], list[Split]]
     metric: Metric
     development: bool = False
+    slow: bool = False
     trained_as: str | None = None
 
 
@@ -68,7 +70,7 @@ TASKS = {
         development=True,
     ),
     "surgery": Task(lambda: _a_to_b("surgery"), "AUROC", development=True),
-    "sepsis-a": Task(lambda: _sepsis_in("A"), "AUROC", development=True),
+    "sepsis-a": Task(lambda: _sepsis_in("A"), "AUROC", development=True, slow=True),
     "yaib-mortality24": Task(
         lambda: _cross_validated(sources.yaib("mortality24")), "AUROC", development=True
     ),
@@ -76,14 +78,17 @@ TASKS = {
         lambda: _cross_validated(sources.yaib("kidney_function")), "RMSE", development=True
     ),
     "turbofan": Task(
-        lambda: [(sources.turbofan("train"), sources.turbofan("test"))], "RMSE", development=True
+        lambda: [(sources.turbofan("train"), sources.turbofan("test"))],
+        "RMSE",
+        development=True,
+        slow=True,
     ),
     "rr-lyrae": Task(lambda: _cross_validated(sources.rr_lyrae()), "AUROC", development=True),
     "cardiac": Task(lambda: _a_to_b("cardiac"), "AUROC"),
     "short-stay": Task(lambda: _a_to_b("short-stay"), "AUROC"),
-    "sepsis-b": Task(lambda: _sepsis_in("B"), "AUROC", trained_as="sepsis-a"),
-    "yaib-sepsis": Task(lambda: _cross_validated(sources.yaib("sepsis"), 3), "AUROC"),
-    "yaib-los": Task(lambda: _cross_validated(sources.yaib("los"), 3)[:1], "RMSE"),
+    "sepsis-b": Task(lambda: _sepsis_in("B"), "AUROC", slow=True, trained_as="sepsis-a"),
+    "yaib-sepsis": Task(lambda: _cross_validated(sources.yaib("sepsis"), 3), "AUROC", slow=True),
+    "yaib-los": Task(lambda: _cross_validated(sources.yaib("los"), 3)[:1], "RMSE", slow=True),
     "tongji": Task(lambda: _cross_validated(sources.tongji()), "AUROC"),
     "cirrhosis": Task(lambda: _cross_validated(sources.cirrhosis()), "AUROC"),
     "vowels": Task(lambda: [(sources.vowels("train"), sources.vowels("test"))], "accuracy"),

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from experiments import corruptions, tables
+from experiments.benchmark.predictions import truth
 from experiments.common import physionet
 from experiments.estimates import HEADLINE, Estimate, aurc, estimate, mean
 from experiments.events import faults, studies
-from experiments.events.accuracy import pooled_labels
 from experiments.events.studies import DIRECTIONS, across, predicted
 
 _KINDS: dict[str, dict[str, Any]] = {
@@ -19,7 +19,7 @@ _KINDS: dict[str, dict[str, Any]] = {
 
 
 def _figures(**changes: Any) -> dict[str, Estimate]:
-    y, parts = pooled_labels(), [across(*sets, **changes) for sets in DIRECTIONS]
+    y, parts = truth("mortality")["labels"], [across(*sets, **changes) for sets in DIRECTIONS]
     probs, spread = (np.concatenate([part[name] for part in parts]) for name in ("mean", "std"))
     errors, faulty = (probs > 0.5) != y, faults.on_mortality(faults.FAMILIES[1], **changes)
     return {

@@ -9,9 +9,10 @@ import pandas as pd
 
 import uajax
 from experiments import corruptions, tables, yaib
+from experiments.benchmark.peers import boosted
 from experiments.common import Arrays, cached, labels, physionet
 from experiments.estimates import HEADLINE, Estimate, detection, estimate, mean
-from experiments.events import hourly_peer, peers, reasons, studies
+from experiments.events import reasons, studies
 from experiments.events.studies import DIRECTIONS, default, predicted
 from uajax.data import Dataset
 from uajax.runs.explained import DOUBTED
@@ -46,7 +47,8 @@ def on_mortality(family: str | None, **changes: Any) -> np.ndarray:
 def _peer_on_mortality(family: str | None) -> np.ndarray:
     def compute() -> Arrays:
         parts = (
-            peers.lightgbm_on(a)(_damaged(partial(physionet, b), family)) for a, b in DIRECTIONS
+            boosted(f"mortality-{split}", physionet(a))(_damaged(partial(physionet, b), family))
+            for split, (a, b) in enumerate(DIRECTIONS)
         )
         return {"mean": np.concatenate(list(parts))}
 
@@ -105,7 +107,7 @@ def _other(
 
 def _other_tasks() -> tables.Table:
     train, test = partial(studies.sepsis, "A", 2, 3), partial(studies.sepsis, "A", 1)
-    peer = partial(hourly_peer.lightgbm, "sepsis", train)
+    peer = partial(boosted, "sepsis-a-0", train())
     sepsis = _other("sepsis", HEADLINE["AUROC"], train, test, peer)
     part, tests = yaib.parts("kidney_function")
     kidney = _other(

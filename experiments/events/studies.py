@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 import uajax
-from experiments.common import DATA, Arrays, cached, physionet, summary, trained
-from uajax.data import Dataset, Truth, from_arrays, read, simulate
+from experiments.benchmark.sources import sepsis
+from experiments.common import Arrays, cached, physionet, summary, trained
+from uajax.data import Dataset, Truth, simulate
 from uajax.runs.defaults import default_preset
 
-SEEDS = range(2)
 DIRECTIONS = (("a", "b"), ("b", "a"))
 SOURCES = ("training_variance", "readings_variance", "unmeasured_variance")
 CASES = 1000
@@ -89,26 +89,6 @@ def pure_noise(seed: int) -> Dataset:
     return replace(data, labels=np.random.default_rng(seed).permutation(data.labelled()[1]))
 
 
-@cache
-def _hospital(letter: str) -> Dataset:
-    path = DATA.parent / "physionet2019" / f"training_set{letter}.tar.xz"
-    return read(path, time_column="ICULOS", task="SepsisLabel", per_step=True)
-
-
-def sepsis(letter: str, *remainders: int) -> Dataset:
-    """PhysioNet 2019's stays of one hospital whose number, divided by four, leaves one of these."""
-    data = _hospital(letter)
-    numbers = np.array([int(name.lstrip("p")) for name in data.ids])
-    return data.take(np.isin(numbers % 4, remainders))
-
-
 def on_sepsis() -> uajax.Run:
     """Trained on half of hospital A."""
     return default("sepsis", partial(sepsis, "A", 2, 3))
-
-
-def vowels(part: str) -> Dataset:
-    """The `train` or `test` part of Japanese Vowels."""
-    with np.load(DATA.parent / "japanese-vowels" / "vowels.npz") as arrays:
-        x, y = arrays[f"x_{part}"], arrays[f"y_{part}"]
-    return from_arrays(x, y, ids=[f"{part}-{n}" for n in range(len(x))])

@@ -12,9 +12,10 @@ from sklearn.preprocessing import StandardScaler
 
 import uajax
 from experiments import tables
+from experiments.benchmark.predictions import of_peer
 from experiments.common import DATA, Arrays, cached, trained
 from experiments.estimates import Estimate, estimate, mean
-from experiments.events import hourly_peer, studies
+from experiments.events import studies
 from experiments.events.studies import predicted
 from uajax.data import Dataset
 from uajax.runs.measures.censoring import c_index
@@ -88,13 +89,8 @@ def _utilities() -> tables.Table:
     for hospital in "AB":
         test = partial(studies.sepsis, hospital, 1)
         own = _hours(f"sepsis-on-{hospital}", studies.on_sepsis, test)
-        peer = cached(
-            f"lightgbm/sepsis-on-{hospital}",
-            lambda test=test: {  # type: ignore[misc]
-                "mean": hourly_peer.lightgbm("sepsis", partial(studies.sepsis, "A", 2, 3))(test())
-            },
-        )
-        scores, chooses = {"uajax": own["mean"], "LightGBM": peer["mean"]}, own["case"] % 4 == 0
+        peer = of_peer("LightGBM", f"sepsis-{hospital.lower()}")
+        scores, chooses = {"uajax": own["mean"], "LightGBM": peer}, own["case"] % 4 == 0
         if hospital == "A":
             gain = gains(own["case"], own["time"], own["labels"])[0][chooses]
             limits = {name: _best_threshold(p[chooses], gain) for name, p in scores.items()}

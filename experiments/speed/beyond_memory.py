@@ -1,4 +1,4 @@
-"""Training and predicting shard by shard, on simulated MEDS data of two sizes."""
+"""Training and predicting shard by shard, on simulated MEDS data."""
 
 import subprocess
 import sys
@@ -11,7 +11,7 @@ import numpy as np
 from experiments import tables
 from experiments.speed.timing import with_cache
 
-MEASUREMENTS = (10_000_000, 100_000_000)
+MEASUREMENTS = 100_000_000
 ROWS_A_SHARD, ROWS_A_STAY, VARIABLES = 2_000_000, 250, 40
 HELD_OUT = 0.2
 
@@ -74,29 +74,24 @@ def _command(folder: Path, *arguments: object) -> tuple[float, float]:
 
 
 def measure() -> tables.Table:
-    """Once each. `train` takes the training part, and `predict` every stay."""
+    """Once. `train` takes the training part, and `predict` the stays that are held out."""
     import pandas as pd
     from sklearn.metrics import roc_auc_score
 
-    rows, first = {}, None
-    for size in MEASUREMENTS:
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            data, run, out = folder / "meds", folder / "run", folder / "predictions.csv"
-            label, risk = write(data, size)
-            training = _command(folder, "train", data, "--out", run)
-            predicting = _command(folder, "predict", run, data, "--part", "all", "--out", out)
-            found = pd.read_csv(out)
-        stay = found["id"].str.partition("@")[0].astype(int).to_numpy()
-        test = stay >= (1 - HELD_OUT) * len(label)
-        total, label = training[0] + predicting[0], label[stay[test]]
-        first = first or total
-        rows[f"{size:,} measurements"] = {
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        data, run, out = folder / "meds", folder / "run", folder / "predictions.csv"
+        label, risk = write(data, MEASUREMENTS)
+        training = _command(folder, "train", data, "--out", run)
+        predicting = _command(folder, "predict", run, data, "--out", out)
+        found = pd.read_csv(out)
+    stay = found["id"].str.partition("@")[0].astype(int).to_numpy()
+    return {
+        f"{MEASUREMENTS:,} measurements": {
             "`train`, s": f"{training[0]:.0f}",
             "`predict`, s": f"{predicting[0]:.0f}",
-            "both, times the first row": f"{total / first:.1f}",
             "peak GB": f"{max(training[1], predicting[1]):.2f}",
-            "held-out AUROC": f"{roc_auc_score(label, found['probability'][test]):.3f}",
-            "of the true risk": f"{roc_auc_score(label, risk[stay[test]]):.3f}",
+            "held-out AUROC": f"{roc_auc_score(label[stay], found['probability']):.3f}",
+            "of the true risk": f"{roc_auc_score(label[stay], risk[stay]):.3f}",
         }
-    return rows
+    }
