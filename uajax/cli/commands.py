@@ -3,21 +3,20 @@
 import sys
 from argparse import Namespace
 from contextlib import nullcontext
-from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import jax
 
 import uajax
 from uajax._runtime.files import to_json
+from uajax._runtime.locks import check_unlocked, holding
+from uajax.cli.outputs import check_no_runs_file, check_not_input, check_output
 from uajax.cli.parser import SETTINGS
 from uajax.cli.reading import files_read, inspect_command, reading_options
 from uajax.cli.sharding import ONLY_SOME, at_hand, check_size, has_part, read_data
 from uajax.cli.tables import evaluation_text, recalibration_text, run_text, sweep_text
 from uajax.core.groups import SWEEP
 from uajax.data import Dataset, read
-from uajax.data.formats.physionet import is_outcomes
 from uajax.data.leaks import find_leaks
 from uajax.data.plan_files import is_plan
 from uajax.data.sharded.source import Shards
@@ -25,7 +24,7 @@ from uajax.errors import UajaxError, warn
 from uajax.runs.crossval import STUDY, without_test_part
 from uajax.runs.deciding import warn_if_silent
 from uajax.runs.defaults import default_preset
-from uajax.runs.folder import CHECKPOINT, MANIFEST, RUN
+from uajax.runs.folder import CHECKPOINT, RUN
 from uajax.runs.predictions import write_predictions
 from uajax.runs.run import Run
 from uajax.runs.settings import DECIDING, Settings
@@ -38,6 +37,8 @@ def run_command(args: Namespace) -> None:
     devices = getattr(args, "devices", None)
     if args.command == "inspect":
         check_size(args, ONLY_SOME)
+        if args.save_plan:
+            check_no_runs_file(args.save_plan)
     with jax.set_mesh(uajax.device_mesh(**devices)) if devices else nullcontext():
         {**globals(), "inspect": inspect_command}[args.command](args)
 
@@ -45,6 +46,8 @@ def run_command(args: Namespace) -> None:
 def demo(args: Namespace) -> None:
     from uajax.cli.demo import run_demo
 
+    check_unlocked(args.out)
+    check_unlocked(args.out / "run")
     run, result = run_demo(args.out, overwrite=args.overwrite)
     print(evaluation_text(run, result))
     print(
@@ -88,9 +91,8 @@ def sweep(args: Namespace) -> None:
 def crossval(args: Namespace) -> None:
     Settings.preset(**(changes := _changes(args)))
     STUDY.check(args.out, may_hold=args.overwrite or args.resume)
-    inputs = [args.plan, *args.data, *chain(*files_read(args).values())]
     for name in ("predictions.csv", "metrics.csv", "cohort.csv"):
-        _check_output(args.out / name, inputs)
+        check_not_input(args.out / name, args)
     reading, saved = (args.resume and saved_training(args.out / "fold-1")) or (None, None)
     data, _ = _training_data(args, reading)
     is_new = saved is None or args.preset
@@ -103,12 +105,14 @@ def crossval(args: Namespace) -> None:
 
 def recalibrate(args: Namespace) -> None:
     changes = {name: getattr(args, name) for name in DECIDING if getattr(args, name) is not None}
-    if args.out.resolve() == args.run.resolve():
+    if args.out.exists() and args.run.exists() and args.out.samefile(args.run):
         raise UajaxError("is the run itself; give --out another folder", path=args.out)
     RUN.check(args.out, may_hold=args.overwrite)
+    check_unlocked(args.out)
     run = uajax.recalibrate(*_open(args, part="all"), **changes)
-    uajax.save(args.out, run, overwrite=True)
-    (args.out / CHECKPOINT).unlink(missing_ok=True)  # it would be of the run that was replaced
+    with holding(args.out):
+        uajax.save(args.out, run, overwrite=args.overwrite)
+        (args.out / CHECKPOINT).unlink(missing_ok=True)  # it would be of the run that was replaced
     print(f"{recalibration_text(run)}\nSaved the run in {args.out}")
 
 
@@ -199,7 +203,7 @@ def _open(
     """The run, and the data as its training data was read, with labels if the command takes any."""
     Settings(samples=args.samples)  # a bad number is refused before any data is read
     if "out" in args and args.command != "recalibrate":
-        _check_output(args.out, [args.plan, *args.data, *chain(*files_read(args).values())])
+        check_output(args.out, args)
     run = uajax.load(args.run)
     if run.preprocessor is None:
         raise UajaxError("was trained on arrays; use it from Python", path=args.run)
@@ -216,15 +220,3 @@ def _open(
         count = "" if isinstance(data, Shards) else f"{len(data)} "
         print(f"Using the {count}cases of the {part} part; --part chooses", file=sys.stderr)
     return run, data
-
-
-def _check_output(out: Path, inputs: list[Path | None]) -> None:
-    if out.is_dir():
-        raise UajaxError("is a folder; give --out a file name", path=out)
-    real = out.resolve()
-    # By identity, not by name, since some file systems ignore letter case.
-    places = [place for place in (real, *real.parents) if place.exists()]
-    if any(place.samefile(path) for path in inputs if path and path.exists() for place in places):
-        raise UajaxError("is among this command's inputs; give --out another place", path=out)
-    if real.name == MANIFEST or real.suffix == ".npz" or is_outcomes(real.name):
-        raise UajaxError("is named like a run's or a set's file; give --out another name", path=out)

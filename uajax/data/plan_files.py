@@ -52,12 +52,23 @@ def completed(given: Files, own: Mapping[str, list[Path]], path: Path) -> Files:
 
 def save_plan(path: Path, reading: Mapping[str, Any], files: Mapping[str, Sequence[Path]]) -> None:
     """Write a plan with a line for each column and variable. Files are named from its folder."""
+    if _holds_something_else(path):
+        raise UajaxError("holds something other than a plan; give another name", path=path)
     relative = {role: [_from(path.parent, f) for f in own] for role, own in files.items() if own}
     plan = {"files": relative, **reading}
     if plan.get("tables"):
         plan["options"] = {k: v for k, v in plan["options"].items() if k not in _OF_TABLES}
     plan["label"] = {k: v for k, v in plan.get("label", {}).items() if k != "classes"}
     write_atomically(path, _dumped(plan, "", "") + "\n")
+
+
+def _holds_something_else(path: Path) -> bool:
+    """A plan that an edit has broken may be written anew."""
+    try:
+        content = json.loads(decode(path.read_bytes())) if path.is_file() else {}
+    except (ValueError, RecursionError):
+        return False
+    return not (isinstance(content, dict) and content.keys() <= _SECTIONS)
 
 
 def _from(folder: Path, file: Path) -> str:

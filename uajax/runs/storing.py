@@ -14,6 +14,7 @@ from jaxtyping import PyTree
 
 from uajax._runtime import archives
 from uajax._runtime.files import write_atomically
+from uajax._runtime.locks import holding
 from uajax.core.draws import as_ensemble
 from uajax.core.fitted import Fitted
 from uajax.core.progress import History
@@ -86,9 +87,10 @@ def save(path: str | Path, run: Run, *, overwrite: bool = False) -> None:
     }
     manifest = json.loads(json.dumps(manifest))
     manifest["checksum"] = _checksum(manifest)
-    write_atomically(folder / name, raw)
-    write_atomically(folder / MANIFEST, json.dumps(manifest, indent=1) + "\n")
-    tidy(folder, keep=name)
+    with holding(folder):
+        write_atomically(folder / name, raw)
+        write_atomically(folder / MANIFEST, json.dumps(manifest, indent=1) + "\n")
+        tidy(folder, keep=name)
 
 
 def load(
