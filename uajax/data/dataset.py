@@ -135,6 +135,7 @@ class Dataset:
         landmarks: the hour at which each case is predicted, counted from its subject's start.
         time_unit: the unit in which the user wrote times, and in which they are shown. All times
             here are hours; `to_hours` and `from_hours` convert.
+        category_names: for an input whose values are codes, what each stands for.
     """
 
     ids: np.ndarray
@@ -159,6 +160,7 @@ class Dataset:
     entries: np.ndarray | None = None
     landmarks: np.ndarray | None = None
     time_unit: str = "hours"
+    category_names: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -167,6 +169,11 @@ class Dataset:
     def subject_ids(self) -> np.ndarray:
         """Each case's subject."""
         return self.ids if self.subjects is None else self.subjects
+
+    def category_name(self, name: str, value: float | str) -> str:
+        """What a value of an input stands for, or else the value as it is written."""
+        text = value if isinstance(value, str) else f"{value:.15g}"
+        return self.category_names.get(name, {}).get(text.removesuffix(".0"), text)
 
     def rows_by_variable(self) -> list[np.ndarray]:
         """For each variable, the positions of its events."""
@@ -303,6 +310,7 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
         static=_joined_static(parts, source),
         subjects=np.concatenate([part.subject_ids for part in parts]),
         units={name: unit for part in parts for name, unit in part.units.items()},
+        category_names={k: own for part in parts for k, own in part.category_names.items()},
         task=parts[0].task,
         source=source,
         time_unit=parts[0].time_unit,

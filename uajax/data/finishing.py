@@ -20,7 +20,14 @@ def finish(data: Dataset, plan: Plan) -> Dataset:
     if plan.options.get("convert"):
         data = _converted(data, plan)
     reading = {**data.reading, **plan.to_json()}
-    return replace(data, reading=reading, notes=(*data.notes, *plan.notes))
+    inputs = (plan.series | plan.static).items()
+    named = {own.name or code: own.categories for code, own in inputs if own.categories}
+    return replace(
+        data,
+        reading=reading,
+        notes=(*data.notes, *plan.notes),
+        category_names={**data.category_names, **named},
+    )
 
 
 def _converted(data: Dataset, plan: Plan) -> Dataset:
@@ -72,6 +79,7 @@ def conform(data: Dataset, plan: Plan) -> Dataset:
         variables=tuple(index),
         static={names[name]: column for name, column in data.static.items()},
         units={names.get(name, name): unit for name, unit in data.units.items()},
+        category_names={names.get(name, name): own for name, own in data.category_names.items()},
     )
 
 

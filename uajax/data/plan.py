@@ -77,18 +77,23 @@ class Variable:
         name: what it is called, if not by its code in the table.
         unit: of its values.
         texts: the spellings of its commonest texts.
+        categories: what each value stands for, if a dictionary said so.
     """
 
     type: str = ""
     name: str = ""
     unit: str = ""
     texts: list[str] = field(default_factory=list)
+    categories: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_choice("a variable's type", self.type, (*TYPES, ""))
         texts = self.texts if isinstance(self.texts, list) else [None]
         if not all(isinstance(text, str) for text in [self.name, self.unit, *texts]):
             raise UajaxError(f"name and unit are texts, and texts is a list of them: {_lean(self)}")
+        names = self.categories.values() if isinstance(self.categories, dict) else [None]
+        if not all(isinstance(name, str) for name in names):
+            raise UajaxError(f"categories gives each value a name, as a text: {_lean(self)}")
 
 
 @dataclass

@@ -118,9 +118,18 @@ class Vocabulary:
             if name and name != code:
                 variable.name = name if uses[name] == 1 else f"{name} ({code})"
             variable.unit = variable.unit or unit
+        self._name_categories()
         if self._dictionary and new:
             named = sum(bool(name) for name, _ in new.values())
             self.plan.note(f"The dictionary names {named} of {len(new)} codes.")
+
+    def _name_categories(self) -> None:
+        plan = self.plan
+        inputs = {plan.loose(code): own for code, own in (plan.series | plan.static).items()}
+        for key, (name, _) in self._dictionary.items():
+            code, _, value = key.rpartition("=")
+            if code and (variable := inputs.get(plan.loose(plan.renamed(code)))):
+                variable.categories[value.removesuffix(".0")] = name
 
     def _entry(self, code: str) -> tuple[str, str]:
         """MEDS writes an item's number as the second part of a code, as in LAB//50902//mEq/L."""

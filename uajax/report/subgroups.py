@@ -65,7 +65,8 @@ def _groups(data: Dataset) -> Iterator[tuple[str, np.ndarray]]:
             continue
         values = np.unique(column[has])
         if column.dtype.kind == "U" or len(values) <= 3:
-            yield from ((f"{name} = {value}", column == value) for value in values)
+            for value in values.tolist():
+                yield f"{name} = {data.category_name(name, value)}", column == value
         else:
             cuts = np.unique(np.quantile(column[has], [1 / 3, 2 / 3], method="nearest"))
             yield f"{name} ≤ {cuts[0]:.4g}", column <= cuts[0]

@@ -48,7 +48,9 @@ def cohort_table(data: Dataset) -> list[list[str]]:
             continue
         for level in np.unique(column[~unknown]) if is_text else ():
             shares = (_share(column[own] == level) for own in groups.values())
-            rows.append([f"{name} = {level}", unit, "number (share)", *shares])
+            rows.append(
+                [f"{name} = {data.category_name(name, level)}", unit, "number (share)", *shares]
+            )
         if not is_text:
             quartiles = (_quartiles(column[own & ~unknown]) for own in groups.values())
             rows.append([name, unit, "median (quartiles)", *quartiles])

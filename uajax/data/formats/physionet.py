@@ -41,7 +41,10 @@ _COLUMNS = ("Time", "Parameter", "Value")
 _OUTCOMES = ("SAPS-I", "SOFA", "Length_of_stay", "Survival", "In-hospital_death")
 _POSITIVE_ICU_TYPES = {"cardiac": ("1", "2"), "surgery": ("2", "4")}
 _DESCRIPTORS = ("RecordID", "Age", "Gender", "Height", "ICUType")
-_CATEGORIES = {"Gender": (0, 1), "ICUType": (1, 2, 3, 4)}
+_CATEGORIES = {
+    "Gender": {"0": "female", "1": "male"},
+    "ICUType": {"1": "coronary care", "2": "cardiac surgery", "3": "medical", "4": "surgical"},
+}
 _MOST_WARNINGS = 10
 _TIME = re.compile(r"(\d{1,6}):([0-5]\d)(?::([0-5]\d))?", re.ASCII)
 
@@ -102,7 +105,8 @@ def _read(sources: list[Any], labels: Any, static: list[Any], plan: Plan) -> Dat
             )
         y = np.array([by_id.get(case, -1) for case in numbers], float)
         y = np.where(y < 0, np.nan, y < 3 if task == "short-stay" else y)
-    return conform(replace(data, task=task, labels=y if labels else None), plan)
+    data = replace(data, task=task, labels=y if labels else None, category_names=_CATEGORIES)
+    return conform(data, plan)
 
 
 def _outcomes_beside(path: Path) -> dict[str, bytes]:
@@ -218,8 +222,9 @@ class _Records:
             raise self._fail(clash[0], f"{name} has two values; keep one, and one stay in a file")
         if name not in _CATEGORIES:
             return column
-        if (odd := rows[~np.isin(values, _CATEGORIES[name])]).size:
-            raise self._fail(odd[0], f"{name} must be one of {_CATEGORIES[name]}, or -1 if unknown")
+        codes = tuple(map(int, _CATEGORIES[name]))
+        if (odd := rows[~np.isin(values, codes)]).size:
+            raise self._fail(odd[0], f"{name} must be one of {codes}, or -1 if unknown")
         return np.array(["" if math.isnan(value) else f"{value:g}" for value in column.tolist()])
 
     def _ids(self) -> np.ndarray:

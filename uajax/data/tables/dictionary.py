@@ -17,7 +17,10 @@ _NAMES = ("label", "description", "conceptname", "longtitle", "name", "title", "
 
 
 def read_dictionaries(plan: Plan) -> dict[str, tuple[str, str]]:
-    """Each code's name and unit. A code that has two names gets none."""
+    """Each code's name and unit. A code that has two names gets none.
+
+    A row with a `value` names a category, and its code is then CODE=VALUE.
+    """
     entries: dict[str, set[tuple[str, str]]] = {}
     for source in () if plan.is_old else plan.dictionaries:
         table = load(source, plan, "the dictionary", lambda name: fold(name) in _CODES)
@@ -33,7 +36,11 @@ def read_dictionaries(plan: Plan) -> dict[str, tuple[str, str]]:
             )
         unit = usual("unit", table.columns)
         units = _texts(table, unit) if unit else [""] * len(table)
-        for key, *entry in zip(_texts(table, code), _texts(table, name), units, strict=True):
+        keys = _texts(table, code)
+        if "value" in folded:
+            values = zip(keys, _texts(table, folded["value"]), strict=True)
+            keys = [f"{key}={value}" if key and value else key for key, value in values]
+        for key, *entry in zip(keys, _texts(table, name), units, strict=True):
             if key and entry[0]:
                 entries.setdefault(key, set()).add((tidy(entry[0]), entry[1]))
     twice = {code for code, own in entries.items() if len({name for name, _ in own}) > 1}
