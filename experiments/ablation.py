@@ -6,7 +6,7 @@ from experiments import tables
 from experiments.common import labels, physionet
 from experiments.estimates import HEADLINE, estimate
 from experiments.headline import cross_validated
-from uajax import Settings
+from uajax.runs.defaults import CHANNELS
 
 # One member in place of ten keeps the table affordable.
 BASE: dict[str, Any] = {"ensemble": 1, "samples": 6}
@@ -15,7 +15,7 @@ NO_HISTORY = ("mean", "measured", "count", "spread", "excess")
 
 
 def _without(*channels: str) -> dict[str, Any]:
-    return {"channels": tuple(name for name in Settings().channels if name not in channels)}
+    return {"channels": tuple(name for name in CHANNELS if name not in channels)}
 
 
 CHANGES: dict[str, dict[str, Any]] = {

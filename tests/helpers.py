@@ -13,10 +13,16 @@ from uajax import Batch, Output, Prediction, Settings
 
 SAVED = Path(__file__).parent / "saved"
 TINY = Settings(
-    embedding_size=4, hidden_size=3, ensemble=2, epochs=4, samples=4, learning_rate=0.02
+    model="retain",
+    embedding_size=4,
+    hidden_size=3,
+    ensemble=2,
+    epochs=4,
+    samples=4,
+    learning_rate=0.02,
 )
 TINY_FLAGS = ["--embedding-size", "4", "--hidden-size", "3", "--ensemble", "2", "--samples", "4"]
-TINY_FLAGS += ["--learning-rate", "0.02", "--epochs", "4"]
+TINY_FLAGS += ["--learning-rate", "0.02", "--epochs", "4", "--model", "retain"]
 
 
 def call(*arguments):

@@ -10,7 +10,14 @@ RNG = np.random.default_rng(0)
 SIGNAL = RNG.normal(size=(200, 1, 2)) + 0.2 * RNG.normal(size=(200, 4, 2))
 X = np.where(RNG.random(SIGNAL.shape) < 0.3, np.nan, SIGNAL)
 Y = SIGNAL[:, :, 0].mean(axis=1)
-SMALL = {"embedding_size": 3, "hidden_size": 2, "steps": 2, "ensemble": 1, "epochs": 15}
+SMALL = {
+    "model": "retain",
+    "embedding_size": 3,
+    "hidden_size": 2,
+    "steps": 2,
+    "ensemble": 1,
+    "epochs": 15,
+}
 SMALL |= {"attention": "mc-dropout", "samples": 2, "learning_rate": 0.03, "penalty": 1.0}
 SMALL["settings"] = {"channels": ["last"], "input_dropout": 0.0, "rescale": False}
 

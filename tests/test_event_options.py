@@ -1,4 +1,4 @@
-"""`EventAttention` with each kind of attention and posterior, and what `auto` means."""
+"""`EventAttention` with each kind of attention and posterior."""
 
 from dataclasses import replace
 
@@ -11,8 +11,6 @@ import uajax
 from tests.helpers import assert_trees_equal, key
 from uajax import Batch, EventAttention, Hyper, Settings, UajaxError
 from uajax.data import Events, from_arrays
-from uajax.runs import defaults
-from uajax.runs.defaults import settle
 
 RNG = np.random.default_rng(0)
 X = np.where(RNG.random((300, 6, 2)) < 0.3, np.nan, RNG.normal(size=(300, 6, 2))).astype("f4")
@@ -85,37 +83,6 @@ def test_it_stays_in_single_precision_under_x64():
         assert {leaf.dtype.name for leaf in jax.tree.leaves(jax.eval_shape(job))} == {"float32"}
 
 
-@pytest.mark.parametrize(
-    ("chosen", "model"),
-    [
-        (Settings(), "events"),
-        (Settings(attention="ua+", seed=3, epochs=9, max_risk=0.1, steps=12), "events"),
-        (Settings.preset("per-step"), "events"),
-        (Settings(posterior="dropout", dropout=0.3), "events"),
-        (Settings(hidden_size=16), "retain"),
-        (Settings(penalty=5.0, ensemble=4), "retain"),
-        (replace(Settings(), hidden_size=8), "retain"),
-        (replace(Settings(), seed=8), "events"),
-        (Settings(attention="bernoulli"), "retain"),
-        (Settings().changed(penalty=Settings.penalty), "retain"),
-        (Settings.preset("paper"), "retain"),
-    ],
-)
-def test_what_only_retain_has_makes_auto_mean_retain_with_its_own_defaults(chosen, model):
-    settled = settle(chosen, DATA)
-    assert settled.model == model and settle(settled, DATA) == settled
-    assert model == "events" or settled == chosen
-
-
-def test_what_was_chosen_is_kept_and_every_posterior_has_a_spread():
-    assert settle(Settings(), DATA).epochs == 6
-    assert settle(Settings(epochs=60).changed(seed=1), DATA).epochs == 60
-    swept = settle(Settings(ensemble=1), DATA)
-    assert settle(swept.changed(posterior="ensemble"), DATA).ensemble == 5
-    assert settle(swept.changed(posterior="dropout"), DATA).dropout == 0.1
-    assert settle(swept.changed(model="retain"), DATA).channels == Settings.channels
-
-
 def test_a_flag_that_is_raised_only_once_is_believed():
     x = X.copy()
     x[..., 0] = 0
@@ -126,14 +93,6 @@ def test_a_flag_that_is_raised_only_once_is_believed():
     assert explained.terms.logit.mean[Y].min() > 1
 
 
-def test_past_its_limit_auto_is_retain_and_events_is_refused(monkeypatch):
-    long = from_arrays(np.zeros((2, 1200, 1)), np.eye(2, 1200), per_step=True)
-    assert settle(Settings.preset("per-step"), long).model == "retain"
-    monkeypatch.setattr(defaults, "MOST_VARIABLES", 1)
-    assert settle(Settings(), DATA) == Settings(model="retain")
-    with pytest.raises(UajaxError, match="lower --max-variables"):
-        settle(Settings(model="events"), DATA)
-    with pytest.raises(UajaxError, match="for the events model"):
-        Settings(model="retain", posterior="laplace")
+def test_discrete_attention_is_refused():
     with pytest.raises(UajaxError, match="for retain and transformer"):
         EventAttention("bernoulli")

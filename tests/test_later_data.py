@@ -7,6 +7,7 @@ from tests.helpers import TINY
 from tests.readings import read_texts, with_warnings
 from uajax import UajaxError, UajaxWarning
 from uajax.data import Preprocessor, from_arrays, read
+from uajax.runs.defaults import settle
 from uajax.runs.outcomes.multiclass import Multiclass
 from uajax.runs.outcomes.multilabel import Multilabel
 from uajax.runs.preparing import prepare, training_parts
@@ -25,7 +26,9 @@ def preprocessor(data):
 def test_a_validation_set_keeps_the_numbering_of_classes(classes):
     y = np.resize(classes, 60)
     data = from_arrays(X, y)
-    job = prepare(data.take(slice(40)), TINY.changed(sigma_weight=0), data.take(slice(40, 60)))
+    job = prepare(
+        data.take(slice(40)), settle(TINY.changed(sigma_weight=0), data), data.take(slice(40, 60))
+    )
     assert [job.outcome.names[int(k)] for k in job.labels] == [str(label) for label in y]
 
 

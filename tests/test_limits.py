@@ -20,7 +20,6 @@ from uajax._runtime import archives
 from uajax._runtime.files import write_atomically
 from uajax.data import archive, from_arrays, read
 from uajax.report import style
-from uajax.runs.preparing import prepare
 
 SAVED = Path(__file__).parent / "saved"
 X = np.random.default_rng(0).normal(size=(20, 2, 1))
@@ -58,12 +57,12 @@ def test_a_label_that_dwarfs_the_others_is_named(huge):
     y = np.linspace(0.5, 9, 20)
     y[7] = huge
     with pytest.raises(UajaxError, match=r"the label of case 7 is -?1e\+\d\d, where most lie"):
-        prepare(from_arrays(X, y), Settings())
+        uajax.train(from_arrays(X, y))
 
 
 def test_more_members_than_subjects_names_the_flag():
     with pytest.raises(UajaxError, match="give --ensemble 20 or fewer"):
-        prepare(from_arrays(X, np.arange(20) % 2), Settings(ensemble=21))
+        uajax.train(from_arrays(X, np.arange(20) % 2), Settings(ensemble=21))
 
 
 @pytest.mark.parametrize("train", [uajax.train, uajax.train_sweep])

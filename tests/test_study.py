@@ -15,7 +15,7 @@ from uajax import Settings, UajaxError, UajaxWarning
 from uajax.data import from_arrays
 
 SMALL = {"steps": 1, "channels": ["mean"], "ranks": False, "epochs": 12, "learning_rate": 0.1}
-SETTINGS = Settings(**SMALL, samples=6, batch_size=256)
+SETTINGS = Settings(model="retain", **SMALL, samples=6, batch_size=256)
 
 
 def linear(params, keys, case, hyper):

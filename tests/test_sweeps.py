@@ -1,5 +1,4 @@
 import csv
-from dataclasses import replace
 
 import jax
 import numpy as np
@@ -124,7 +123,7 @@ def test_the_command_writes_runs_that_equal_those_of_train(files, unseen, tmp_pa
     assert capsys.readouterr().out.split()[:3] == ["learning_rate", "dropout", "validation_loss"]
     member = uajax.load(tmp_path / "member-1")
     assert member.settings == TINY
-    assert uajax.load(tmp_path / "member-0").settings == replace(TINY, learning_rate=0.005)
+    assert uajax.load(tmp_path / "member-0").settings.learning_rate == 0.005
     np.testing.assert_allclose(member.predict(unseen).mean, run.predict(unseen).mean, atol=1e-6)
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
     assert (tmp_path / "sweep.csv").read_text().splitlines()[0].endswith("auroc,ece")

@@ -14,7 +14,6 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from uajax.calibration import conformal_intervals
 from uajax.data import Dataset, from_arrays
 from uajax.errors import UajaxError
-from uajax.runs.defaults import default_preset
 from uajax.runs.settings import Settings
 from uajax.runs.training import train
 from uajax.types import Prediction
@@ -25,7 +24,7 @@ __all__ = ["UAClassifier", "UARegressor"]
 class _Estimator(BaseEstimator):
     """The arguments are fields of `uajax.Settings`; `settings` is a dict of any others.
 
-    None stands for the default. A value for a setting that only RETAIN has chooses that model.
+    None stands for the model's default. A setting that only RETAIN has needs `model="retain"`.
 
     After `fit`, `run_` is the `uajax.Run`, which explains, declines and can be saved.
     """
@@ -37,13 +36,13 @@ class _Estimator(BaseEstimator):
         attention: str = Settings.attention,
         embedding_size: int | None = None,
         hidden_size: int | None = None,
-        steps: int = Settings.steps,
+        steps: int | None = None,
         ensemble: int | None = None,
         epochs: int | None = None,
-        learning_rate: float = Settings.learning_rate,
+        learning_rate: float | None = None,
         penalty: float | None = None,
         dropout: float | None = None,
-        samples: int = Settings.samples,
+        samples: int | None = None,
         random_state: Any = 0,
         settings: dict[str, Any] | None = None,
     ) -> None:
@@ -78,7 +77,7 @@ class _Estimator(BaseEstimator):
         _, self.n_steps_in_, self.n_features_in_ = np.shape(x)
         values = {name: value for name, value in values.items() if value is not None}
         values |= {"window": max(self.n_steps_in_ - 1, 1), "seed": seed, "outcome": outcome}
-        settings = Settings.preset(default_preset(data, outcome), **values | extra)
+        settings = Settings().changed(**values | extra)
         self.run_ = train(data, settings, progress=False)
         return self
 

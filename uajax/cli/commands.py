@@ -23,12 +23,13 @@ from uajax.data.sharded.source import Shards
 from uajax.errors import UajaxError, warn
 from uajax.runs.crossval import STUDY, without_test_part
 from uajax.runs.deciding import warn_if_silent
-from uajax.runs.defaults import default_preset
 from uajax.runs.folder import CHECKPOINT, RUN
+from uajax.runs.defaults import check_model_has
 from uajax.runs.predictions import write_predictions
 from uajax.runs.run import Run
 from uajax.runs.settings import DECIDING, Settings
 from uajax.runs.sharded import predict_shards
+from uajax.runs.sweeps.datasets import single_models
 from uajax.runs.training import saved_training
 
 
@@ -58,29 +59,25 @@ def demo(args: Namespace) -> None:
 
 
 def train(args: Namespace) -> None:
-    changes = _changes(args)
     RUN.check(args.out, may_hold=args.overwrite or args.resume)
     reading, saved = (args.resume and saved_training(args.out)) or (None, None)
     if saved is None or args.preset:
-        asked = Settings.preset(args.preset or "default", **changes)  # refuses a bad value early
-        data, validation = _training_data(args, reading, _why_whole(args, asked))
-        settings = _settings(args, at_hand(data), changes)
+        settings = _settings(args)
     else:
-        settings = saved.deciding_by(**changes)
-        data, validation = _training_data(args, reading, _why_whole(args, settings))
+        settings = saved.deciding_by(**_changes(args))
+    data, validation = _training_data(args, reading, _why_whole(args, settings))
     options = {name: getattr(args, name) for name in ("out", "resume", "overwrite")}
     run = uajax.train(data, settings, validation=validation, **options)
     print(f"{run_text(run)}\nSaved the run in {args.out}")
 
 
 def sweep(args: Namespace) -> None:
-    changes, grid = {"ensemble": 1, **_changes(args)}, dict(args.grid)
+    grid = dict(args.grid)
     if len(grid) < len(args.grid):
         raise UajaxError("the grid has a name twice; give all its values after one")
-    Settings.preset(**changes)
+    settings = single_models(Settings.preset(args.preset or "default", **_changes(args)), grid)
     SWEEP.check(args.out, may_hold=args.overwrite or args.resume)
     data, validation = _training_data(args, None)
-    settings = _settings(args, data, changes)
     options = {name: getattr(args, name) for name in ("folds", "out", "resume", "overwrite")}
     print(
         sweep_text(uajax.train_sweep(data, settings, grid=grid, validation=validation, **options))
@@ -89,14 +86,15 @@ def sweep(args: Namespace) -> None:
 
 
 def crossval(args: Namespace) -> None:
-    Settings.preset(**(changes := _changes(args)))
     STUDY.check(args.out, may_hold=args.overwrite or args.resume)
     for name in ("predictions.csv", "metrics.csv", "cohort.csv"):
         check_not_input(args.out / name, args)
     reading, saved = (args.resume and saved_training(args.out / "fold-1")) or (None, None)
+    if saved is None or args.preset:
+        settings = _settings(args)
+    else:
+        settings = saved.deciding_by(**_changes(args))
     data, _ = _training_data(args, reading)
-    is_new = saved is None or args.preset
-    settings = _settings(args, data, changes) if is_new else saved.deciding_by(**changes)  # type: ignore[union-attr]
     names = ("folds", "baseline", "out", "resume", "overwrite")
     study = uajax.crossval(data, settings, **{n: getattr(args, n) for n in names})
     print(evaluation_text(study.runs[0], study.result))
@@ -121,8 +119,11 @@ def _changes(args: Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
 
 
-def _settings(args: Namespace, data: Dataset, changes: dict[str, Any]) -> Settings:
-    return Settings.preset(args.preset or default_preset(data, args.outcome or "auto"), **changes)
+def _settings(args: Namespace) -> Settings:
+    """Checked here, so that a mistake is refused before any data is read."""
+    settings = Settings.preset(args.preset or "default", **_changes(args))
+    check_model_has(settings)
+    return settings
 
 
 def _why_whole(args: Namespace, settings: Settings) -> str:

@@ -16,7 +16,7 @@ _DATA = "a table, arrays, or a PhysioNet 2012, YAIB or MEDS folder; see docs/dat
 # The flags of `train` and `sweep` that set the `Settings` field of their name.
 SETTINGS: dict[str, dict[str, tuple[str, str]]] = {
     "model": {
-        "model": ("NAME", "auto, events, retain or transformer"),
+        "model": ("NAME", "events, which auto means, retain or transformer"),
         "outcome": ("KIND", ", ".join(["auto", *OUTCOMES])),
         "attention": ("KIND", _KINDS),
         "posterior": ("NAME", "of the events model's weights: laplace, dropout or ensemble"),
@@ -185,11 +185,11 @@ def _train_flags(
 def _setting_flags(
     parser: argparse.ArgumentParser, title: str, flags: dict[str, tuple[str, str]]
 ) -> None:
-    group, is_sweep = parser.add_argument_group(title), parser.prog.endswith("sweep")
+    group = parser.add_argument_group(title)
     for name, (metavar, text) in flags.items():
-        default = 1 if is_sweep and name == "ensemble" else getattr(Settings, name)
+        default = getattr(Settings, name)
         options: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
         if not isinstance(default, bool):
             options = {"type": parser_of(name), "metavar": metavar}
-            text += "" if default is None or isinstance(default, tuple) else f" ({default})"
+            text += "" if default is None else f" ({default})"
         group.add_argument(f"--{name.replace('_', '-')}", help=text, **options)

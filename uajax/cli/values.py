@@ -4,7 +4,8 @@ import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Any
+from types import UnionType
+from typing import Any, get_args, get_origin
 
 from uajax.runs.settings import Settings
 
@@ -13,12 +14,18 @@ _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 
 def parser_of(name: str) -> Callable[[str], Any]:
     """How the value of a `Settings` field is read."""
-    default = getattr(Settings, name)
-    if isinstance(default, tuple):
+    kind = _type_of(name)
+    if kind is tuple:
         return lambda text: tuple(re.split(r"[,+\s]+", text.strip()))
-    if isinstance(default, bool):
+    if kind is bool:
         return lambda text: _TRUTH[text.casefold()]
-    return float if default is None else type(default)
+    return kind
+
+
+def _type_of(name: str) -> type:
+    annotation = Settings.__annotations__[name]
+    kind = get_args(annotation)[0] if isinstance(annotation, UnionType) else annotation
+    return get_origin(kind) or kind
 
 
 def grid_axis(text: str) -> tuple[str, list[Any]]:
@@ -32,7 +39,7 @@ def grid_axis(text: str) -> tuple[str, list[Any]]:
     try:
         return name, [parser_of(name)(value.strip()) for value in values.split(",")]
     except (ValueError, KeyError) as error:
-        example = getattr(Settings, name) or 0.1
+        example = {bool: "true", int: 8}.get(_type_of(name), 0.1)
         raise ArgumentTypeError(f"{text!r} needs values such as {example}") from error
 
 

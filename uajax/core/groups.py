@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from uajax._runtime.devices import writes_files
-from uajax.core.checkpoints import Destination, Header, Resumable, read_checkpoint
+from uajax.core.checkpoints import Destination, Header, Resumable
 from uajax.core.loop import Callback
 from uajax.core.members import Members, join
 from uajax.core.progress import Progress
@@ -87,9 +87,3 @@ def _digest(teams: Sequence[Members], description: object) -> str:
     for leaf in jax.tree.leaves(arrays):
         digest.update(np.ascontiguousarray(leaf).tobytes())
     return digest.hexdigest()
-
-
-def began_in_version(folder: Path) -> int | None:
-    """The format version of a sweep's first checkpoint, if it has one."""
-    path = folder / "checkpoint-0.npz"
-    return read_checkpoint(path)[0]["format_version"] if path.is_file() else None

@@ -10,7 +10,6 @@ import numpy as np
 from uajax.data.options import from_hours
 from uajax.errors import UajaxError, name_some, warn
 
-
 # The optional columns of cases, and what each holds for a case of a dataset that lacks it.
 _IF_ABSENT = {
     "parts": "",

@@ -80,7 +80,7 @@ class Preprocessor:
         static: bool,
         window: float | None = None,
         step_hours: float | None = None,
-        max_variables: int = 200,
+        max_variables: int | None = 200,
     ) -> "Preprocessor":
         """Fit to training cases; the options are those of `Settings`."""
         if not data.events.time.size:

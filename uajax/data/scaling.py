@@ -51,11 +51,13 @@ class Scale(NamedTuple):
         return np.minimum(4 * np.log1p(2 * beyond), 6.0)
 
 
-def fit_scales(data: Dataset, *, ranks: bool, most: int) -> tuple[dict[str, Scale], list[float]]:
+def fit_scales(
+    data: Dataset, *, ranks: bool, most: int | None
+) -> tuple[dict[str, Scale], list[float]]:
     """The scales of the `most` variables that the most cases have, and those shares of cases."""
     rows = data.rows_by_variable()
     cases = np.array([len(np.unique(data.events.case[own])) for own in rows])
-    kept = np.sort(np.argsort(-cases, kind="stable")[: min(most, np.count_nonzero(cases))])
+    kept = np.sort(np.argsort(-cases, kind="stable")[: np.count_nonzero(cases)][:most])
     if len(kept) < np.count_nonzero(cases):
         warn(
             f"{data.source}: kept the {most} of {np.count_nonzero(cases)} variables that the most "

@@ -20,7 +20,6 @@ from uajax.core.splits import folds as make_folds
 from uajax.data.dataset import Dataset
 from uajax.errors import UajaxError, warn
 from uajax.runs.cohort import cohort_table
-from uajax.runs.defaults import default_preset
 from uajax.runs.evaluation import bootstrap_options, figures
 from uajax.runs.folder import CHECKPOINT
 from uajax.runs.judged import Judged
@@ -85,7 +84,7 @@ def crossval(
     folder = STUDY.open(out, resume=resume, overwrite=overwrite)
     data, labels = without_test_part(checked_dataset(data)).labelled()
     saved = saved_training(folder / "fold-1") if folder and resume else None
-    settings = settings or (saved[1] if saved else Settings.preset(default_preset(data)))
+    settings = settings or (saved[1] if saved else Settings())
     outcome = infer_outcome(data, labels, settings.outcome, settings.horizon)
     settings = settings.changed(
         outcome=outcome.kind, horizon=outcome.details.get("horizon", settings.horizon)

@@ -1,33 +1,54 @@
-"""What settings mean for a dataset: its preset, the model behind `auto`, and its defaults."""
+"""Which settings each model has, and their defaults for each kind of labels."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from typing import Any
-
-import numpy as np
 
 from uajax.data.dataset import Dataset
 from uajax.errors import UajaxError
 from uajax.runs.outcomes.choosing import outcome_type
-from uajax.runs.settings import Settings
+from uajax.runs.settings import PRESETS, Settings
 
-# The readout has 27 weights for each variable and logit, and its cost grows with their number.
-MOST_VARIABLES = 1000
-# Each segment of a case reads all that came before it, so long cases cost more than their share.
-_MOST_STEPS = 1000
-
-# `events` reads no channels, so that also tells settings which have these defaults already.
-_OF_EVENTS: dict[str, Any] = {
-    "channels": (),
-    "epochs": 6,
-    "ensemble": 1,
-    "penalty": 1.0,
-    "dropout": 0.0,
-    "train_samples": 2,
-    "samples": 60,
+CHANNELS = (
+    *("last", "magnitude", "measured", "seen", "running_mean", "running_max", "running_min"),
+    *("count", "spread", "jump", "excess"),
+)
+_OF_ALL = {"steps": 6, "learning_rate": 3e-3, "batch_size": 64, "patience": 8, "samples": 60}
+_OF_EVENTS = {"pooling": "fixed", "penalty": 1.0, "train_samples": 2, "epochs": 6, "ensemble": 1}
+# Of the models that read a case as steps: RETAIN, the transformer, and one of the user's own.
+_OF_STEPS = {
+    "channels": CHANNELS,
+    "ranks": True,
+    "max_variables": 200,
+    "penalty_per_case": 0.0,
+    "sigma_weight": 1.0,
+    "train_samples": 1,
+    "epochs": 60,
+    "averaging": 0.99,
 }
-_OF_STEPS = {"epochs": 3, "samples": 30}  # each case has dozens of labels
-_OF_OWN = {"ensemble": 1, "penalty": 3.0, "dropout": 0.1, "input_dropout": 0.0}  # as in `fit`
-_OF_POSTERIOR = {"dropout": ("dropout", 0.1), "ensemble": ("ensemble", 5)}
+_ARCHITECTURE = {
+    "embedding_size": 32,
+    "hidden_size": 16,
+    "layers": 1,
+    "heads": 2,
+    "reverse": False,
+    "time_aware": True,
+    "sigma_from": "inputs",
+    "gate_start": 0.5,
+    "relevance": True,
+    "encoder_penalty": 0.02,
+}
+_RETAINS_RATES = {"penalty": 20.0, "dropout": 0.2, "input_dropout": 0.25, "ensemble": 10}
+_FITS_RATES = {"penalty": 3.0, "dropout": 0.1, "input_dropout": 0.0, "ensemble": 1}
+
+_EVENTS_BY_LABELS = {"per-step": {"epochs": 3, "samples": 30}}
+_STEPS_BY_LABELS: dict[str, dict[str, Any]] = {
+    # A case has dozens of labels here, so members are dearer and need fewer epochs.
+    "per-step": {"penalty": 5.0, "ensemble": 4, "epochs": 20, "samples": 24},
+    # A real label says more than a class does, so it needs less noise and learns for longer.
+    "regression": {"epochs": 200, "dropout": 0.05, "input_dropout": 0.05},
+}
+_GIVE_RETAIN = "give --model retain (in Python, model='retain')"
 
 
 def default_preset(data: Dataset, outcome: str = "auto") -> str:
@@ -38,49 +59,71 @@ def default_preset(data: Dataset, outcome: str = "auto") -> str:
 
 
 def settle(settings: Settings, data: Dataset) -> Settings:
-    """With a model in place of `auto`, and that model's own defaults for what was not chosen."""
-    model, preset = _model(settings, data), Settings.preset(default_preset(data, settings.outcome))
-    own = _OF_EVENTS | ({} if data.timed is None else _OF_STEPS)
-    changes: dict[str, Any] = {"channels": ()} if model == "events" else {}
-    for name in own.keys() - settings._chosen:
-        value, usual = getattr(settings, name), getattr(preset, name)
-        if model == "events" and settings.channels and value in (usual, getattr(Settings, name)):
-            changes[name] = own[name]
-        elif model != "events" and not settings.channels and value == own[name]:
-            changes[name] = usual
-    if settings.posterior in _OF_POSTERIOR:  # which would have no spread without this
-        name, value = _OF_POSTERIOR[settings.posterior]
-        if changes.get(name, getattr(settings, name)) == own[name]:
-            changes[name] = value
-    return replace(settings, model=model, **changes)
+    """With the model named, and its defaults for these labels in place of None.
+
+    What the model does not have stays None, and so does a limit that it does not set.
+    """
+    check_model_has(settings)
+    defaults = _defaults(settings, default_preset(data, settings.outcome))
+    missing = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
+    return replace(settings, model=_model(settings), **missing)
 
 
-def settle_own(settings: Settings, data: Dataset) -> Settings:
-    """For a model of the user's own, without those defaults that were tuned for RETAIN."""
-    preset = Settings.preset(default_preset(data, settings.outcome))
-    own = _OF_OWN | ({"ensemble": 5} if settings.posterior == "ensemble" else {})
-    changes: dict[str, Any] = {
-        name: value
-        for name, value in own.items()
-        if name not in settings._chosen
-        and getattr(settings, name) in (getattr(preset, name), getattr(Settings, name))
-    }
-    return replace(settings, model="own", channels=settings.channels or preset.channels, **changes)
+def for_custom_model(settings: Settings) -> Settings:
+    """For a model of the user's own, which replaces the one named here and its architecture."""
+    replaced = _ARCHITECTURE if settings.model in ("retain", "transformer") else {}
+    return replace(settings, model="own", **dict.fromkeys(replaced))
 
 
-def _model(settings: Settings, data: Dataset) -> str:
-    if settings.model == "own":
-        raise UajaxError("a model of your own is given in Python, as uajax.train(data, model=...)")
-    measured = int(np.count_nonzero(np.bincount(data.events.variable)))
-    variables = min(measured, settings.max_variables)
-    if settings.model == "auto" and not settings.asks_for_events:
-        labels = np.ones(1) if data.timed is None else np.bincount(data.timed.case).astype(float)
-        is_long = labels @ labels > _MOST_STEPS * labels.sum()
-        return "retain" if is_long or variables > MOST_VARIABLES else "events"
-    if settings.model in ("auto", "events") and variables > MOST_VARIABLES:
-        raise UajaxError(
-            f"has {variables} variables, and the events model takes {MOST_VARIABLES}; lower "
-            "--max-variables, or give --model retain",
-            path=data.source,
-        )
+def check_model_has(settings: Settings) -> None:
+    """Refuse a setting that would have no effect on the chosen model."""
+    model = _model(settings)
+    for name in _lacks(settings):
+        if getattr(settings, name) == getattr(Settings, name):
+            continue
+        if name in ("posterior", "pooling"):
+            raise UajaxError(f"{name} is for the events model, not {model}; leave it out")
+        if model == "own":
+            raise UajaxError(f"{name} is for RETAIN, not a model of your own; leave it out")
+        other = ", or --posterior dropout" if name == "dropout" else ""
+        raise UajaxError(f"the default model has no setting {name}; {_GIVE_RETAIN}{other}")
+    if model == "events" and settings.attention in ("bernoulli", "multinomial"):
+        raise UajaxError(f"the default model has no {settings.attention} attention; {_GIVE_RETAIN}")
+    if settings.posterior == "ensemble" and settings.ensemble == 1:
+        raise UajaxError("an ensemble of one has no spread; give --ensemble 2 or more")
+
+
+def stored_settings(values: Mapping[str, Any]) -> Settings:
+    """Those of a saved run or checkpoint, which may list settings that its model does not have."""
+    settings = Settings(**values)
+    lacks = _lacks(settings)
+    return Settings(**{name: v for name, v in asdict(settings).items() if name not in lacks})
+
+
+def _model(settings: Settings) -> str:
     return "events" if settings.model == "auto" else settings.model
+
+
+def _lacks(settings: Settings) -> list[str]:
+    """The settings that only other models have."""
+    has = {*_defaults(settings, "default"), "max_variables"}
+    if _model(settings) in ("events", "own"):
+        has.add("posterior")
+    of_any = ("posterior", *_OF_EVENTS, *_ARCHITECTURE, *_OF_STEPS, *_RETAINS_RATES)
+    return [name for name in dict.fromkeys(of_any) if name not in has]
+
+
+def _defaults(settings: Settings, preset: str) -> dict[str, Any]:
+    model = _model(settings)
+    values: dict[str, Any] = _OF_ALL | PRESETS[preset]
+    if model == "events":
+        values |= _OF_EVENTS | _EVENTS_BY_LABELS.get(preset, {})
+        if settings.posterior == "dropout" or settings.attention == "mc-dropout":
+            values["dropout"] = 0.1
+    elif model == "own":
+        values |= _OF_STEPS | _STEPS_BY_LABELS.get(preset, {}) | _FITS_RATES
+    else:
+        values |= _OF_STEPS | _ARCHITECTURE | _RETAINS_RATES | _STEPS_BY_LABELS.get(preset, {})
+    if settings.posterior == "ensemble":
+        values["ensemble"] = 5
+    return values

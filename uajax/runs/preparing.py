@@ -64,6 +64,8 @@ class Job(NamedTuple):
         values |= {"per_step": per_step, "reverse": s.reverse and not per_step}
         values |= {"num_variables": len(self.preprocessor.scales)}
         values |= {"posterior": "laplace" if s.posterior == "auto" else s.posterior}
+        if s.model not in MODELS:
+            raise UajaxError("a model of your own is given in Python: uajax.train(data, model=...)")
         kind = resolve_name(MODELS[s.model])
         return kind(
             **{f.name: values[f.name] for f in dataclasses.fields(kind) if f.name in values}
@@ -75,7 +77,7 @@ class Job(NamedTuple):
         s, likelihood = self.settings, self.outcome.likelihood
         bound: Bound = "elbo" if s.bound == "elbo" else "multi-sample"
         objective = Objective(as_model(self.model), likelihood, s.train_samples, bound=bound)
-        return Recipe(objective, averaging=s.averaging)
+        return Recipe(objective, averaging=0.99 if s.averaging is None else s.averaging)
 
     def for_own(self, model: Model, params: PyTree) -> "Job":
         """With a model of the user's in place of ours, and no damaged copy if it has no σ."""
@@ -112,7 +114,8 @@ class Job(NamedTuple):
         labels = len(self.data if self.data.timed is None else self.data.timed.case)
         refits = resolve(self.model).has_linear_readout  # and then finds that out itself
         for member, split in enumerate(self.splits):
-            hyper = Hyper(**{name: getattr(s, name) for name in Hyper._fields})
+            rates = {name: v for name in Hyper._fields if (v := getattr(s, name)) is not None}
+            hyper = Hyper(dropout=0.0, input_dropout=0.25)._replace(**rates)
             cases = len(split.train) * len(self.data) / len(self.labels)
             if not refits:
                 hyper = hyper._replace(
@@ -167,7 +170,7 @@ def inputs_key(settings: Settings) -> tuple[Any, ...]:
     """All that `prepare` reads of the settings, so that a sweep's members can share its work."""
     s, kind = settings, get_kind(settings.attention)
     splits = (s.seed, s.ensemble, s.validation, s.needs_holdout and s.holdout, _leaves_out(s))
-    sigma = bool(s.sigma_weight and kind.sigma)
+    sigma = bool(s.sigma_weight != 0 and kind.sigma)
     return (*splits, sigma, s.outcome, s.horizon, *(getattr(s, name) for name in _OF_INPUTS))
 
 
@@ -218,9 +221,10 @@ def prepare(data: Dataset, settings: Settings, validation: Dataset | None = None
     training = data if len(rows) == len(data) else data.take(rows)
     preprocessor = (RecordPreprocessor if is_listed else Preprocessor).fit(
         store.sample(sample_rng, training) if store else training,
-        **{name: getattr(settings, name) for name in _OF_INPUTS},
+        **{name: getattr(settings, name) for name in _OF_INPUTS}
+        | ({"channels": (), "ranks": True} if is_listed else {}),
     )
-    is_damaged = settings.sigma_weight and get_kind(settings.attention).sigma
+    is_damaged = settings.sigma_weight != 0 and get_kind(settings.attention).sigma
     if store:
         data = store.of(data)
         batch = store.inputs(preprocessor, data, damage_rng if is_damaged else None)

@@ -84,7 +84,7 @@ class Run:
     @property
     def samples(self) -> int:
         """The weight draws that a prediction makes by default."""
-        return self.settings.samples if self.settings else 30
+        return (self.settings and self.settings.samples) or 30
 
     @property
     def outcome(self) -> Outcome:

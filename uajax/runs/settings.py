@@ -1,8 +1,9 @@
 """Every choice that goes into a run, and the presets."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar
+from typing import Any
 
 from uajax.errors import MOST_SAMPLES, UajaxError
 from uajax.models import MODELS
@@ -20,8 +21,8 @@ SCORES = ("confidence", "entropy", "epistemic", "spread", "sigma")
 class Settings:
     """The choices that `train` takes. `docs/settings.md` describes each field.
 
-    The defaults shown are RETAIN's. Once `train` has chosen `EventAttention`, it puts that model's
-    own defaults in place of those that you did not set.
+    None stands for the default of the model and of the kind of labels, which `train` fills in.
+    A run's `settings` show what was used.
     """
 
     # The model: see `EventAttention`, `Retain` and `Transformer`.
@@ -29,47 +30,44 @@ class Settings:
     outcome: str = "auto"
     attention: str = "ua"
     posterior: str = "auto"
-    pooling: str = "learnt"
-    embedding_size: int = 32
-    hidden_size: int = 16
-    layers: int = 1
-    heads: int = 2
-    reverse: bool = False
-    time_aware: bool = True
-    sigma_from: str = "inputs"
-    gate_start: float = 0.5
-    relevance: bool = True
-    encoder_penalty: float = 0.02
+    pooling: str | None = None
+    embedding_size: int | None = None
+    hidden_size: int | None = None
+    layers: int | None = None
+    heads: int | None = None
+    reverse: bool | None = None
+    time_aware: bool | None = None
+    sigma_from: str | None = None
+    gate_start: float | None = None
+    relevance: bool | None = None
+    encoder_penalty: float | None = None
     # Its inputs: see `Preprocessor`.
-    steps: int = 6
-    channels: tuple[str, ...] = (
-        *("last", "magnitude", "measured", "seen", "running_mean", "running_max", "running_min"),
-        *("count", "spread", "jump", "excess"),
-    )
-    ranks: bool = True
+    steps: int | None = None
+    channels: tuple[str, ...] | None = None
+    ranks: bool | None = None
     static: bool = True
     window: float | None = None
     step_hours: float | None = None
-    max_variables: int = 200
+    max_variables: int | None = None
     # Training: see `Hyper` and `fit`.
-    learning_rate: float = 3e-3
-    penalty: float = 20.0
-    penalty_per_case: float = 0.0
-    dropout: float = 0.2
-    input_dropout: float = 0.25
+    learning_rate: float | None = None
+    penalty: float | None = None
+    penalty_per_case: float | None = None
+    dropout: float | None = None
+    input_dropout: float | None = None
     noise_scale: float = 1.0
-    sigma_weight: float = 1.0
+    sigma_weight: float | None = None
     bound: str = "elbo"
-    train_samples: int = 1
-    batch_size: int = 64
-    epochs: int = 60
-    patience: int = 8
-    averaging: float = 0.99
-    ensemble: int = 10
+    train_samples: int | None = None
+    batch_size: int | None = None
+    epochs: int | None = None
+    patience: int | None = None
+    averaging: float | None = None
+    ensemble: int | None = None
     validation: float = 0.2
     seed: int = 0
     # Prediction and decisions.
-    samples: int = 60
+    samples: int | None = None
     rescale: bool = True
     calibrate: bool = False
     score: str = "confidence"
@@ -85,20 +83,9 @@ class Settings:
     threshold: float | None = None
     horizon: float | None = None
 
-    # The names that the caller chose. No other field counts against a model's own defaults.
-    _chosen: ClassVar[frozenset[str]] = frozenset()
-
-    def __new__(cls, **values: Any) -> "Settings":
-        self = super().__new__(cls)
-        if len(values) < len(fields(cls)):  # or else it is a copy, or was saved
-            object.__setattr__(self, "_chosen", frozenset(values))
-        return self
-
     def __post_init__(self) -> None:
-        object.__setattr__(self, "channels", tuple(self.channels))
         for field in fields(self):
-            if getattr(value := getattr(self, field.name), "shape", None) == ():  # a NumPy number
-                object.__setattr__(self, field.name, value.item())
+            object.__setattr__(self, field.name, _plain(field.name, getattr(self, field.name)))
         for names, (accepts, wanted) in _RANGES.items():
             for name in names.split():
                 value = getattr(self, name)
@@ -111,33 +98,21 @@ class Settings:
             raise UajaxError(f"{ways[0]} and {ways[1]} each set the rule; give one of them")
         if self.conformal_by_class and self.conformal is None:
             raise UajaxError("conformal sets by class need an error rate; give conformal too")
-        takers = ("auto", "events", *["own"] * (self.pooling == Settings.pooling))
-        if self.asks_for_events and self.model not in takers:
-            raise UajaxError(f"posterior and pooling are for the events model, not {self.model}")
-        self._follow_retains()
-
-    def _follow_retains(self) -> None:
-        if self.model == "auto" and not self.asks_for_events and _has_retains(self):
-            object.__setattr__(self, "model", "retain")
 
     @classmethod
     def preset(cls, name: str = "default", **changes: Any) -> "Settings":
         """A preset, `default`, `regression`, `per-step` or `paper`, with some fields changed."""
         if name not in PRESETS:
             raise UajaxError(f"the preset is {name!r}; choose one of {', '.join(PRESETS)}")
-        usual: dict[str, Any] = {field.name: field.default for field in fields(cls)}
-        return cls(**usual | PRESETS[name]).changed(**changes)
+        return cls(**PRESETS[name]).changed(**changes)
 
     def changed(self, **changes: Any) -> "Settings":
         """A copy with some fields changed. A `penalty` replaces both kinds of penalty."""
         if unknown := set(changes) - {field.name for field in fields(self)}:
             raise UajaxError(f"no setting is named {min(unknown)!r}; see docs/settings.md")
-        if "penalty" in changes:
+        if "penalty" in changes and self.penalty_per_case:
             changes = {"penalty_per_case": 0.0, **changes}
-        new = replace(self, **changes)
-        object.__setattr__(new, "_chosen", self._chosen | changes.keys())
-        new._follow_retains()
-        return new
+        return replace(self, **changes)
 
     def deciding_by(self, **changes: Any) -> "Settings":
         """`changed`, where a new way to set the rule replaces the old. Two bounds go together."""
@@ -152,11 +127,6 @@ class Settings:
         return any(getattr(self, name) is not None for name in OPERATING)
 
     @property
-    def asks_for_events(self) -> bool:
-        """Whether it has a setting that only `EventAttention` has."""
-        return (self.posterior, self.pooling) != (Settings.posterior, Settings.pooling)
-
-    @property
     def bounds_errors(self) -> bool:
         """Whether the decisions carry a guarantee."""
         return self.max_risk is not None or self.max_missed is not None
@@ -167,28 +137,23 @@ class Settings:
         return self.bounds_errors or self.conformal is not None
 
 
-# What the default model does not have. Setting any of them makes `auto` mean RETAIN.
-RETAINS = (
-    *("embedding_size", "hidden_size", "layers", "heads", "reverse", "time_aware", "sigma_from"),
-    *("gate_start", "relevance", "encoder_penalty", "channels", "ranks", "penalty"),
-    *("penalty_per_case", "dropout", "input_dropout", "averaging", "ensemble", "validation"),
-)
-_ALONE = ("ensemble", 1)
-
-
-def _has_retains(settings: Settings) -> bool:
-    """Whether a setting or a kind of attention that only RETAIN has was asked for. A copy does not
-    know what was chosen, but then differs from each preset."""
-    values = {(name, getattr(settings, name)) for name in RETAINS} - {_ALONE}
-
-    def fits(preset: dict[str, Any]) -> bool:
-        return all(value == preset.get(name, getattr(Settings, name)) for name, value in values)
-
-    return (
-        settings.attention in ("bernoulli", "multinomial", "mc-dropout")
-        or any(name in settings._chosen for name, _ in values)
-        or not any(fits(preset) for preset in PRESETS.values() if "model" not in preset)
-    )
+def _plain(name: str, value: object) -> object:
+    """One value in Python's own types, or a message that says what to write in its place."""
+    if getattr(value, "shape", None) == ():  # a NumPy or JAX number
+        return value.item()  # type: ignore[attr-defined]
+    if name == "channels" and isinstance(value, Iterable):
+        return (value,) if isinstance(value, str) else tuple(value)
+    if name == "learning_rate" and callable(value):
+        raise UajaxError(
+            "settings are saved as text, so learning_rate must be a number; for a schedule write "
+            "uajax.train(data, settings, optimizer=optax.adam(schedule))"
+        )
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        raise UajaxError(
+            f"{name} takes one value; to try several, write "
+            f"uajax.train_sweep(data, grid={{{name!r}: [...]}})"
+        )
+    return value
 
 
 _RANGES = {
@@ -226,20 +191,11 @@ _RANGES = {
     "score": (lambda v: v in SCORES, f"one of {', '.join(SCORES)}"),
 }
 
+# Values for any model. `defaults.py` has what each model adds for the same kinds of labels.
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
-    # A case has dozens of labels here, so members are dearer and need fewer epochs.
-    "per-step": {
-        "steps": 24,
-        "penalty": 5.0,
-        "batch_size": 32,
-        "ensemble": 4,
-        "epochs": 20,
-        "patience": 3,
-        "samples": 24,
-    },
-    # A real label says more than a class does, so it needs less noise and learns for longer.
-    "regression": {"epochs": 200, "patience": 20, "dropout": 0.05, "input_dropout": 0.05},
+    "per-step": {"steps": 24, "batch_size": 32, "patience": 3},
+    "regression": {"patience": 20},
     "paper": {
         "model": "retain",
         "embedding_size": 33,

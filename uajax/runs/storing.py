@@ -25,10 +25,10 @@ from uajax.errors import UajaxError, warn
 from uajax.likelihoods import Likelihood
 from uajax.models import MODELS
 from uajax.runs import templates
+from uajax.runs.defaults import stored_settings
 from uajax.runs.folder import CHECKPOINT, MANIFEST, RUN, UNFINISHED, WEIGHTS, tidy
 from uajax.runs.outcomes.choosing import likelihood_types
 from uajax.runs.run import Run, checked_run
-from uajax.runs.settings import Settings
 from uajax.types import Hyper, Model, TrainState
 
 _REMEDY = "restore the run from a copy, or train it again"
@@ -180,7 +180,7 @@ def _build(
         model=model,
         state=TrainState(params, None, arrays["step"], Hyper().extend(**arrays["hyper"])),
         preprocessor=manifest["preprocessor"] and _preprocessor(manifest["preprocessor"]),
-        settings=manifest["settings"] and Settings(**manifest["settings"]),
+        settings=manifest["settings"] and stored_settings(manifest["settings"]),
         temperature=manifest["temperature"],
         rule=Rule(manifest["rule"]["score"], (negative, positive)),
         conformal=manifest["conformal"] and np.array(manifest["conformal"], float),

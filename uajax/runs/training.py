@@ -19,7 +19,7 @@ from uajax.data.dataset import Dataset
 from uajax.data.sharded.source import Shards
 from uajax.data.sharded.store import Store, Stored
 from uajax.errors import UajaxError
-from uajax.runs.defaults import default_preset, settle, settle_own
+from uajax.runs.defaults import for_custom_model, settle, stored_settings
 from uajax.runs.finishing import finish
 from uajax.runs.folder import CHECKPOINT, MANIFEST, RUN, UNFINISHED
 from uajax.runs.preparing import prepare, training_parts
@@ -59,7 +59,7 @@ def train(
     Args:
         data: the labelled cases, or `data.shards` of them. If they come split, the test part is
             left alone.
-        settings: the model and how to train it; by default the preset that suits the labels.
+        settings: the model and how to train it; with `resume`, by default the saved ones.
         model: one of your own, as `fit` takes it, in place of the settings'. A case's x is
             [steps, variables, channels]. It is one member, with `Hyper`'s rates, unless the
             settings say otherwise. Given an NNX class, each member is built anew, as in `sweep`.
@@ -80,7 +80,9 @@ def train(
         data = _stored(data, settings or Settings(), model, validation, folder)
     if not isinstance(data, Dataset):
         raise UajaxError("train takes a Dataset; give a Batch to fit, or use data.from_arrays")
-    settings = settings or Settings.preset(default_preset(data))
+    if settings is None:
+        saved = saved_training(folder) if folder and resume else None
+        settings = saved[1] if saved else Settings()
     if isinstance(model, str):
         settings, model = settings.changed(model=model), None
     data, validation = training_parts(data, validation)
@@ -88,13 +90,9 @@ def train(
         params = partial(_built, model)
         model = params(seed_key(0))
     if model is not None:
-        job = prepare(data, settings := settle_own(settings, data), validation)
+        job = prepare(data, settings := settle(for_custom_model(settings), data), validation)
         job = job.for_own(model, params)
     else:
-        if resume and settings.model == "auto" and folder and (saved := saved_training(folder)):
-            settings = settings.changed(
-                model=saved[1].model
-            )  # an earlier release may have chosen it
         settings = settle(settings, data)
         if isinstance(data, Stored) and settings.model != "events":
             raise UajaxError(_ONLY_EVENTS, path=data.source)
@@ -153,7 +151,7 @@ def _saved_settings(header: Header, path: Path | str) -> Settings:
     if unknown := header["settings"].keys() - asdict(Settings()).keys():
         message = f"has the setting {min(unknown)}, so a newer version of uajax wrote it; upgrade"
         raise UajaxError(f"{message}, or {REMEDY}", path=path)
-    return Settings(**header["settings"])
+    return stored_settings(header["settings"])
 
 
 def _checkpoint(folder: Path, resume: bool) -> Path:

@@ -8,11 +8,11 @@ import numpy as np
 
 from uajax._runtime.locks import one_at_a_time
 from uajax.core.grid import Grid, points
-from uajax.core.groups import SWEEP, began_in_version, train_groups
+from uajax.core.groups import SWEEP, train_groups
 from uajax.core.loop import Callback
 from uajax.core.splits import folds as make_folds
 from uajax.data.dataset import Dataset, concatenate
-from uajax.runs.defaults import default_preset, settle
+from uajax.runs.defaults import settle
 from uajax.runs.finishing import finish, validator
 from uajax.runs.outcomes.choosing import outcome_type
 from uajax.runs.preparing import (
@@ -60,7 +60,7 @@ def train_sweep(
         progress: whether to show progress on standard error.
     """
     data = checked_dataset(data)
-    settings = settings or Settings.preset(default_preset(data), ensemble=1)
+    settings = settings or single_models(Settings(), grid)
     given, (data, own_validation) = validation, training_parts(data, validation)
     if given is None and own_validation is not None and folds != 1:
         data, own_validation = concatenate([data, own_validation]), None
@@ -71,10 +71,6 @@ def train_sweep(
     chosen = [settings.changed(**{k: v for k, v in p.items() if k != "fold"}) for p in members]
     folder = SWEEP.open(out, resume=resume, overwrite=overwrite)
     data, labels = data.labelled()
-    # `auto` means one model throughout, and RETAIN in a sweep that the first release began.
-    is_old = resume and folder is not None and began_in_version(folder) == 1
-    if is_old or ("model" not in grid and any(own.model == "retain" for own in chosen)):
-        chosen = [replace(own, model="retain") if own.model == "auto" else own for own in chosen]
     chosen = [settle(own, data) for own in chosen]
     prepared: dict[Any, Job] = {}
 
@@ -102,6 +98,13 @@ def train_sweep(
         run = None if row["status"] == "diverged" else finish(jobs[number], done)
         results[number] = {**row, **(_scores(run, jobs[number]) if run else {})}, run
     return conclude(list(members[0]), results, folder)
+
+
+def single_models(settings: Settings, grid: Grid) -> Settings:
+    """With one model for each member of a sweep, unless an ensemble is asked for."""
+    if settings.ensemble is not None or settings.posterior != "auto" or "posterior" in grid:
+        return settings
+    return settings.changed(ensemble=1)
 
 
 def _describe(settings: Settings) -> dict[str, Any]:
