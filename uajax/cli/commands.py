@@ -23,8 +23,8 @@ from uajax.data.sharded.source import Shards
 from uajax.errors import UajaxError, warn
 from uajax.runs.crossval import STUDY, without_test_part
 from uajax.runs.deciding import warn_if_silent
-from uajax.runs.folder import CHECKPOINT, RUN
 from uajax.runs.defaults import check_model_has
+from uajax.runs.folder import CHECKPOINT, RUN
 from uajax.runs.predictions import write_predictions
 from uajax.runs.run import Run
 from uajax.runs.settings import DECIDING, Settings
