@@ -69,8 +69,10 @@ def test_a_split_validation_file_keeps_its_test_part_and_unplaced_cases_are_coun
 
 
 def test_one_subject_in_two_spellings_is_reported(tmp_path):
-    with pytest.warns(UajaxWarning, match="are separate subjects"):
-        read_texts(tmp_path, "stay_id,subject_id,time,HR\n1,007,0,80\n2,7,0,90\n")
+    series = "stay_id,subject_id,time,HR\n1,007,0,80\n2,7,0,90\n"
+    with pytest.raises(UajaxError, match="--case-sensitive if they are separate subjects"):
+        read_texts(tmp_path, series)
+    assert read_texts(tmp_path, series, case_sensitive=True).subjects.tolist() == ["007", "7"]
 
 
 def test_a_later_table_may_lack_one_of_several_labels(tmp_path):

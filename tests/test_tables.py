@@ -242,8 +242,6 @@ def test_files_that_are_no_tables(tmp_path):
     for name, content in cut.items():
         with pytest.raises(UajaxError, match=rf"{name}: .* again"):
             read(save(tmp_path, name, content))
-    with pytest.raises(UajaxError, match="is a spreadsheet; save it as CSV"):
-        read(save(tmp_path, "a.xlsx", zipped(LONG)))
     with pytest.raises(UajaxError, match="no such file"):
         read(frame(LONG), labels=tmp_path / "absent.csv")
     with pytest.raises(UajaxError, match="valuenum or value holds other things"):

@@ -18,11 +18,13 @@ _FLAGS: dict[str, tuple[str, Any, str]] = {
     "static": ("FILE", Path, "a table with one row for each case or subject; may be repeated"),
     "dictionary": ("FILE", Path, "a table that gives codes a name and a unit; may be repeated"),
     "plan": ("FILE.json", Path, "read by this plan, which inspect --save-plan writes"),
+    "columns": ("A,B", str, "the names of the columns, for a table that has no header"),
     "id_column": ("NAME", str, "the column that identifies a case"),
     "subject_column": ("NAME", str, "the column that says whom a case belongs to"),
     "time_column": ("NAME", str, "the column of times: numbers, durations or dates"),
     "variable_column": ("NAME", str, "in a long table, the column that says what was measured"),
     "value_column": ("NAME", str, "in a long table, the column of values"),
+    "unit_column": ("NAME", str, "in a long table, the column of units"),
     "error_column": ("NAME", str, "in a long table, each value's known standard error"),
     "start_column": ("NAME", str, "the column that dates count from (each case's first row)"),
     "end_column": ("NAME", str, "the column that says when each stay ended"),
@@ -42,10 +44,11 @@ _FLAGS: dict[str, tuple[str, Any, str]] = {
     "categorical": ("A,B", str, "columns or variables whose numbers are categories"),
     "max_gap": ("HOURS", float, "accept gaps this long within a case"),
 }
-_LISTS = ("ignore", "keep", "categorical", "missing", "rename", "convert")
+_LISTS = ("columns", "ignore", "keep", "categorical", "missing", "rename", "convert")
 _REPEATED = ("static", "dictionary", *_LISTS)
 _SWITCHES = (
     ("--case-sensitive", "case_sensitive", True, "names that differ in letter case are different"),
+    ("--ignore-case", "case_sensitive", False, "even codes that differ in letter case are one"),
     ("--day-first", "day_first", True, "01/02/2024 is in February"),
     ("--month-first", "day_first", False, "01/02/2024 is in January"),
     ("--per-step", "per_step", True, "the label column in DATA changes with time"),

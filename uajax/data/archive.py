@@ -1,6 +1,7 @@
 """The files of a folder or an archive, read into memory. Nothing is unpacked to disk."""
 
 import bz2
+import glob
 import gzip
 import io
 import lzma
@@ -24,7 +25,7 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\xfd7zXZ": lzma.open,
 }
 _ZIP = (b"PK\3\4", b"PK\5\6")
-_HIDDEN = re.compile(r"(?:^|[/\\])\.(?!\.?[/\\])")
+_HIDDEN = re.compile(r"(?:^|[/\\])(\.(?!\.?[/\\])|_[^/\\=]*([/\\]|\.parquet$))")
 _TABLE = re.compile(r"(?i)(?!readme|license|sha256sums).*\.(txt|[cpt]sv)")
 _DAMAGE = (EOFError, OSError, RuntimeError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
 
@@ -44,7 +45,6 @@ def read_files(path: Path) -> dict[str, bytes]:
         _check_size(sum(file.stat().st_size for file in files), path)
         return {str(file): file.read_bytes() for file in files}
     _check_size(path.stat().st_size, path)
-    _refuse_spreadsheet(path)
     raw = path.read_bytes()
     with _reporting_damage(path):
         return _unpack(raw, path)
@@ -54,7 +54,6 @@ def read_file(path: Path) -> bytes:
     """The content of one plain, compressed or zipped file, of any size."""
     if not path.exists():
         raise UajaxError("no such file or folder; check the path", path=path)
-    _refuse_spreadsheet(path)
     if not {".tar", ".tgz", ".zip"} & {suffix.casefold() for suffix in path.suffixes[-2:]}:
         return _whole(path)
     first, *others = read_files(path).values() or [b""]
@@ -115,7 +114,6 @@ def first_tables(path: Path, count: int = 10, size: int = 2**14) -> list[bytes]:
     if path.is_dir():
         files = (f for f in sorted(path.rglob("*")) if _is_table(str(f.relative_to(path))))
         return [head(file, size) for file in islice(filter(Path.is_file, files), count)]
-    _refuse_spreadsheet(path)
     start = head(path, size)
     with _reporting_damage(path):
         if start.startswith(_ZIP):
@@ -147,13 +145,15 @@ def is_parquet(file: Path) -> bool:
 
 
 def parquet_files(folder: Path) -> list[Path]:
-    """The Parquet files anywhere in a folder, but for hidden ones."""
-    files = filter(Path.is_file, sorted(folder.rglob("*.parquet")))
-    return [file for file in files if not _is_hidden(str(file.relative_to(folder)))]
+    """The Parquet files anywhere in a folder, or behind its links, but for hidden ones."""
+    names = glob.glob("**/*.parquet", root_dir=folder, recursive=True)
+    files = sorted((folder / name for name in names if not _is_hidden(name)), reverse=True)
+    return sorted({file.resolve(): file for file in files if file.is_file()}.values())
 
 
 def _is_hidden(name: str) -> bool:
-    """Editors and file managers leave such files."""
+    """Editors and file managers leave files that begin with a dot. Arrow and Spark also pass over
+    what begins with an underscore, such as a writer's `_temporary` folder."""
     return bool(_HIDDEN.search(name))
 
 
@@ -167,11 +167,6 @@ def _is_tar(start: bytes, path: Path) -> bool:
     if start[257:262] != b"ustar" and {".tar", ".tgz", ".zip"} & set(path.suffixes[-2:]):
         raise EOFError("it does not begin as one")
     return start[257:262] == b"ustar"
-
-
-def _refuse_spreadsheet(path: Path) -> None:
-    if path.suffix.casefold() in (".xls", ".xlsx", ".ods"):
-        raise UajaxError("is a spreadsheet; save it as CSV", path=path)
 
 
 @contextmanager

@@ -81,7 +81,7 @@ def from_arrays(
         variables=tuple(_names(names, width, "variables", source).tolist()),
         events=Events(case.astype("i4"), clock[case, step], variable.astype("i4"), measured, error),
         static={name: _static(c, cases, name, source) for name, c in (static or {}).items()},
-        subjects=None if subjects is None else _sized(subjects, cases, "subjects", source),
+        subjects=None if subjects is None else _ids(subjects, cases, "subjects", source),
         task=task,
         source=source,
         reading={"format": "arrays", "options": {}, "by_position": True},
@@ -202,8 +202,16 @@ def _sized(column: Any, size: int, name: str, source: str, kind: type = str) -> 
     return array.astype(kind)
 
 
+def _ids(column: ArrayLike, size: int, name: str, source: str) -> np.ndarray:
+    array = np.asarray(column)
+    if array.dtype.kind == "f" and (np.abs(array) >= 2 ** (np.finfo(array.dtype).nmant + 1)).any():
+        message = f"{name} are floats that have lost digits; give them as text or integers"
+        raise UajaxError(message, path=source)
+    return _sized(array, size, name, source)
+
+
 def _names(column: Any, size: int, name: str, source: str) -> np.ndarray:
-    names = _sized(column, size, name, source)
+    names = _ids(column, size, name, source)
     if len(np.unique(names)) < size:
         raise UajaxError(f"some {name} occur twice; give each once", path=source)
     return names

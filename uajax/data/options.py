@@ -13,6 +13,7 @@ from uajax.errors import UajaxError
 
 Time = TypeVar("Time", float, np.ndarray)
 NAMED_ROLES = ("subject", "id", "time", "variable", "value", "start", "end", "prediction", "error")
+NAMED_ROLES += ("unit",)
 HOURS_IN = {"seconds": 1 / 3600, "minutes": 1 / 60, "hours": 1.0, "days": 24.0, "weeks": 168.0}
 HOURS_IN |= {"months": 365.25 * 2, "years": 365.25 * 24}
 LISTS = ("ignore", "keep", "categorical", "missing", "rename", "convert")
@@ -25,6 +26,8 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
 NAMES = (
     "task",
     "duration",
+    "columns",
+    "code_modifiers",
     "event",
     *(f"{role}_column" for role in NAMED_ROLES),
     *LISTS,

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from uajax.data.tables.pieces import Piece
 
 _VERSION = 2
-ROLES = (*NAMED_ROLES, "key", "text", "unit", "label", "duration", "input", "ignored", "unused")
+ROLES = (*NAMED_ROLES, "key", "text", "label", "duration", "input", "ignored", "unused")
 TYPES = ("number", "text", "category", "code", "event")
 ORIGINS = ("zero", "first row", "start", "prediction time")
 _MAYBE = (None, True, False)

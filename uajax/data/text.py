@@ -9,6 +9,8 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\
 LARGEST = 1e30  # leaves room for sums in float32
 # In order of preference, since the library alone takes UTF-8's "≤" for Windows-1252.
 _ENCODINGS = {"utf_8": 0, "utf_16": 1, "cp1252": 2, "latin_1": 3, "utf_16_le": 4, "utf_16_be": 4}
+# Underscores count between digits, as in q1_1, and in runs, as in REDCap's x___1 and x____1.
+_SPACE_IN_NAME = re.compile(r"\s|(?<![_\d])_(?!_)|(?<!_)_(?![_\d])")
 
 
 def decode(raw: bytes) -> str:
@@ -29,7 +31,7 @@ def fold(name: str) -> str:
 
 def fold_variable(name: str) -> str:
     """Likewise, but with its punctuation, which tells CD4+ from CD4- and Neut% from Neut#."""
-    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", name).casefold())
+    return _SPACE_IN_NAME.sub("", unicodedata.normalize("NFKC", name).casefold())
 
 
 def is_missing(cell: str) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 from uajax.data.formats import arrays, case_files, meds, physionet, tables, yaib
 from uajax.data.formats.contract import Format
+from uajax.data.tables.typed import is_typed
 from uajax.errors import UajaxError
 
 # The first to claim a source reads it.
@@ -13,6 +14,8 @@ FORMATS = [module.FORMAT for module in (yaib, meds, arrays, physionet, case_file
 
 def recognise(source: Any, planned: str | None = None) -> Format:
     """The format of a path or a data frame. `planned` names that of the training data."""
+    if isinstance(source, Path) and is_typed(source):
+        return tables.FORMAT
     if isinstance(source, Path) and not source.exists():
         raise UajaxError("no such file or folder; check the path", path=source)
     found = next(format for format in FORMATS if format.claims(source))

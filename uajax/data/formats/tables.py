@@ -1,4 +1,4 @@
-"""Long and wide tables: delimited text, Parquet or data frames."""
+"""Long and wide tables: delimited text, workbooks, Stata, SAS, SPSS, Parquet or data frames."""
 
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from uajax.data.tables.assembly import read_tables
 from uajax.data.tables.drafts import Draft
 from uajax.data.tables.joins import plan_ids
 from uajax.data.tables.table import Table
+from uajax.data.tables.typed import is_typed
 from uajax.errors import UajaxError, name_some
 
 
@@ -32,9 +33,13 @@ def _check_shards(folder: Path) -> None:
         raise UajaxError(f"holds YAIB cohorts; name one, such as {cohorts[0]}", path=folder)
     if any("=" in file.parent.name for file in shards if file.parent != folder):
         raise UajaxError("keeps a column in its folders' names; write one file", path=folder)
+    if (folder / "_delta_log").is_dir():
+        message = "is a Delta table, which keeps deleted rows in its files; export it as Parquet"
+        raise UajaxError(message, path=folder)
     if shards:
         return
-    if tables := sorted(folder.rglob("[!.]*.[ct]sv*")):
+    typed = [file for file in sorted(folder.iterdir()) if is_typed(file)]
+    if tables := sorted(folder.rglob("[!.]*.[ct]sv*")) or typed:
         raise UajaxError(
             f"is a folder of tables; name those with measurements, such as {tables[0]}, and "
             "give the others with --static and --labels",

@@ -48,7 +48,7 @@ class Cases:
         self, series: Sequence[tuple[Table, Coded]], others: Sequence[Table], plan: Plan
     ) -> None:
         self._plan = plan
-        united = unite([ids for _, ids in series], "cases", series[0][0].name)
+        united = unite([ids for _, ids in series], "cases", series[0][0].name, plan)
         self.ids = np.array(united[0].levels, str)
         if not len(self):
             message = "no row has an id; name their column with --id-column"
@@ -123,7 +123,12 @@ class Cases:
         holders = [(k, c) for k, c in holders if k.table.layout.columns[c] != "ignored"]
         if not holders:
             raise UajaxError(f"the plan joins a table by {name}; add that column to the series")
-        columns = unite([read_ids(k.table, c) for k, c in holders], what, holders[0][0].table.name)
+        columns = unite(
+            [read_ids(k.table, c) for k, c in holders],
+            what or "ids",
+            holders[0][0].table.name,
+            self._plan,
+        )
         remedy = "give each case one, or name the cases' column with --id-column"
         codes = np.full(len(self), np.nan)
         for (keyed, column), ids in zip(holders, columns, strict=True):

@@ -31,7 +31,8 @@ USUAL = {
         "admission_date admitted_at",
         "end": "end end_time end_date outtime unitdischargeoffset dischtime discharge_time "
         "discharge_date discharged_at",
-        "unit": "unit units valueuom unitname labmeasurenamesystem unit_source_value",
+        "unit": "unit units valueuom uom value_unit result_unit result_units unit_of_measure "
+        "unitname labmeasurenamesystem unit_source_value",
         "label": "label labels outcome target y",
         "prediction": "prediction_time prediction_datetime prediction_timestamp prediction_date "
         "prediction_offset prediction_hour prediction_hours prediction_minutes prediction_day "
@@ -60,6 +61,10 @@ _OTHER_TIMES = (
 )
 _ID_ENDING = re.compile(r"(?i:[\W_](id|key))$|[a-z](Id|ID)$")
 _NO_ID = re.compile(r".*(acid|fluid|lipid|[eru]oid|[io]oid|covid|valid|morbid|rapid|mid|zid|tid)")
+_PERSONAL = re.compile(
+    r"(patient|hospital|nhs|record|account|case|subject|study|chart|insurance|phone)(number|no|nr)"
+    r"|(patient|first|last|sur|full|family|given)name|ssn"
+)
 _ROW_NUMBERS = {"rownames", "row", "rownumber", "rownum", "index"}
 _AT_DISCHARGE = re.compile(
     r"disch(arge|time)|^(icu|hosp|hospital|unit|actual[a-z]*)?los(icu|hospital|days|hours)?$"
@@ -83,9 +88,21 @@ def is_key(name: str, plan: Plan) -> bool:
     return fold(name) in {*USUAL["id"], "rowid", *map(fold, names)}
 
 
+def holds_quantity(name: str, plan: Plan) -> bool:
+    """Whether a column's numbers count as they are, whatever labels a file gives to them."""
+    planned = plan.series.get(name) or plan.static.get(name)
+    roles = ("time", "value", "start", "end", "prediction", "error")
+    options = ["duration", *(f"{role}_column" for role in roles)]
+    names = [item.rpartition("=")[2] for o in options for item in split_names(plan.options.get(o))]
+    names += [column for table in plan.known_tables for column in table.all(*roles)]
+    is_named = fold(name) in {*map(fold, names), *USUAL["value"]} or usual_times([name])
+    return bool(is_named or is_key(name, plan) or (planned and planned.type == "number"))
+
+
 def is_surely_id(name: str) -> bool:
-    """Whether a name is that of a row's number or another table's key, as `caregiver_id` is."""
-    return fold(name) in _ROW_NUMBERS or bool(_ID_ENDING.search(name))
+    """Whether a name is that of a row's number, a person, or a key, as `caregiver_id` is."""
+    is_personal = _PERSONAL.fullmatch(fold(name))
+    return fold(name) in _ROW_NUMBERS or bool(is_personal or _ID_ENDING.search(name))
 
 
 def may_be_id(name: str) -> bool:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from uajax.data.plan import Plan
+from uajax.data.tables.headers import given_names
 from uajax.data.tables.table import Table, as_numpy, matches
 from uajax.data.text import decode, fold
 from uajax.errors import UajaxError
@@ -47,19 +48,24 @@ def read_delimited(
         text = re.sub(r"(?m)(?:^|(?<=[,;\t| ])) +| +$", "", _ANY_COMMENT.sub("", text))
     head = text[: 2**22].split("\n", _HEAD_LINES)[:_HEAD_LINES]
     start, separator, header = _header(head, is_key, name)
+    rows = [header, *(_cells(line, separator) for line in head[start + 1 :])]
+    given = None if needed else given_names(rows, 0, is_key, name, plan)
     if titles := sum(bool(line.strip(_SEPARATORS)) for line in head[:start]):
-        plan.note(f"{name}: the header is on line {start + 1}, below {titles} lines of title.")
+        plan.note(f"{name}: the table begins on line {start + 1}, below {titles} lines of title.")
+    header, skipped = (given, start) if given else (header, start + 1)
     is_unchanged = text.isascii() and len(text) == len(raw) and b"\r" not in raw
     quoted, raw = '"' in text, raw if is_unchanged else text.encode()
     del text
-    body = pa.py_buffer(raw)[min(len(raw), len("\n".join(head[: start + 1]).encode()) + 1) :]
+    body = pa.py_buffer(raw)[
+        min(len(raw), sum(len(line.encode()) + 1 for line in head[:skipped])) :
+    ]
     # A lost field could shift a needed one, unless those come first.
     are_first = needed and {*map(fold, header[: len(needed)])} == {*map(fold, needed)}
     table = Table(name, {}, np.zeros(0, np.int32), separator, tuple(shards))
     if needed and not header[-1]:  # a decimal comma must not spill into a column with no name
         header = header[:-1]
     table = _parse(
-        body, table, header, len(needed) if are_first else len(header), start + 2, quoted
+        body, table, header, len(needed) if are_first else len(header), skipped + 1, quoted
     )
     return header, _without_idle_rows(table, header[0])
 
@@ -78,7 +84,8 @@ def read_many(
         groups.setdefault((is_plain and raw[: raw.find(b"\n") + 1]) or name, []).append(name)
     for first, names in groups.items():
         head = decode(files[names[0]][: 2**16]).split("\n")[:_HEAD_LINES]
-        if len(names) == 1 or _header(head, is_key, names[0])[0] > 0:  # or they have a title
+        is_alone = len(names) == 1 or "columns" in plan.options  # which means they have no header
+        if is_alone or _header(head, is_key, names[0])[0] > 0:  # or they have a title
             yield from (read_delimited(files[n], n, is_key, plan, needed) for n in names)
             continue
         whole = [

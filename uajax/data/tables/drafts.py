@@ -20,7 +20,7 @@ from uajax.errors import name_some, warn
 # Names that show a long table even where the other of its two columns is not found.
 _ONLY_LONG = {"variable", "variablename", "parameter", "itemid"}
 _ONLY_LONG |= {"value", "valuenum", "numericvalue", "valueasnumber"}
-_OF_LONG = ("variable", "value", "error")
+_OF_LONG = ("variable", "value", "error", "unit")
 _NOT_IN = {"series": (), "static": ("time", *_OF_LONG), "labels": _OF_LONG}
 _LEAST_COUNTED = 20  # rows, to take 1, 2, 3 and so on for their numbers
 

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 import numpy as np
+import pyarrow as pa
 
-from uajax.data.tables.table import Coded, Table
+from uajax.data.plan import Plan
+from uajax.data.tables.table import Coded, Table, is_text
 from uajax.data.text import fold, tidy
-from uajax.errors import name_some, warn
+from uajax.errors import UajaxError, name_some, warn
 
 _EXPONENT = re.compile(r"\d([.,]\d+)?[eE]\+\d\d?")
 _AS_R_WRITES = re.compile(r"[1-9](\.\d+)?e\+(0[5-9]|1[0-4])")
+_LONG_FLOAT = re.compile(r"\d{16,}\.0")
 _TOTALS = ("total", "subtotal", "grandtotal", "sum")
 
 
@@ -31,6 +34,7 @@ def id_order(name: str) -> tuple[bool, int, str]:
 def read_ids(table: Table, column: str) -> Coded:
     """A column of ids, in which 7.0 is 7 and R's 1e+05 is 100000. Refuses rounded ones."""
     ids = table.texts(column)
+    _refuse_lost_digits(table, column, ids)
     written = [bool(_EXPONENT.fullmatch(name)) for name in ids.levels]
     # R writes only round numbers so, and exactly. A program that rounds writes every long id so.
     are_few = 2 * sum(written) <= len(written)
@@ -52,9 +56,29 @@ def read_ids(table: Table, column: str) -> Coded:
     return ids if names == ids.levels else ids.renamed(names)
 
 
+def _refuse_lost_digits(table: Table, column: str, ids: Coded) -> None:
+    """Two ids become one in too short a float, or past a spreadsheet's 15 digits."""
+    kind = table.columns[column].type
+    if pa.types.is_floating(kind):
+        most = 2 ** {16: 11, 32: 24, 64: 53}[kind.bit_width]
+        lost = [name.lstrip("-").isdecimal() and abs(int(name)) >= most for name in ids.levels]
+    elif is_text(table.columns[column]):
+        lost = [bool(_LONG_FLOAT.fullmatch(name)) and float(name) >= 2**53 for name in ids.levels]
+        ends = [name[15:] for name in ids.levels if name.isdecimal() and name[0] != "0"]
+        if len(tails := "".join(ends)) >= 6 and not tails.strip("0"):
+            lost = [len(name) > 15 for name in ids.levels]
+    else:
+        return
+    remedy = "it has lost digits, so two cases may share it; export the ids as text or integers"
+    table.refuse(ids.map(lost, False), column, remedy)
+
+
 def with_id(table: Table, ids: Coded) -> tuple[Table, Coded]:
     """The rows that have an id, and their ids. Warns of the others."""
     column = table.layout.one("id")
+    if _heads_its_rows(table, ids):
+        above = np.where(ids.codes >= 0, np.arange(len(table)), 0)
+        ids = Coded(ids.codes[np.maximum.accumulate(above)], ids.levels)
     table.warn(ids.codes < 0, f"left out {{n}} rows with no {column}; fill it in to use them")
     if any(totals := [fold(name) in _TOTALS for name in ids.levels]):
         table.warn(ids.map(totals, False), "left out {n} rows of totals")
@@ -65,10 +89,19 @@ def with_id(table: Table, ids: Coded) -> tuple[Table, Coded]:
     return table, ids
 
 
-def unite(columns: Sequence[Coded], what: str, where: str) -> list[Coded]:
+def _heads_its_rows(table: Table, ids: Coded) -> bool:
+    """Whether each id is written once, above rows that have none, as merged cells are saved."""
+    blank = np.sum(ids.codes < 0)
+    is_only_id = len(table.layout.all("id", "subject", "key")) == 1
+    is_once = len(table) - blank == len(ids.levels) and 10 * blank >= len(table) > 0
+    return bool(table.layout.kind == "series" and is_only_id and is_once and ids.codes[0] >= 0)
+
+
+def unite(columns: Sequence[Coded], what: str, where: str, plan: Plan) -> list[Coded]:
     """Several tables' ids with the same sorted levels.
 
-    Spellings such as 007 and 7 are one id, in the longer form, unless one table has both.
+    Spellings such as 007 and 7 are one id, in the longer form. If one table has both, they may
+    be two, which the user must say.
     """
     counts = [Counter(map(plain_id, column.levels)) for column in columns]
     apart = {plain for own in counts for plain, count in own.items() if count > 1}
@@ -80,10 +113,12 @@ def unite(columns: Sequence[Coded], what: str, where: str) -> list[Coded]:
     if alike := sorted(
         (name for name in names if plain_id(name) in apart), key=lambda n: (plain_id(n), n)
     ):
-        warn(
-            f"{where}: {len(alike)} ids differ only in zeros or letter case "
-            f"({name_some(alike, 4)}) and are separate {what}; if they are not, spell them alike"
-        )
+        message = f"{len(alike)} ids differ only in zeros or letter case ({name_some(alike, 4)})"
+        if plan.version < 2:
+            warn(f"{where}: {message} and are separate {what}; if they are not, spell them alike")
+        elif not plan.options.get("case_sensitive"):
+            remedy = f"spell them alike, or give --case-sensitive if they are separate {what}"
+            raise UajaxError(f"{message}; {remedy}", path=where)
     levels = sorted(set(best.values()), key=id_order)
     index = {name: position for position, name in enumerate(levels)}
     return [

@@ -14,9 +14,15 @@ from uajax.data.archive import is_parquet, parquet_files, read_file
 from uajax.data.plan import Plan
 from uajax.data.tables.columns import is_key, usual_times
 from uajax.data.tables.delimited import read_delimited, read_many
+from uajax.data.tables.foreign import STATISTICS, WORKBOOKS
 from uajax.data.tables.table import Table, is_text, matches
+from uajax.data.tables.typed import is_typed, read_typed
 from uajax.data.text import fold_variable
 from uajax.errors import UajaxError, warn
+
+_OTHER_FORMATS = (".rds", ".rdata", ".rda", ".mat", ".h5", ".hdf5", ".pkl", ".pickle", ".feather")
+_OTHER_FORMATS += (".arrow", ".db", ".sqlite", ".duckdb", ".accdb", ".mdb", ".numbers", ".jsonl")
+_PACKED = (".gz", ".bz2", ".xz", ".zip")
 
 
 def load(
@@ -33,7 +39,11 @@ def load(
         if path.is_dir() or is_parquet(path):
             return load_shards(parquet_files(path) if path.is_dir() else [path], str(path))
         in_header = in_header or (lambda name: is_key(name, plan))
-        header, table = read_delimited(read_file(path), str(path), in_header, plan)
+        if is_typed(path):
+            header, table = read_typed(path, in_header, plan)
+        else:
+            _refuse_other_formats(path)
+            header, table = read_delimited(read_file(path), str(path), in_header, plan)
         return _named(table, header)
     import pandas as pd
 
@@ -47,6 +57,14 @@ def load(
             f"{what} is a {type(source).__name__} that cannot be read as a table; give a path or "
             "a data frame, or use from_arrays"
         ) from error
+
+
+def _refuse_other_formats(path: Path) -> None:
+    inner, last = ["", "", *map(str.casefold, path.suffixes)][-2:]
+    if path.exists() and last in _OTHER_FORMATS:
+        raise UajaxError(f"{last} files are not read; save the table as CSV or Parquet", path=path)
+    if path.exists() and inner in (*WORKBOOKS, *STATISTICS) and last in _PACKED:
+        raise UajaxError("is packed; unpack it first", path=path)
 
 
 def load_many(files: Mapping[str, bytes], name: str, plan: Plan) -> Table:
@@ -124,7 +142,10 @@ def _from_arrow(arrow: pa.Table, name: str) -> Table:
     own = [i for i, f in enumerate(arrow.schema) if not f.name.startswith("__index_level_")]
     arrow = arrow.select(own)  # without the row numbers that pandas saves
     header = [name.strip() for name in arrow.column_names]
-    columns = {str(index): plain(column) for index, column in enumerate(arrow.columns)}
+    columns = {
+        str(index): _with_ranges_as_text(plain(column))
+        for index, column in enumerate(arrow.columns)
+    }
     saved = (arrow.schema.pandas_metadata or {}).get("columns", ())  # Parquet forgets the type
     declared = {entry["name"] for entry in saved if entry["pandas_type"] == "categorical"}
     declared |= {field.name for field in arrow.schema if pa.types.is_dictionary(field.type)}
@@ -135,6 +156,17 @@ def _from_arrow(arrow: pa.Table, name: str) -> Table:
     )
     lines = np.arange(1, len(arrow) + 1, dtype=np.int32)
     return _named(Table(name, columns, lines, categories=categories), header)
+
+
+def _with_ranges_as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The intervals that `pandas.cut` makes, as texts such as (18, 65]."""
+    if getattr(column.type, "extension_name", "") == "pandas.interval":
+        ranges = [own and (own["left"], own["right"]) for own in column.to_pylist()]
+        left = "[" if column.type.closed in ("left", "both") else "("
+        right = "]" if column.type.closed in ("right", "both") else ")"
+        texts = [own and f"{left}{own[0]:g}, {own[1]:g}{right}" for own in ranges]
+        return pa.chunked_array([pa.array(texts, pa.string())])
+    return column
 
 
 def _has_fractions(column: pa.ChunkedArray) -> bool:

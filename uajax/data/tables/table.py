@@ -84,7 +84,7 @@ class Table:
     @property
     def stem(self) -> str:
         """Its file's name, without folder or suffixes."""
-        return Path(self.name).name.partition(".")[0]
+        return stem_of(self.name)
 
     def only(self, *names: str) -> "Table":
         """With these columns alone."""
@@ -148,6 +148,11 @@ class Table:
             raise UajaxError(
                 f"{name} holds {self.columns[name].type}; give text or numbers", path=self.name
             ) from error
+
+
+def stem_of(name: str) -> str:
+    """A file's name, without folder or suffixes."""
+    return Path(name).name.partition(".")[0]
 
 
 def coded(column: pa.ChunkedArray, missing: Callable[[str], bool] = is_missing) -> Coded:
