@@ -19,6 +19,8 @@ SERIES = "id,hours,K\n1,2,4\n1,30,9\n"
         (SERIES, {"static": "id,prediction_time,label\n1,12,1\n"}),
         (SERIES, {"static": "id,prediction_time\n1,12\n", "labels": "id,died\n1,1\n"}),
         (SERIES, {"labels": "id,seen,died\n1,12,1\n", "prediction_column": "seen"}),
+        (SERIES, {"labels": "id,landmark,label\n1,12,1\n"}),
+        (SERIES, {"static": "id,Landmark (h),label\n1,12,1\n"}),
         (SERIES, {"labels": "id,Prediction Hour,died\n1,12,1\n"}),
         ("id,hours,K,prediction_time,label\n1,2,4,12,1\n1,30,9,12,1\n", {}),
         (
@@ -33,9 +35,7 @@ def test_a_prediction_time_cuts_wherever_it_is_written(tmp_path, series, options
     assert not data.static and data.labels.tolist() == [1]
 
 
-@pytest.mark.parametrize(
-    ("name", "cell"), [("landmark_hours", 12), ("as_of", "2031-05-02"), ("end_time", "2031-05-02")]
-)
+@pytest.mark.parametrize(("name", "cell"), [("as_of", "2031-05-02"), ("end_time", "2031-05-02")])
 def test_an_unused_time_of_a_label_table_is_named(tmp_path, name, cell):
     with pytest.warns(UajaxWarning, match=f"{name} is not used.*--prediction-column"):
         read_texts(tmp_path, SERIES, labels=f"id,{name},label\n1,{cell},1\n")

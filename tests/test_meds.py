@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tests.readings import read_texts, rows
 from uajax import UajaxError, UajaxWarning
 from uajax.data import read
-from uajax.data.tables import clock
+from uajax.data.tables import cutting
 from uajax.runs.outcomes.choosing import outcome_type
 
 
@@ -119,10 +119,9 @@ def test_without_labels_a_subject_is_predicted_at_its_last_event(root):
         ("integer_value", [2, 0], [2, 0], ()),
         ("float_value", [0.5, 7.25], [0.5, 7.25], ()),
         ("categorical_value", ["ward", "home"], [1, 0], ("home", "ward")),
-        ("categorical_value", ["3", "12"], [1, 0], ("12", "3")),
+        ("categorical_value", ["3", "12"], [0, 1], ("3", "12")),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*is the positive class")
 def test_each_type_of_label(root, column, values, read_as, classes):
     table = labels([(1, 2, values[0]), (2, 1, values[1])], column)
     data = read(root, labels=write(root / "mine.parquet", table))
@@ -148,7 +147,7 @@ def test_a_text_value_is_a_category():
 
 
 def test_too_much_look_back_is_refused_and_a_window_bounds_it(root, monkeypatch):
-    monkeypatch.setattr(clock, "_MOST_EVENTS", 10)
+    monkeypatch.setattr(cutting, "_MOST_EVENTS", 10)
     many = labels([(1, hour, True) for hour in range(3, 9)])
     with pytest.raises(UajaxError, match=r"6 prediction times look back on 18 events.*--window"):
         read(root, labels=many)

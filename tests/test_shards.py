@@ -22,7 +22,7 @@ from uajax.core import evidence_epoch
 from uajax.data import read, shards
 from uajax.data.dataset import concatenate
 from uajax.data.sharded import reader, store
-from uajax.data.tables import clock
+from uajax.data.tables import cutting
 
 ROOT = Path(__file__).parents[1]
 SUBJECTS, EACH, FILES = 240, 12, 4
@@ -116,7 +116,7 @@ def test_the_pieces_of_meds_are_the_dataset(root, tiny):
 
 
 def test_a_piece_is_halved_where_prediction_times_multiply_its_events(root, monkeypatch):
-    monkeypatch.setattr(clock, "_MOST_OF_PIECE", 700)
+    monkeypatch.setattr(cutting, "_MOST_OF_PIECE", 700)
     source = shards(root)
     assert len(source.visit(len)[1]) == 2 * FILES
     assert_same_cases(whole(source), read(root))

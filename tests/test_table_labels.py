@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 from tests.readings import LABELS, LONG, ROWS, WIDE, read_texts, rows
 from uajax import UajaxError, UajaxWarning
+from uajax.data import from_arrays
 
 NAN = np.nan
 INSIDE = "id,time,HR,died\n1,0,80,0\n1,1,81,0\n2,0,70,\n2,1,71,1\n"
@@ -34,10 +35,56 @@ def test_kinds_of_label(tmp_path, cells, values, classes):
     assert data.classes == classes
 
 
-def test_the_positive_one_of_two_texts_is_named(tmp_path):
-    with pytest.warns(UajaxWarning, match="Survived is the positive class of y"):
-        data = read_texts(tmp_path, LONG, labels=labels("Died", "Survived", "Died"))
-    assert data.labels.tolist() == [0, 1, 0]
+@pytest.mark.parametrize(
+    ("event", "other"),
+    [
+        ("Died", "Survived"),
+        ("dead", "alive"),
+        ("Expired", "Alive"),
+        ("deceased", "living"),
+        ("Non-survivor", "Survivor"),
+        ("nonsurvivor", "survivor"),
+        ("did not survive", "survived"),
+        ("AKI", "no AKI"),
+        ("case", "control"),
+        ("abnormal", "normal"),
+        ("relapse", "relapse-free"),
+        ("Death in hospital", "Discharged home"),
+        ("+", "-"),
+    ],
+)
+def test_the_event_is_the_positive_class_in_this_and_later_data(tmp_path, event, other):
+    data = read_texts(tmp_path, LONG, labels=labels(event, other, event))
+    assert data.labels.tolist() == [1, 0, 1] and data.classes == (other, event)
+    for word, number in ((event.upper(), 1), (other, 0)):
+        later = read_texts(tmp_path, LONG, labels=labels(word, word, word), like=data.reading)
+        assert later.labels.tolist() == [number] * 3 and later.classes == data.classes
+    assert from_arrays(np.ones((2, 1, 1)), [event, other]).labels.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("pair", [("A", "B"), ("home", "alive"), ("responder", "refractory")])
+def test_words_that_do_not_settle_the_positive_class_are_asked_about(tmp_path, pair):
+    text = labels(*pair, pair[0])
+    with pytest.raises(UajaxError, match=r"name the one that is the event.*--event"):
+        read_texts(tmp_path, LONG, labels=text)
+    for event, expected in zip(pair, ([1, 0, 1], [0, 1, 0]), strict=True):
+        data = read_texts(tmp_path, LONG, labels=text, event=event)
+        later = read_texts(tmp_path, LONG, labels=text, like=data.reading)
+        assert data.labels.tolist() == later.labels.tolist() == expected
+
+
+def test_the_lower_of_two_numbers_may_be_the_event(tmp_path):
+    data = read_texts(tmp_path, LONG, labels=labels(1, 2, 2), event=1)
+    later = read_texts(tmp_path, LONG, labels=labels(2, 2, 2), like=data.reading)
+    assert data.labels.tolist() == [1, 0, 0] and later.labels.tolist() == [0, 0, 0]
+    with pytest.raises(UajaxError, match="--event chooses between two"):
+        read_texts(tmp_path, LONG, labels=labels(1, 2, 3), event=1)
+
+
+def test_a_stored_plan_keeps_its_positive_class(tmp_path):
+    like = {"version": 1, "options": {"task": "y"}, "label": {"classes": ["died", "survived"]}}
+    data = read_texts(tmp_path, LONG, labels=labels("died", "survived", "died"), like=like)
+    assert data.classes == ("died", "survived") and data.labels.tolist() == [0, 1, 0]
 
 
 def test_several_labels_with_some_missing(tmp_path):

@@ -138,7 +138,7 @@ def _cox(data: Dataset, fold: np.ndarray) -> np.ndarray:
 
 def survival() -> None:
     """Death in primary biliary cirrhosis, from a landmark at two years. A transplant censors."""
-    options: dict[str, Any] = {"duration": "futime", "event": "2", "landmark": LANDMARK}
+    options: dict[str, Any] = {"duration": "futime", "censored": "0,1", "landmark": LANDMARK}
     data = uajax.data.read(PBC, task="status", **options)
 
     def risks(seed: int) -> Arrays:

@@ -7,11 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from uajax.data.dataset import Dataset, Events, TimedLabels
-from uajax.data.labels import number_classes
+from uajax.data.labels import MOST_CAUSES, number_classes
 from uajax.data.text import LARGEST
 from uajax.errors import UajaxError
-
-_MOST_CAUSES = 20
 
 
 def from_arrays(
@@ -137,7 +135,11 @@ def _followed(
 ) -> dict[str, Any]:
     ends = _sized(_numbers(durations, "durations", source), cases, "durations", source, float)
     codes = y[~np.isnan(y)]
-    if y.shape != ends.shape or (ends < 0).any() or not np.isin(codes, range(_MOST_CAUSES)).all():
+    if (
+        y.shape != ends.shape
+        or (ends < 0).any()
+        or not np.isin(codes, range(MOST_CAUSES + 1)).all()
+    ):
         raise UajaxError(
             "durations must be at least 0, each with a y of 0 for censored, or its cause's number",
             path=source,

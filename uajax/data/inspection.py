@@ -8,6 +8,7 @@ import numpy as np
 from uajax.data.dataset import Dataset
 from uajax.data.labels import classes_of, event_names, label_columns
 from uajax.data.leaks import find_leaks
+from uajax.data.options import from_hours
 from uajax.data.plan import ROLES
 from uajax.errors import name_some, printable
 
@@ -27,6 +28,7 @@ def inspect(data: Dataset) -> dict[str, Any]:
         }
         for name, own in rows.items()
     }
+    follow_up = None if data.durations is None else from_hours(data.durations, data.time_unit)
     return {
         "source": data.source,
         "format": data.reading.get("format"),
@@ -35,13 +37,14 @@ def inspect(data: Dataset) -> dict[str, Any]:
         "measurements": len(value),
         "empty_cases": int(np.sum(np.bincount(case, minlength=len(data)) == 0)),
         "hours": _quantiles(time),
+        "time_unit": data.time_unit,
         "parts": {} if data.parts is None else _counts(data.parts),
         "variables": variables,
         "static": {name: _column(column) for name, column in data.static.items()},
         "task": data.task,
         "per_step": data.timed is not None,
         "labels": {name: _label(y, data) for name, y in label_columns(data).items()},
-        **({} if data.durations is None else {"follow_up": _column(data.durations)}),
+        **({} if follow_up is None else {"follow_up": _column(follow_up)}),
         "plan": dict(data.reading),
         "notes": list(data.notes),
         "warnings": find_leaks(data),
@@ -50,10 +53,12 @@ def inspect(data: Dataset) -> dict[str, Any]:
 
 def inspection_text(result: dict[str, Any]) -> str:
     """What `inspect` returned, as plain text."""
+    unit, hours = result["time_unit"], result["hours"]
+    times = hours and {name: from_hours(hour, unit) for name, hour in hours.items()}
     lines = [
         f"{result['source']}: {result['cases']} cases of {result['subjects']} subjects, "
         f"{result['measurements']} measurements; {result['empty_cases']} cases have none",
-        f"Hours: {_range(result['hours'])}",
+        f"{unit.capitalize()}: {_range(times)}",
     ]
     if result["parts"]:
         lines.append(
@@ -62,7 +67,8 @@ def inspection_text(result: dict[str, Any]) -> str:
     each = " at each step" if result["per_step"] else ""
     labels = [f"Label {n}{each}: {_summary(label)}" for n, label in result["labels"].items()]
     lines += labels or ["No labels were read; name them with --labels or --task"]
-    lines += [f"Follow-up: {_summary(result['follow_up'])}"] if "follow_up" in result else []
+    if "follow_up" in result:
+        lines.append(f"Follow-up, in {unit}: {_summary(result['follow_up'])}")
     variables = result["variables"]
     shown = sorted(sorted(variables, key=lambda name: -variables[name]["count"])[:_MOST_LINES])
     title = f"{len(variables)} variables"
@@ -97,7 +103,7 @@ def _plan(plan: dict[str, Any]) -> list[str]:
         lines.append(f"{table.get('name', 'DATA')}, a {kind.removesuffix('s')} table")
         lines += [f"  {role}: {name_some(roles[role], 12)}" for role in ROLES if role in roles]
     if (origin := plan.get("clock", {}).get("origin", "zero")) != "zero":
-        lines.append(f"Times are hours from each case's {origin}.")
+        lines.append(f"Times count from each case's {origin}.")
     types = defaultdict(list)
     for code, variable in plan.get("series", {}).items():
         types[variable.get("type", "any")].append(variable.get("name", code))

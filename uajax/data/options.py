@@ -16,10 +16,11 @@ NAMED_ROLES = ("subject", "id", "time", "variable", "value", "start", "end", "pr
 NAMED_ROLES += ("unit",)
 HOURS_IN = {"seconds": 1 / 3600, "minutes": 1 / 60, "hours": 1.0, "days": 24.0, "weeks": 168.0}
 HOURS_IN |= {"months": 365.25 * 2, "years": 365.25 * 24}
-LISTS = ("ignore", "keep", "categorical", "missing", "rename", "convert")
-_HOURS = ("window", "max_gap", "min_stay", "landmark")
+LISTS = ("ignore", "keep", "categorical", "missing", "rename", "convert", "allow_leak")
+_HOURS = ("window", "max_gap", "min_stay")
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "time_unit": tuple(HOURS_IN),
+    "origin": ("zero", "first"),
     "decimal": (".", ","),
     **dict.fromkeys(["day_first", "per_step", "case_sensitive"], (True, False)),
 }
@@ -29,6 +30,9 @@ NAMES = (
     "columns",
     "code_modifiers",
     "event",
+    "censored",
+    "entry",
+    "landmark",
     *(f"{role}_column" for role in NAMED_ROLES),
     *LISTS,
     *_CHOICES,
@@ -102,10 +106,11 @@ def _checked(name: str, value: Any) -> Any:
         return check_choice(name, value, _CHOICES[name])
     if name in _HOURS:
         is_number = isinstance(value, Real) and 0 <= float(value) < math.inf
-        if not is_number or (value == 0 and name not in ("min_stay", "landmark")):
-            unit = "in the unit of the durations" if name == "landmark" else "of hours"
-            raise UajaxError(f"{name} is {value!r}; give a positive number {unit}")
+        if not is_number or (value == 0 and name != "min_stay"):
+            raise UajaxError(f"{name} is {value!r}; give a positive number of hours")
         return float(value)
+    if name == "landmark":
+        return _checked_landmarks(value)
     if isinstance(value, Mapping):
         value = [f"{key}={item}" for key, item in value.items()]
     if name in ("rename", "convert"):
@@ -113,6 +118,22 @@ def _checked(name: str, value: Any) -> Any:
     if name in LISTS:
         return split_names(value)
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _checked_landmarks(value: Any) -> float | list[float] | str:
+    if (items := split_names(list(value) if isinstance(value, np.ndarray) else value)) == [
+        "visits"
+    ]:
+        return "visits"
+    if not items or not all(
+        re.fullmatch(_NUMBER, item) and float(item) < LARGEST for item in items
+    ):
+        raise UajaxError(
+            f"landmark is {value!r}; give times of at least 0 in the unit of the durations, as 2 "
+            "or 1,2,3, or the word visits"
+        )
+    times = sorted(set(map(float, items)))
+    return times if times[1:] else times[0]
 
 
 def _checked_pair(option: str, item: str) -> str:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from uajax.data.tables.pieces import Piece
 
 _VERSION = 2
-ROLES = (*NAMED_ROLES, "key", "text", "label", "duration", "input", "ignored", "unused")
+ROLES = (*NAMED_ROLES, "key", "text", "label", "duration", "entry", "input", "ignored", "unused")
 TYPES = ("number", "text", "category", "code", "event")
 ORIGINS = ("zero", "first row", "start", "prediction time")
 _MAYBE = (None, True, False)
@@ -37,6 +37,8 @@ class Layout:
         day_first: whether 01/02/2024 is in February.
         decimal: the decimal mark of each column that has a number such as 1,200.
         whole_days: whether a time at midnight stands for its whole day.
+        midnight: the hour that such a time has, where local dates were stored in UTC.
+        dated_codes: the only variables for which a midnight stands for its day, if not all.
     """
 
     name: str = ""
@@ -47,6 +49,8 @@ class Layout:
     day_first: bool | None = None
     decimal: dict[str, str] = field(default_factory=dict)
     whole_days: bool | None = None
+    midnight: float = 0.0
+    dated_codes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         check_choice(f"the kind of {self.name}", self.kind, ("series", "static", "labels"))
@@ -54,6 +58,7 @@ class Layout:
             check_choice(f"the decimal mark of {column}", mark, (".", ","))
         for name in ("by_case", "day_first", "whole_days"):
             check_choice(f"{name} of {self.name}", getattr(self, name), _MAYBE)
+        self.midnight = float(self.midnight)
         for column, role in self.columns.items():
             check_choice(f"the role of {column}", role, ROLES)
         for column, unit in self.time_units.items():
@@ -105,17 +110,21 @@ class Clock:
         calendar: whether times written as plain numbers are dates.
         day_end: whether a row that has only a date counts at the end of its day.
         max_gap: the longest gap within a case that was accepted, in hours.
+        ages: whether cases begin far from 0, and durations are times on that clock, as ages are.
+        from_entry: whether the series count from each case's entry, and not as its entry does.
     """
 
     origin: str | None = None
     calendar: bool | None = None
     day_end: bool | None = None
     max_gap: float = 0.0
+    ages: bool = False
+    from_entry: bool | None = None
 
     def __post_init__(self) -> None:
         check_choice("the origin", self.origin, (*ORIGINS, None))
-        check_choice("calendar", self.calendar, _MAYBE)
-        check_choice("day_end", self.day_end, _MAYBE)
+        for name in ("calendar", "day_end", "ages", "from_entry"):
+            check_choice(name, getattr(self, name), _MAYBE)
         self.max_gap = float(self.max_gap)
 
 
@@ -130,8 +139,9 @@ class Plan:
         tables: the layouts of this reading.
         series, static: the variables and the static inputs, by their codes in the tables.
         label: the `type` of the labels, `classes` or `real`, if it is declared; their `classes`;
-            and the `unit` of any durations.
+            and of a time to event its `unit`, and the codes of its `causes` and of `censored`.
         version: that of the stored plan, or else today's. A plan keeps the rules of its version.
+        is_first: whether the data is read like no other.
         is_later: whether there is a stored plan.
         is_old: whether the stored plan is only the options that early runs kept. Rules that came
             later are then off, so that those runs read as they did.
@@ -150,6 +160,7 @@ class Plan:
         if like.get("version", _VERSION) > _VERSION:
             raise UajaxError("a newer version of uajax wrote this plan of reading; upgrade")
         self.format, self.same_format = format, like.get("format") == format
+        self.is_first = not like
         self.is_later = bool(like.get("options") or like.get("series") or like.get("tables"))
         self.is_old = "valued" in like.get("options", {})
         self.version: int = like.get("version", 1) if self.is_later else _VERSION

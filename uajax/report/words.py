@@ -52,7 +52,7 @@ def summary(run: Run, result: Mapping[str, Any], answers: Answers, made: np.ndar
         first = f"Of {counted}, {rate} {'of the ' * outcome.several_labels}{of}."
         if "horizon" in result:
             landmark = run.provenance.get("reading", {}).get("options", {}).get("landmark")
-            since = f" of the landmark at {landmark:g}" if landmark else ""
+            since = " of the landmark" if landmark else ""
             first = f"Of {counted}, an estimated {rate} {of}{since}, once censoring is allowed for."
         first += "" if math.isnan(result[key]) else f" {good}; chance is 50%."
     unit = "label" if outcome.several_labels else unit

@@ -123,9 +123,8 @@ class Run:
             )
         readings = (self.provenance.get("reading", {}), data.reading)
         then, now = (own.get("options", {}).get("landmark") for own in readings)
-        if now is not None and now != then:
-            when = "no landmark" if then is None else f"the landmark {then:g}"
-            raise UajaxError(f"this run was trained with {when}; for another, train anew")
+        if now is not None and then is None:
+            raise UajaxError("this run was trained with no landmark; for one, train anew")
         return self.preprocessor
 
     def batch(self, data: Dataset | Batch) -> Batch:

@@ -48,6 +48,7 @@ _UNITS = {
     "months": "month months",
     "years": "yr yrs year years",
 }
+TIME_UNITS = {word: unit for unit, words in _UNITS.items() for word in words.split()}
 _TIME_WITH_UNIT = re.compile(
     rf"(time|t|elapsed|offset)(in)?({'|'.join(' '.join(_UNITS.values()).split()[1:])}|s$)$"
     r"|(seconds|minutes|hours|days|weeks)(since|from|after|in$)"
@@ -118,11 +119,8 @@ def is_known_at_discharge(name: str) -> bool:
 def unit_in_name(name: str) -> str | None:
     """The unit of time that a column's name states, as in `minutes` or `Time (h)`."""
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
-    for word in words:
-        for unit, spellings in _UNITS.items():
-            if word in spellings.split():
-                return unit
-    return next((unit for unit in _UNITS if unit in fold(name)), None)
+    units = [TIME_UNITS[word] for word in words if word in TIME_UNITS]
+    return next(iter(units or [unit for unit in _UNITS if unit in fold(name)]), None)
 
 
 def named(table: Table, option: str | None) -> str | None:

@@ -1,6 +1,5 @@
 """The roles of one table's columns, which need no look at the other tables."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,9 +10,9 @@ from uajax.data.options import NAMED_ROLES
 from uajax.data.plan import Layout, Plan
 from uajax.data.tables import columns as names
 from uajax.data.tables.columns import USUAL, key_rank, missing_role, named, task_columns, usual
+from uajax.data.tables.dates import holds_dates
 from uajax.data.tables.numbers import is_numeric
 from uajax.data.tables.table import Table, is_text, matches
-from uajax.data.tables.times import holds_dates
 from uajax.data.text import fold, fold_variable
 from uajax.errors import name_some, warn
 
@@ -42,7 +41,6 @@ class Draft:
         self.table, self.kind, self.plan = replace(table, layout=self.layout), kind, plan
         self.roles.update(dict.fromkeys(self.layout.all("label"), "unused"))  # the task decides
         self.is_new = not self.layout.one("id")
-        self.idle: list[str] = []  # new starts and ends that bound no measurement
         for role in (role for role in NAMED_ROLES if role not in _NOT_IN[kind]):
             column = named(table, plan.options.get(f"{role}_column"))
             is_vacant = column not in self.roles and not self.layout.one(role)
@@ -73,7 +71,9 @@ class Draft:
 
     def candidate(self, role: str) -> str | None:
         """The column that has a role, else the free one that is named for it and no known input."""
-        return self.layout.one(role) or usual(role, [c for c in self.free if not self.is_input(c)])
+        free = [column for column in self.free if not self.is_input(column)]
+        landmarks = (c for c in free if role == "prediction" and fold(c).startswith("landmark"))
+        return self.layout.one(role) or usual(role, free) or next(landmarks, None)
 
     def is_input(self, column: str) -> bool:
         """Whether the plan or the user has made an input of this column."""
@@ -159,19 +159,6 @@ class Draft:
         is_label = column in label_like(self, self.plan)
         return not is_label and any(self.plan.listed(o, [column]) for o in ("keep", "categorical"))
 
-    def plan_unused(self) -> None:
-        """A label table has no inputs. A time that it leaves unused may be meant as a limit."""
-        table, free = self.table, self.free
-        if self.plan.given.get("per_step") is not False:
-            each = "time" if self.layout.all("time", "prediction") else "case"
-            if times := [*self.idle, *(c for c in free if _is_time_like(table, c))]:
-                warn(
-                    f"{table.name}: has a label for each {each}, so {name_some(times, 10)} is not "
-                    "used; give --per-case if that is right, or name the time after which nothing "
-                    "may be used with --prediction-column"
-                )
-        self.roles.update(dict.fromkeys([*free, *self.layout.all("input")], "unused"))
-
     def _leave_out(self, columns: list[str], message: str) -> None:
         self.roles.update(dict.fromkeys(columns, "unused"))
         if columns:
@@ -191,11 +178,6 @@ def _closest(table: Table, kind: str, plan: Plan) -> Layout:
 
 def _can_be_input(column: pa.ChunkedArray, is_new: bool) -> bool:
     return is_numeric(column) or (is_text(column) and not (is_new and holds_dates(column)))
-
-
-def _is_time_like(table: Table, name: str) -> bool:
-    is_named = re.search(r"time|date|offset$|hours?$|cutoff", fold(name))
-    return bool(is_named or names.usual_times([name])) or holds_dates(table.columns[name])
 
 
 def _holds_ids(table: Table, name: str) -> bool:

@@ -1,7 +1,6 @@
-"""Which of the tables' names are variables, which are static, and which is the time of birth."""
+"""Which of the tables' names are variables, and which are static."""
 
 from collections import Counter, defaultdict
-from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from uajax.data.dataset import Dataset
 from uajax.data.options import split_names
 from uajax.data.plan import Plan, Variable
 from uajax.data.tables.cases import Cases
-from uajax.data.tables.clock import Timeline
+from uajax.data.tables.clock import BIRTH, Timeline
 from uajax.data.tables.columns import USUAL
 from uajax.data.tables.dictionary import read_dictionaries
 from uajax.data.tables.series import Column, columns_of, read_events
@@ -20,21 +19,15 @@ from uajax.data.vocabulary import Vocabulary
 from uajax.errors import name_some, warn
 
 _MOST_STATIC = 200
-_BIRTH = "MEDS_BIRTH"
 AGE = "age"
 
 
-class Inputs(NamedTuple):
-    """A dataset on the tables' own clock, and each case's time of birth if it gives an age."""
-
-    data: Dataset
-    birth: np.ndarray
-
-
-def read_inputs(timeline: Timeline, cases: Cases, plan: Plan, source: str) -> Inputs:
-    """The events and static inputs of all tables. Times of birth leave the timeline."""
+def read_inputs(
+    timeline: Timeline, cases: Cases, has_births: bool, plan: Plan, source: str
+) -> tuple[Dataset, bool]:
+    """The events and static inputs of all tables, on their own clock; and whether the age that the
+    times of birth give is an input too."""
     words = Vocabulary(plan, source, read_dictionaries(plan))
-    birth = np.full(len(cases), np.nan)
     columns = [
         column for keyed, times in timeline for column in columns_of(keyed, times.value, plan)
     ]
@@ -42,7 +35,6 @@ def read_inputs(timeline: Timeline, cases: Cases, plan: Plan, source: str) -> In
         c._replace(variable=_renamed(c.variable, {n: plan.renamed(n) for n in c.variable.levels}))
         for c in columns
     ]
-    columns = [_without_births(column, birth, cases, plan) for column in columns]
     counts = Counter[str]()
     for column in columns:
         counts.update(column.variable.tally())
@@ -58,8 +50,7 @@ def read_inputs(timeline: Timeline, cases: Cases, plan: Plan, source: str) -> In
         if names and (absent := len(cases) - len(np.unique(keyed.case))):
             warn(f"{keyed.table.name}: has no row for {absent} cases, whose values are unknown")
     series = {code for column in columns for code in column.variable.levels}
-    has_age = not np.isnan(birth).all()
-    kept = words.select(series, [*places, *([AGE] if has_age else [])])
+    kept = words.select(series, [*places, *([AGE] if has_births else [])])
 
     found = {
         code: read_static(code, places[code], cases, words) for code in sorted(kept & {*places})
@@ -67,8 +58,8 @@ def read_inputs(timeline: Timeline, cases: Cases, plan: Plan, source: str) -> In
     # A code that none of these cases has is absent, as it would be beside a case that has it.
     static = {code: np.zeros(len(cases)) for code, v in plan.static.items() if v.type == "code"}
     static |= {code: column for code, column in found.items() if column is not None}
-    if has_age and AGE in kept:
-        plan.note(f"{_BIRTH} is read as {AGE}, in years.")
+    if has_age := has_births and AGE in kept:
+        plan.note(f"{BIRTH} is read as {AGE}, in years.")
         plan.static[AGE] = Variable("number", unit="years")
     columns = [c._replace(variable=_renamed(c.variable, {k: k for k in kept})) for c in columns]
     variables, events = read_events([c for c in columns if c.variable.levels], words, source)
@@ -76,26 +67,13 @@ def read_inputs(timeline: Timeline, cases: Cases, plan: Plan, source: str) -> In
     units = {words.name(code): v.unit for code, v in (plan.static | plan.series).items() if v.unit}
     static = {words.name(code): column for code, column in static.items()}
     data = Dataset(cases.ids, variables, events, static, units=units, source=source)
-    return Inputs(data, birth if AGE in kept else np.full(len(cases), np.nan))
+    return data, has_age
 
 
 def _renamed(variable: Coded, codes: dict[str, str]) -> Coded:
     """By new names; a level that has none is left out."""
     names = [codes.get(level) for level in variable.levels]
     return variable if names == variable.levels else variable.renamed(names)
-
-
-def _without_births(column: Column, birth: np.ndarray, cases: Cases, plan: Plan) -> Column:
-    """Fill in `birth`. Its rows lose their time, since they would stretch the clock."""
-    levels = column.variable.levels
-    is_birth = [(level if plan.is_old else level.split("//")[0]) == _BIRTH for level in levels]
-    if not (column.is_long and any(is_birth)):
-        return column
-    born = column.variable.map(is_birth, False)
-    cases.one_each(column.keyed, np.where(born, column.time, np.nan), _BIRTH, known=birth)
-    column.time[born] = np.nan
-    rest = {level: level for level, own in zip(levels, is_birth, strict=True) if not own}
-    return column._replace(variable=_renamed(column.variable, rest))
 
 
 def _without_labels(codes: dict[str, str], plan: Plan, source: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Choosing the label columns."""
+"""Choosing the columns of the outcome: its labels, and any duration and entry."""
 
 import pyarrow.compute as pc
 
@@ -9,6 +9,32 @@ from uajax.data.tables.columns import USUAL, missing_role, task_columns
 from uajax.data.tables.drafts import Draft, label_like
 from uajax.data.text import fold
 from uajax.errors import UajaxError, name_some, warn
+
+
+def plan_follow_up(drafts: list[Draft], plan: Plan) -> None:
+    """One table gives the durations, and one the entries. Their columns are inputs in none."""
+    if "duration" not in plan.options:
+        if asked := sorted(plan.given.keys() & {"landmark", "censored", "entry"}):
+            raise UajaxError(f"--{asked[0]} is for a time to event; give --duration too")
+        return
+    kinds = ("labels", "static", "series")
+    drafts = sorted(drafts, key=lambda draft: kinds.index(draft.kind))
+    for role, what in (("duration", "durations"), ("entry", "entries")):
+        if not (name := plan.options.get(role)):
+            continue
+        found = [(d, c) for d in drafts if (c := d.table.find(name)) and not _is_own_time(d, c)]
+        if not found and role in plan.given:
+            tables = " and ".join(draft.table.name for draft in drafts)
+            raise UajaxError(f"has no column of {what} named {name}; check --{role}", path=tables)
+        for place, (draft, column) in enumerate(found):
+            draft.assign(role)
+            draft.roles[column] = "unused" if place else role
+
+
+def _is_own_time(draft: Draft, column: str) -> bool:
+    """A series may well call its times as another table does its durations."""
+    times = draft.layout.all("time") or names.usual_times(list(draft.table.columns))
+    return draft.kind == "series" and times == [column]
 
 
 def plan_labels(drafts: list[Draft], look: bool, plan: Plan) -> None:
@@ -95,5 +121,7 @@ def _choose(draft: Draft, columns: list[str], plan: Plan) -> None:
         warn(f"{draft.table.name}: has no column {saved}, so {task} is read as the label")
     if is_other and "task" in plan.given:
         plan.label.clear()
+        for option in {"event", "censored"} - plan.given.keys():
+            plan.options.pop(option, None)
     plan.options["task"] = task
     draft.assign("label", *columns)

@@ -6,12 +6,12 @@ from uajax.data.options import NAMED_ROLES, split_names
 from uajax.data.plan import Plan
 from uajax.data.tables import columns as names
 from uajax.data.tables.columns import named
+from uajax.data.tables.dates import holds_dates
 from uajax.data.tables.drafts import Draft
-from uajax.data.tables.durations import plan_duration
 from uajax.data.tables.joins import plan_ids
-from uajax.data.tables.label_roles import plan_labels
+from uajax.data.tables.label_roles import plan_follow_up, plan_labels
 from uajax.data.tables.table import Table
-from uajax.data.tables.times import holds_dates, plan_dates
+from uajax.data.tables.times import plan_dates
 from uajax.data.text import fold
 from uajax.errors import UajaxError, name_some, warn
 
@@ -35,13 +35,13 @@ def plan_tables(
         for table in sorted(tables, key=lambda t: (sorted(map(fold, t.columns)), t.name))
     ]
     _check_named(drafts, plan)
-    plan_duration(drafts, plan)
+    plan_follow_up(drafts, plan)
     drafts = plan_ids(drafts, plan)
     _plan_bounds(drafts)
     plan_labels(drafts, labels is True, plan)
     for draft in sorted(drafts, key=lambda draft: draft.kind != "labels"):
-        if draft.kind == "labels":
-            draft.plan_unused()
+        if draft.kind == "labels":  # which has no inputs
+            draft.roles |= dict.fromkeys([*draft.free, *draft.layout.all("input")], "unused")
         elif draft.kind == "static" or not draft.plan_series():
             draft.plan_inputs()
         draft.layout.columns = {name: draft.roles[name] for name in draft.table.columns}
@@ -90,8 +90,6 @@ def _plan_bounds(drafts: list[Draft]) -> None:
                 warn(f"{draft.table.name}: {column} holds no dates, so times do not count from it")
                 draft.roles[column] = "unused"
         for place, (_, draft, column) in enumerate(sorted(found, key=lambda item: item[0])):
-            if column not in draft.roles and (place or role == "end"):
-                draft.idle.append(column)
             draft.roles[column] = "unused" if place else role
 
 

@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from uajax.data.dataset import Events
 from uajax.data.plan import Plan, Variable
 from uajax.data.tables.cases import Keyed
-from uajax.data.tables.clock import in_order
 from uajax.data.tables.numbers import read_numbers
 from uajax.data.tables.table import Coded, Table, matches
 from uajax.data.tables.values import Values, read_values, text_counts, warn_of_none
@@ -127,13 +126,13 @@ def read_events(
             error = None if errors is None else errors[rows]
             pieces.append(Events(case, time, variable, value, error))
     if not (variables := tuple(sorted(index))):
-        if not plan.is_later:
+        if not (plan.is_later or plan.event_stream):
             raise UajaxError("holds no measurements; check its columns and values", path=source)
         pieces = [Events(np.zeros(0, np.int32), np.zeros(0), np.zeros(0, np.int32), np.zeros(0))]
     events = pieces[0] if len(pieces) == 1 else Events.joined(pieces)
     del pieces
     rank = np.argsort([index[name] for name in variables]).astype(np.int32)
-    return variables, in_order(events._replace(variable=rank[events.variable]))
+    return variables, _in_order(events._replace(variable=rank[events.variable]))
 
 
 def _read(column: Column, categories: set[str], words: Vocabulary) -> _Read:
@@ -274,3 +273,20 @@ def _warn_of_overlap(found: list[_Read], source: str) -> None:
                     "rows are joined; if they are different cases, give them different ids"
                 )
         earlier.append((case, codes))
+
+
+def _in_order(events: Events) -> Events:
+    """Sorted by case, time, variable and value, so that the order of rows leaves no trace."""
+    moments, moment = np.unique(events.time, return_inverse=True)
+    width = int(events.variable.max(initial=0)) + 1
+    if (int(events.case.max(initial=0)) + 1) * len(moments) * width >= 2**63:
+        return events.where(np.lexsort(events.columns[::-1]))
+    # One integer key sorts many times faster than four keys.
+    key = (events.case.astype(np.int64) * len(moments) + moment) * width + events.variable
+    del moment
+    order = np.argsort(key)
+    key = key[order]
+    same = key[1:] == key[:-1]
+    tied = np.flatnonzero(np.r_[same, False] | np.r_[False, same]) if key.size else key
+    order[tied] = order[tied][np.lexsort(events.where(order[tied]).columns[::-1])]
+    return events.where(order)

@@ -1,0 +1,251 @@
+"""The one place that cuts: when each prediction is made, and which rows it may know."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from uajax.data.dataset import Dataset, Events, TimedLabels
+from uajax.data.options import from_hours
+from uajax.data.plan import Layout, Plan
+from uajax.data.tables.cases import Cases
+from uajax.data.tables.clock import Clock, Timeline, extent, rows_of
+from uajax.data.tables.columns import unit_in_name, usual_times
+from uajax.data.tables.dates import HOUR, holds_dates
+from uajax.data.tables.ids import ranges
+from uajax.data.tables.pieces import NoneLeftError
+from uajax.data.tables.targets import labels_by_case, labels_by_time, moments
+from uajax.data.tables.times import ELAPSED, Times
+from uajax.data.text import fold
+from uajax.errors import UajaxError, name_some, warn
+
+NEVER = 1e300  # a finite time after every other
+SLACK = 1e-10  # hours, so that a time stays at a limit that was written in another unit
+_MOST_EVENTS = 100_000_000
+_MOST_OF_PIECE = 2**23
+
+
+class TooManyEventsError(UajaxError):
+    """Each prediction time takes a copy of its history, and the copies do not fit."""
+
+
+@dataclass
+class Cuts:
+    """The predictions to make, in order of case and time. Each becomes a case of the dataset.
+
+    Attributes:
+        case: the tables' case that each is for.
+        at: the last moment whose rows it knows, on the tables' clock.
+        zero: the moment that its hours count from.
+        outcomes: its id and its labels, as a dataset with no inputs.
+        limit: what `at` is, for messages.
+        reach: how many hours it looks back; None for all.
+        window: the hours from the start, if `at` is the end of such a window.
+    """
+
+    case: np.ndarray
+    at: np.ndarray
+    zero: np.ndarray
+    outcomes: Dataset
+    limit: str
+    reach: float | None = None
+    window: float | None = None
+
+    def latest(self, size: int) -> np.ndarray:
+        """For each of the tables' cases, the last moment that any of its predictions knows."""
+        latest = np.full(size, -np.inf)
+        np.maximum.at(latest, self.case, np.nan_to_num(self.at, nan=-NEVER))
+        return latest
+
+
+def from_the_start(clock: Clock, cases: Cases, blank: Dataset, plan: Plan) -> Cuts:
+    """One case for each id, up to the end of the window if there is one."""
+    labels, step = cases.holder("label"), clock.others.get("step")
+    window = None if plan.is_old or plan.options.get("per_step") else plan.options.get("window")
+    if step:
+        case, at, fields = labels_by_time(*step, cases, plan)
+        hours = (at.value - clock.start[case]) / clock.hour
+        fields["timed"] = TimedLabels(case, hours, fields.pop("labels"))
+    else:
+        fields = labels_by_case(labels, cases, plan) if labels else {}
+    end = clock.start + window * clock.hour if window else np.full(len(cases), NEVER)
+    limit = f"the window of {window or 0:g} hours"
+    cuts = Cuts(
+        np.arange(len(cases)), end, clock.start, replace(blank, **fields), limit, None, window
+    )
+    if labels and not step and plan.is_first:
+        _check_unused_times(cuts, clock, cases, plan)
+    return cuts
+
+
+def at_prediction_times(clock: Clock, cases: Cases, blank: Dataset, plan: Plan) -> Cuts:
+    """One case for each prediction time or, if no table has any, for each id at its last row."""
+    labels, times = cases.holder("label"), clock.others.get("prediction")
+    if step := clock.others.get("step"):
+        message = "has no prediction_time; rename its time"
+        if times:
+            message = (
+                f"has a label at each step, so {times[0].table.layout.one('prediction')} cannot "
+                "cut the cases; --ignore that column, or give --per-case"
+            )
+        raise UajaxError(message, path=step[0].table.name)
+    fields = {}
+    if not times:
+        plan.note("Each subject's prediction time is its last event.")
+        if not plan.event_stream:
+            warn(
+                f"{blank.source}: each case is predicted at its last event; to choose, give "
+                "--labels a table with prediction_time"
+            )
+        case = np.arange(len(cases))
+        at = Times(np.nan_to_num(np.fmax(clock.last, clock.birth)), clock.kind)
+    elif labels is times[0]:
+        case, at, fields = labels_by_time(*times, cases, plan, "prediction time")
+    else:
+        case, at, _, _ = moments(*times, "prediction")
+    if labels and not fields:
+        fields = labels_by_case(labels, cases, plan)
+        fields["labels"] = fields["labels"][case]
+    ids = cases.ids[case]
+    if times:
+        ids = np.char.add(np.char.add(ids, "@"), _written(at))
+        if absent := len(cases) - len(np.unique(case)):
+            tell = plan.note if times[0].table.layout.kind == "labels" else warn
+            tell(f"{absent} subjects have no prediction time, and so no case.")
+    outcomes = replace(blank, ids=ids, subjects=blank.subject_ids[case], **fields)
+    window = plan.options.get("window")
+    if plan.clock.origin == "prediction time":
+        return Cuts(case, at.value, at.value, outcomes, "the prediction", window)
+    start = clock.start[case]  # the plan was made without prediction times
+    end = np.fmin(at.value, start + window * clock.hour) if window else at.value
+    return Cuts(case, end, start, outcomes, "the prediction")
+
+
+def known_rows(clock: Clock, cuts: Cuts, plan: Plan) -> Timeline:
+    """The series without the rows that no prediction may know. Those are not read at all, so they
+    cannot even decide the name or the type of a variable."""
+    latest, source = cuts.latest(len(clock.start)) + _slack(clock), cuts.outcomes.source
+    is_from_start = plan.clock.origin != "prediction time"
+    if is_from_start or not cuts.reach:
+        clock.check_gaps(latest)
+    late = [times.value > latest[keyed.case] for keyed, times in clock.series]
+    if not (count := sum(own.sum() for own in late)):
+        return clock.series
+    is_empty = all(own.all() for own in late) and not (plan.is_partial or plan.event_stream)
+    if is_empty and (cuts.window or plan.is_first):
+        unit = cuts.outcomes.time_unit
+        begin = from_hours(np.nanmin(clock.first - clock.start) / clock.hour, unit)
+        what = f"in the first {cuts.window:g} hours" if cuts.window else f"by {cuts.limit}"
+        why = f", since its times begin at {begin:g} {unit}" if is_from_start else ""
+        message = f"has no value {what}{why}; check where its times count from, and their unit"
+        raise UajaxError(message, path=source)
+    tell = warn if cuts.window and "window" not in plan.given else plan.note
+    tell(f"{source}: left out {count} rows after {cuts.limit}")
+    return [rows_of(t, ~own) for t, own in zip(clock.series, late, strict=True) if not own.all()]
+
+
+def cut(inputs: Dataset, clock: Clock, cuts: Cuts, plan: Plan) -> Dataset:
+    """A case for each prediction, in hours, from the inputs that `known_rows` gave."""
+    events = inputs.events
+    if cuts.reach or not np.array_equal(cuts.case, np.arange(len(inputs))):
+        events = _histories(inputs, clock, cuts, plan)
+    time = np.minimum(events.time, cuts.at[events.case]) - cuts.zero[events.case]
+    return replace(
+        cuts.outcomes,
+        variables=inputs.variables,
+        events=events._replace(time=time / clock.hour),
+        static={name: column[cuts.case] for name, column in inputs.static.items()},
+        units=inputs.units,
+    )
+
+
+def _slack(clock: Clock) -> float:
+    return 10 * SLACK if clock.kind == ELAPSED else SLACK * HOUR
+
+
+def _histories(inputs: Dataset, clock: Clock, cuts: Cuts, plan: Plan) -> Events:
+    """For each prediction, a copy of the sorted events that it knows."""
+    events = inputs.events
+    keys = events.case + 1j * events.time  # complex numbers sort by one part, then the other
+    at = np.nan_to_num(cuts.at, nan=-NEVER)
+    stop = np.searchsorted(keys, cuts.case + 1j * (at + _slack(clock)), side="right")
+    earliest = at - cuts.reach * clock.hour if cuts.reach else -NEVER
+    start = np.searchsorted(keys, cuts.case + 1j * earliest)
+    counts = stop - start
+    most = _MOST_OF_PIECE if plan.piece else _MOST_EVENTS
+    if (total := int(counts.sum())) > max(most, len(keys)):
+        raise TooManyEventsError(
+            f"its {len(counts):,} prediction times look back on {total:,} events, and at most "
+            f"{most:,} fit; bound the look-back with a shorter --window HOURS",
+            path=inputs.source,
+        )
+    prediction = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+    return events.where(ranges(start, counts))._replace(case=prediction)
+
+
+def long_enough(data: Dataset, clock: Clock, cuts: Cuts, plan: Plan) -> Dataset:
+    """Apply --min-stay to the cases that `cut` gave."""
+    if not (least := plan.options.get("min_stay")):
+        return data
+    end = cuts.at if plan.clock.origin == "prediction time" else clock.ends()[cuts.case]
+    keep = ~((end - clock.start[cuts.case]) / clock.hour < least)
+    if plan.is_later:
+        return data.without_answer(~keep, f"it lasts under {least:g} hours (--min-stay)")
+    if not keep.any():
+        raise NoneLeftError(f"no case lasts {least:g} hours; lower --min-stay", path=data.source)
+    if not keep.all():
+        warn(
+            f"{data.source}: left out {np.sum(~keep)} of {len(data)} cases that last under "
+            f"{least:g} hours ({name_some(data.ids[~keep])}); --min-stay 0 keeps them"
+        )
+    return data.take(keep)
+
+
+def _check_unused_times(cuts: Cuts, clock: Clock, cases: Cases, plan: Plan) -> None:
+    """A time beside the label that falls among the rows in use may be the prediction's or the
+    event's. Where a window says when to predict, only the event's is still a danger."""
+    keyed, labels = cases.holder("label"), cuts.outcomes.labels
+    assert keyed is not None and labels is not None
+    table = keyed.table
+    if plan.given.get("per_step") is False or table.layout.kind == "series":
+        return
+    first = (clock.first - clock.start) / clock.hour
+    last = (np.minimum(clock.last, cuts.at) - clock.start) / clock.hour
+    remedy = (
+        "give --per-case if that is right, or name the time after which nothing may be used with "
+        "--prediction-column"
+    )
+    for name in table.layout.all("unused", "end"):
+        is_named = re.search(r"time|date|offset$|cutoff", fold(name)) or usual_times([name])
+        if not (is_named or unit_in_name(name) or holds_dates(table.columns[name])):
+            continue
+        layout = Layout(columns={name: "duration"}, day_first=table.layout.day_first)
+        alone = keyed._replace(table=replace(table, layout=layout))
+        try:
+            times = clock.read(alone, "duration", Plan(plan.format, {}, None))
+            times = times if times.kind == ELAPSED else clock.comparable(times)
+            hours = Times(clock.since_start(alone, times), ELAPSED)
+        except UajaxError:
+            if table.layout.kind == "labels" and "window" not in plan.options:
+                warn(f"{table.name}: has a label for each case, so {name} is not used; {remedy}")
+            continue
+        time = extent([(alone, hours)], len(cases))[0]
+        has_time = ~np.isnan(time)
+        inside = (time > first + (last - first) / 10) & (time < last)
+        is_event = labels.ndim == 1 and not has_time.all() and np.all(labels[has_time] == 1)
+        if 5 * inside.sum() > has_time.sum() and (is_event or "window" not in plan.options):
+            raise UajaxError(
+                f"{inside.sum()} cases have measurements after their {name}, which would be used "
+                f"({name_some(cases.ids[inside])}); {remedy}",
+                path=table.name,
+            )
+
+
+def _written(times: Times) -> np.ndarray:
+    """Times as short text, for ids."""
+    if times.kind == ELAPSED or times.unit in ("months", "years"):
+        unit = "hours" if times.kind == ELAPSED else times.unit
+        numbers = from_hours(times.value / times.hour, unit)
+        return np.array([np.format_float_positional(t, trim="-") for t in numbers])
+    stamps = np.datetime_as_string(times.value.astype(np.int64).astype("datetime64[us]"))
+    return np.char.replace(stamps, ".000000", "")
