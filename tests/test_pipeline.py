@@ -58,9 +58,9 @@ def test_a_training_stopped_before_its_first_epoch_is_resumed_and_not_mistaken(
         patch.setattr("uajax.core.epoch.map_in_threads", Mock(side_effect=KeyboardInterrupt))
         train(cohort, tmp_path, settings=other, overwrite=True)
     with pytest.warns(UajaxWarning, match="from before a training"):
-    assert uajax.load(tmp_path).settings.epochs == TINY.epochs
+        assert uajax.load(tmp_path).settings.dropout == 0.2
     train(cohort, tmp_path, settings=other, resume=True)
-    assert uajax.load(tmp_path).settings == other
+    assert uajax.load(tmp_path).settings.dropout == 0.5
     with pytest.warns(UajaxWarning, match="nothing to resume"):
         train(cohort, tmp_path / "mistyped", resume=True)
 

@@ -122,7 +122,7 @@ def test_the_command_writes_runs_that_equal_those_of_train(files, unseen, tmp_pa
     assert call("sweep", files / "set-a", "--out", tmp_path, *TINY_FLAGS, *grid) == 0
     assert capsys.readouterr().out.split()[:3] == ["learning_rate", "dropout", "validation_loss"]
     member = uajax.load(tmp_path / "member-1")
-    assert member.settings == TINY
+    assert member.settings == run.settings
     assert uajax.load(tmp_path / "member-0").settings.learning_rate == 0.005
     np.testing.assert_allclose(member.predict(unseen).mean, run.predict(unseen).mean, atol=1e-6)
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
