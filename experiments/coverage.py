@@ -47,7 +47,8 @@ def _numbers(rng: np.random.Generator, rows: int) -> tuple[np.ndarray, ...]:
 def _times(rng: np.random.Generator, rows: int) -> tuple[np.ndarray, ...]:
     rate = np.exp(rng.normal(-1.5, 1, rows))
     event, end = rng.exponential(1 / rate), rng.uniform(0, 3, rows)
-    return -np.expm1(-rate), np.where(event < end, event, -end), np.arange(rows)
+    labels = np.c_[event < end, np.minimum(event, end), np.zeros(rows)]
+    return -np.expm1(-rate), labels, np.arange(rows)
 
 
 def holds(outcome: Outcome, cohort: Callable, rows: int, cohorts: int, calibrated: bool) -> Arrays:

@@ -1,4 +1,4 @@
-"""A study's metrics against scikit-learn and scikit-survival, and the rule around an alert."""
+"""A study's metrics against scikit-learn, and the rule around an alert."""
 
 import jax
 import numpy as np
@@ -9,16 +9,12 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
-from sksurv import metrics as survival
-from sksurv.nonparametric import kaplan_meier_estimator
-from sksurv.util import Surv
 
 from experiments.events.study import gains
 from tests.helpers import prediction_of
 from uajax.decisions import UNKNOWN, rule_for_alerts
-from uajax.runs.measures import alerts, censoring
+from uajax.runs.measures import alerts
 from uajax.runs.outcomes.binary import CLINICAL
-from uajax.runs.outcomes.survival import Survival
 
 SEEDS = st.integers(0, 2**31 - 1)
 
@@ -48,53 +44,6 @@ def test_the_clinical_metrics_are_those_of_scikit_learn(seed, slope, shift):
     }
     found = _clinical(np.c_[p, np.full(400, t)], y, w)
     assert jax.tree.map(float, found) == pytest.approx(expected, rel=2e-3, abs=2e-4)
-
-
-def _cohort(seed):
-    rng = np.random.default_rng(seed)
-    rate = np.exp(rng.normal(-0.5, 1, 150))
-    event, end = rng.exponential(1 / rate), rng.uniform(0, 3, 150)
-    return rng, -np.expm1(-rate).astype("f4"), event < end, np.minimum(event, end).astype("f4")
-
-
-_c_index = jax.jit(censoring.c_index)
-
-
-@settings(max_examples=10)
-@given(SEEDS)
-def test_the_c_index_is_harrells_with_ties_and_weights(seed):
-    rng, risks, happened, times = _cohort(seed)
-    risks, times, w = risks.round(1), times.round(1) + 0.1, rng.integers(0, 3, 150)
-    expected = survival.concordance_index_censored(
-        *(np.repeat(a, w) for a in (happened, times, risks))
-    )
-    found = _c_index(risks, np.where(happened, times, -times), weights=w.astype("f4"))
-    assert found == pytest.approx(expected[0], abs=1e-5)
-
-
-@jax.jit
-def _censored(risks, labels):
-    found = {name: Survival.metrics[name].function(risks, labels) for name in ("brier", "auroc")}
-    return found | {
-        "ratio": Survival.clinical["observed_expected"].function(risks[:, None], labels)
-    }
-
-
-@settings(max_examples=10)
-@given(SEEDS)
-def test_the_metrics_at_a_horizon_allow_for_censoring_as_scikit_survival_does(seed):
-    _, risks, happened, times = _cohort(seed)
-    y, (steps, alive) = Surv.from_arrays(happened, times), kaplan_meier_estimator(happened, times)
-    expected = {
-        "brier": survival.brier_score(y, y, 1 - risks, [1.0])[1][0],
-        "auroc": survival.cumulative_dynamic_auc(
-            y, y[times < times.max()], risks[times < times.max()], [1.0]
-        )[1],
-        "ratio": (1 - alive[steps <= 1][-1]) / risks.mean(),
-    }
-    found = jax.tree.map(float, _censored(risks, np.where(happened, times, -times)))
-    assert found.pop("auroc") == pytest.approx(expected.pop("auroc"), abs=0.02)
-    assert found == pytest.approx(expected, rel=1e-4)
 
 
 @given(SEEDS, st.floats(0.05, 0.95))

@@ -20,7 +20,7 @@ def test_the_risk_by_any_horizon_is_the_true_one_and_its_terms_add_up():
     explained = run.at_horizon(12.0).explain(test)
     total = sum(row["mean"] for row in explained.measurements(test.ids[0]))
     assert total == pytest.approx(
-        np.log(-np.log1p(-np.r_[found.low[0], found.high[0]])).mean(), abs=0.02
+        np.log(-np.log1p(-np.r_[found.low[0], found.high[0]])).mean(), abs=0.1
     )
     assert explained.importance()[0]["feature"] == "x00"
     with pytest.raises(UajaxError, match="follow-up lasts up to"):

@@ -14,6 +14,8 @@ from uajax.uncertainty import shannon
 
 __all__ = ["Bernoulli", "Categorical", "Gaussian", "Likelihood"]
 
+PERIODS = 8  # of a `Hazard`'s follow-up
+
 
 class Likelihood(Protocol):
     """A hashable object with these methods, each for one case.
@@ -110,25 +112,98 @@ class Gaussian:
 
 @dataclass(frozen=True)
 class Hazard:
-    """A time to an event, under proportional hazards: its risk is 1 − exp(−e^logit).
+    """A time to an event, whose hazards are a baseline's times a ratio: a Poisson regression.
 
-    A label is the baseline hazard that built up while the case was followed: positive if that ended
-    with the event, and negative if it was censored.
+    Follow-up is cut into `PERIODS` that hold equally many events of a cause. The logits are
+    [causes · shapes], and a cause's log ratio in a period is its logits times the `basis`. A label
+    is [causes · PERIODS]: the baseline hazard that built up while the case was at risk in each,
+    positive if that ended with the cause's event, and else negative or 0.
+
+    Attributes:
+        causes: the ways in which follow-up can end, other than by censoring.
+        shapes: 1 for proportional hazards; 2 adds a trend during follow-up, and 3 a bend.
     """
 
+    causes: int = 1
+    shapes: int = 1
+
+    @property
+    def basis(self) -> np.ndarray:
+        """[shapes, PERIODS]: orthogonal polynomials with a mean square of 1. So their logits are
+        about uncorrelated under the baseline's exposure."""
+        q, r = np.linalg.qr(np.vander(np.linspace(-1, 1, PERIODS), self.shapes, increasing=True))
+        return (q * np.sign(np.diag(r)) * math.sqrt(PERIODS)).T.astype(np.float32)
+
     def log_prob(self, logits: Array, y: Array) -> Array:
+        terms = logits.reshape(self.causes, self.shapes, 1) * self.basis.astype(logits.dtype)[None]
+        log_ratio = terms.sum(axis=1).ravel()
         # Beyond 8 the exponential goes on as a line, so that a wild logit cannot overflow.
-        ratio = jnp.exp(jnp.minimum(logits, 8)) * (1 + jax.nn.relu(logits - 8))
-        return jnp.where(y > 0, logits, 0) - jnp.abs(y).astype(logits.dtype) * ratio
+        ratio = jnp.exp(jnp.minimum(log_ratio, 8)) * (1 + jax.nn.relu(log_ratio - 8))
+        return jnp.where(y > 0, log_ratio, 0) - jnp.abs(y).astype(logits.dtype) * ratio
 
     def mean(self, logits: Array) -> Array:
-        return -jnp.expm1(-jnp.exp(jnp.minimum(logits, 8)))
+        """The first cause's risk, were it alone, under a baseline hazard of 1. A run has a baseline
+        of its own, and predicts with `Incidence`."""
+        return -jnp.expm1(-jnp.exp(jnp.minimum(logits.ravel()[0], 8)))
 
     def entropy(self, mean: Array) -> Array:
         return Bernoulli().entropy(mean)
 
     def base_logits(self, y: Array, weights: Array, outputs: int | None) -> Array:
-        return jnp.log((jnp.sum(weights, where=y > 0) + 1) / (jnp.sum(weights * jnp.abs(y)) + 1))
+        y = y.reshape(len(y), self.causes, PERIODS)
+        weights = weights.reshape(len(y), -1)[:, :1, None]
+        events, expected = (jnp.sum(weights * own, axis=(0, 2)) for own in (y > 0, jnp.abs(y)))
+        levels = jnp.log((events + 1) / (expected + 1))
+        logits = jnp.zeros((self.causes, self.shapes), levels.dtype).at[:, 0].set(levels).ravel()
+        return logits if outputs else logits[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Incidence:
+    """The risks that the logits of a `Hazard` give under one baseline. It serves to predict only.
+
+    The risk of cause k by time t is ∫ λ_k S, where S is the chance of no event of any kind. The
+    mean is [times · causes], and each entry is an answer of its own, as with several labels.
+
+    Attributes:
+        log_hazards: [pieces, causes], the log of the baseline hazard in each piece of follow-up.
+        basis: [pieces, causes, shapes], that of the period in which each piece lies.
+        ends: [times], the last piece before each time.
+    """
+
+    log_hazards: np.ndarray | Array
+    basis: np.ndarray | Array
+    ends: np.ndarray | Array
+
+    def __hash__(self) -> int:
+        return hash(tuple(np.asarray(own).tobytes() for own in vars(self).values()))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Incidence) and hash(self) == hash(other)
+
+    def _built_up(self, logits: Array) -> tuple[Array, Array]:
+        """The risks [times, causes], and the hazard of any event [times, 1]."""
+        log_ratios = jnp.sum(self.basis * logits.reshape(1, *self.basis.shape[1:]), axis=-1)
+        hazards = jnp.exp(jnp.clip(self.log_hazards + log_ratios, -60, 30))
+        total = hazards.sum(axis=1, keepdims=True)
+        so_far = jnp.cumsum(total, axis=0)
+        reached = jnp.exp(-jnp.concatenate([jnp.zeros_like(total[:1]), so_far[:-1]]))
+        risks = jnp.cumsum(hazards / total * reached * -jnp.expm1(-total), axis=0)
+        return jnp.minimum(risks[self.ends], 1), so_far[self.ends]
+
+    def mean(self, logits: Array) -> Array:
+        return self._built_up(logits)[0].ravel()
+
+    def link(self, logits: Array) -> Array:
+        """log(−log(1 − risk)), which with one cause is the log of its hazard so far."""
+        risks, hazard = self._built_up(logits)
+        is_other = ~np.eye(risks.shape[1], dtype=bool)
+        others = jnp.sum(risks[:, None], axis=-1, where=is_other[None]) if is_other.any() else 0.0
+        near_one = -jnp.logaddexp(-hazard, jnp.log(others))  # where 1 − risk would round to 0
+        return jnp.log(jnp.where(risks < 0.5, -jnp.log1p(-risks), near_one) + 1e-30).ravel()
+
+    def entropy(self, mean: Array) -> Array:
+        return Bernoulli().entropy(mean)
 
 
 def is_real(likelihood: Likelihood | None) -> bool:
@@ -162,17 +237,22 @@ def to_link(likelihood: Likelihood, logits: Array) -> Array:
     if isinstance(likelihood, Categorical):
         log_p = jax.nn.log_softmax(logits)
         return log_p - jnp.log(-jnp.expm1(jnp.minimum(log_p, -1e-7)))
-    return logits if isinstance(likelihood, Bernoulli | Hazard) else likelihood.mean(logits)
+    if isinstance(likelihood, Incidence):
+        return likelihood.link(logits)
+    return logits if isinstance(likelihood, Bernoulli) else likelihood.mean(logits)
 
 
 def from_link(likelihood: Likelihood, link: Array) -> Array:
     """The means that have these links."""
-    if isinstance(likelihood, Hazard):
-        return likelihood.mean(link)
+    if isinstance(likelihood, Incidence):
+        return -jnp.expm1(-jnp.exp(jnp.minimum(link, 8)))
     return jax.nn.sigmoid(link) if isinstance(likelihood, Bernoulli | Categorical) else link
 
 
 def widest_prior(likelihood: Likelihood) -> np.ndarray:
     """The largest variance that a prior should give each logit. That of a log scale is small, or a
-    model could write hard cases off as noise and never learn their mean."""
+    model could write hard cases off as noise and never learn their mean. So is that of a
+    hazard ratio's change during follow-up."""
+    if isinstance(likelihood, Hazard):
+        return np.tile(np.float32([36, 1, 0.25])[: likelihood.shapes], likelihood.causes)
     return np.array([4, 0.002] if isinstance(likelihood, Gaussian) else 36, np.float32)

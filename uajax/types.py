@@ -240,6 +240,9 @@ class Prediction(NamedTuple):
             the weights: from having too few training cases, if their posterior is Laplace's.
         readings_variance: the part from attention noise, which follows doubtful readings.
         unmeasured_variance: the part from what was not measured, or else from the noise of `ua+`.
+        risks: for a run's time to an event, [N, times, causes, 3]: each cause's risk and the ends
+            of its interval, by each horizon and then along a curve up to the longest. The other
+            fields are of the first cause and horizon.
     """
 
     mean: Any
@@ -257,6 +260,7 @@ class Prediction(NamedTuple):
     training_variance: Any = None
     readings_variance: Any = None
     unmeasured_variance: Any = None
+    risks: Any = None
 
     def samples_needed(self, precision: float) -> np.ndarray:
         """[N]: the weight draws that bring each case's standard errors down to `precision`."""

@@ -24,7 +24,7 @@ SETTINGS: dict[str, dict[str, tuple[str, str]]] = {
         "hidden_size": ("N", "size of each LSTM, or the transformer's width"),
         "layers": ("N", "the transformer's blocks"),
         "heads": ("N", "its attention heads"),
-        "horizon": ("TIME", "for a time to event, the time by which the risk is stated"),
+        "horizon": ("T,T", "for a time to event, the times by which the risk is stated"),
         "window": ("HOURS", "the observation window; by default it covers 99%% of the cases"),
         "step_hours": ("HOURS", "with timed labels, the time between steps; by default theirs"),
         "max_variables": ("N", "keep the variables that the most cases have"),
@@ -133,7 +133,7 @@ def build_parser() -> argparse.ArgumentParser:
     report.add_argument("--out", type=Path, required=True, metavar="FILE.html")
     report.add_argument("--no-cases", action="store_true", help="leave out patient-level values")
     for own in (explain, report):
-        own.add_argument("--label", metavar="NAME", help="the class or label to explain")
+        own.add_argument("--label", metavar="NAME", help="the class, label or cause to explain")
     return parser
 
 
@@ -152,8 +152,8 @@ def _on_data(
     if draws:
         parser.add_argument("--samples", type=int, metavar="S", help="weight draws (the run's own)")
         parser.add_argument("--seed", type=int, default=0, metavar="N", help="seeds the draws (0)")
-    text = "for a time to event, the time by which the risk is stated (the run's own)"
-    parser.add_argument("--horizon", type=float, metavar="TIME", help=text)
+    text = "for a time to event, the times by which the risk is stated (the run's own)"
+    parser.add_argument("--horizon", type=parser_of("horizon"), metavar="T,T", help=text)
     if rates:
         parser.add_argument("--dropout", type=float, metavar="X", help="in place of the run's rate")
         parser.add_argument("--noise-scale", type=float, metavar="X", help="multiplies sigma")

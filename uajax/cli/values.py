@@ -15,6 +15,8 @@ _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 def parser_of(name: str) -> Callable[[str], Any]:
     """How the value of a `Settings` field is read."""
     kind = _type_of(name)
+    if name == "horizon":
+        return horizons
     if kind is tuple:
         return lambda text: tuple(re.split(r"[,+\s]+", text.strip()))
     if kind is bool:
@@ -26,6 +28,12 @@ def _type_of(name: str) -> type:
     annotation = Settings.__annotations__[name]
     kind = get_args(annotation)[0] if isinstance(annotation, UnionType) else annotation
     return get_origin(kind) or kind
+
+
+def horizons(text: str) -> float | tuple[float, ...]:
+    """`365`, or `365,1825`."""
+    times = tuple(dict.fromkeys(map(float, text.split(","))))
+    return times if len(times) > 1 else times[0]
 
 
 def grid_axis(text: str) -> tuple[str, list[Any]]:

@@ -4,6 +4,7 @@ import numpy as np
 
 from uajax.data.dataset import Dataset
 
+SUMMARIES = 8  # of each variable
 _MOST_CATEGORIES = 20
 
 
@@ -16,7 +17,7 @@ def summary_features(
     import pandas as pd
 
     rows, wanted = dict(zip(data.variables, data.rows_by_variable(), strict=True)), case + 1j * time
-    table = np.full((len(case), len(variables), 8), np.nan, np.float32)
+    table = np.full((len(case), len(variables), SUMMARIES), np.nan, np.float32)
     table[..., 6] = 0
     for number, name in enumerate(variables):
         own = data.events.where(rows.get(name, np.arange(0)))

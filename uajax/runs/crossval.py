@@ -74,7 +74,8 @@ def crossval(
         data: the labelled cases. If they come split, the test part is left alone.
         settings: as for `train`; with `resume`, by default the saved ones.
         folds: how many. Each keeps a subject on one side, and the classes in proportion.
-        baseline: also fit a regression on summary features, and LightGBM if it is installed.
+        baseline: also fit a regression on summary features, or for a time to event a Cox model,
+            and LightGBM if it is installed.
         out: a folder for the tables, the report and each fold's run.
         resume: go on from the folds' checkpoints in `out`.
         overwrite: replace a cross-validation that `out` already holds.
@@ -86,12 +87,12 @@ def crossval(
     saved = saved_training(folder / "fold-1") if folder and resume else None
     settings = settings or (saved[1] if saved else Settings())
     outcome = infer_outcome(data, labels, settings.outcome, settings.horizon)
-    settings = settings.changed(
-        outcome=outcome.kind, horizon=outcome.details.get("horizon", settings.horizon)
-    )
+    horizon = settings.horizon or outcome.details.get("horizon")
+    settings = settings.changed(outcome=outcome.kind, horizon=horizon)
     if not 2 <= folds <= (subjects := len(np.unique(data.subject_ids))):
         raise UajaxError(f"folds is {folds}; give 2 to {subjects}, the number of subjects")
-    splits = make_folds(np.random.default_rng(settings.seed), data.subject_ids, strata(data), folds)
+    classes = strata(outcome.recode(data))
+    splits = make_folds(np.random.default_rng(settings.seed), data.subject_ids, classes, folds)
     check_settings(settings, outcome)
     for split in splits if overwrite else ():  # refuse before an earlier study is deleted
         own_cases, own_labels = outcome.recode(data.take(split.train)).labelled()
@@ -122,7 +123,7 @@ def crossval(
         peers.append(take(predict_peers(run, cases, test), known) if baseline else {})
     judged = concatenate(parts)
     judged, peer = take((judged, concatenate(peers)), np.argsort(judged.rows.case, kind="stable"))
-    result = figures(runs[0], data, judged, settings.seed, WIDENING)
+    result = figures(runs[0], data, judged, settings.seed, WIDENING, peer)
     result |= {"folds": folds, "training_overlap": 0}
     if sets:
         coverage, size = np.mean(sets, axis=0).tolist()
@@ -180,6 +181,8 @@ def _of_second(metric: Metric) -> Metric:
 def _compared(run: Run, data: Dataset, judged: Judged, scored: np.ndarray) -> dict[str, Any]:
     """A peer's metrics, and ours less theirs on the same resamples."""
     names = run.outcome.compared
+    while scored.ndim > judged.scored.ndim:  # of several horizons and causes, the first
+        scored = scored[:, 0]
     chosen = tuple(of(run.outcome.metrics[name]) for of in (_of_second, _lead) for name in names)
     both, options = np.stack([judged.scored, scored], axis=1), bootstrap_options(data, judged.rows)
     values, ends = measure(seed_key(0), chosen, both, widening=WIDENING, **options)

@@ -1,6 +1,7 @@
 """`evaluate`: a run's metrics on labelled data, with bootstrap intervals."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +21,7 @@ from uajax.runs.judged import Judged
 from uajax.runs.measures.alerts import by_stay, summarise_stays
 from uajax.runs.rows import Rows, rows_first
 from uajax.runs.run import Run, checked_run, seed_key
-from uajax.runs.scoring import score
+from uajax.runs.scoring import score, tail
 from uajax.types import Batch, Prediction
 
 _MANY_ROWS = 20_000
@@ -99,7 +100,12 @@ def bootstrap_options(data: Dataset, rows: Rows) -> dict[str, Any]:
 
 
 def figures(
-    run: Run, data: Dataset, judged: Judged, seed: int, widening: float = 1.0
+    run: Run,
+    data: Dataset,
+    judged: Judged,
+    seed: int,
+    widening: float = 1.0,
+    peers: Mapping[str, np.ndarray] = {},
 ) -> dict[str, Any]:
     """Those of an evaluation that rows of several runs have too. `run` is any one of them."""
     outcome, (prediction, rows, made, scored, *_), key = run.outcome, judged, seed_key(seed)
@@ -135,6 +141,9 @@ def figures(
             **outcome.summarise(answers.of(made), answers),
         },
         **outcome.more_figures(key, scored, options["labels"]),
+        **outcome.breakdown(
+            key, prediction, peers, options["labels"], options["groups"], tail(widening)
+        ),
     }
 
 

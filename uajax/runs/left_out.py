@@ -51,8 +51,8 @@ class LeftOut(NamedTuple):
         slope, shift = run.state.params["line"][0]
         logits = (slope * self.logits + shift).astype(np.float32)[:, :, None]
         logits = logits if run.outcome.outputs else logits[..., 0]
-        prediction = _summary(logits, self.sigma, run.temperature, run.outcome.likelihood)
-        return jax.device_get(prediction)._replace(
+        prediction = _summary(logits, self.sigma, run.temperature, run.outcome.stating)
+        return run.outcome.stated(jax.device_get(prediction))._replace(
             logits=logits if return_samples else None
         ), self.labels
 

@@ -10,7 +10,9 @@ import numpy as np
 
 from uajax.core.splits import Split, folds
 from uajax.data.dataset import Dataset
-from uajax.data.summaries import static_features, summary_features
+from uajax.data.summaries import SUMMARIES, static_features, summary_features
+from uajax.runs.cox import cox_risks
+from uajax.runs.outcomes.survival import Survival
 from uajax.runs.run import Run
 
 _MOST_ROWS = 40_000
@@ -19,36 +21,40 @@ _INNER_FOLDS = 5
 Peer = Callable[[str, np.ndarray, np.ndarray, np.ndarray, list[Split]], Callable[..., np.ndarray]]
 
 
-def _linear(task: str, x: Any, y: Any, weights: Any, inner: list[Split]) -> Callable[..., Any]:
-    """A logistic, linear or Poisson regression on normal scores, with a tuned ridge penalty."""
+def _normal_scores(x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Fitted to these features, with a further one for each that can be missing."""
     from sklearn.impute import SimpleImputer
-    from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
-    from sklearn.model_selection import GridSearchCV
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import FunctionTransformer, QuantileTransformer, StandardScaler
 
-    scaler = make_pipeline(
-        QuantileTransformer(
-            n_quantiles=min(100, len(x)), output_distribution="normal", random_state=0
-        ),
-        FunctionTransformer(partial(np.clip, min=-3, max=3)),
-        SimpleImputer(add_indicator=True, keep_empty_features=True),
-        StandardScaler(),
-    ).fit(x)
-    penalties = np.logspace(0, 4, 9)
+    return (
+        make_pipeline(
+            QuantileTransformer(
+                n_quantiles=min(100, len(x)), output_distribution="normal", random_state=0
+            ),
+            FunctionTransformer(partial(np.clip, min=-3, max=3)),
+            SimpleImputer(add_indicator=True, keep_empty_features=True),
+            StandardScaler(),
+        )
+        .fit(x)
+        .transform
+    )
+
+
+def _linear(task: str, x: Any, y: Any, weights: Any, inner: list[Split]) -> Callable[..., Any]:
+    """A logistic or linear regression on normal scores, with a tuned ridge penalty."""
+    from sklearn.linear_model import LogisticRegression, Ridge
+    from sklearn.model_selection import GridSearchCV
+
+    scores, penalties = _normal_scores(x), np.logspace(0, 4, 9)
     model, grid, scoring = {
         "classes": (LogisticRegression(max_iter=300), {"C": 1 / penalties}, "neg_log_loss"),
         "number": (Ridge(), {"alpha": penalties}, "neg_mean_squared_error"),
-        "rate": (
-            PoissonRegressor(),
-            {"alpha": penalties / weights.sum()},
-            "neg_mean_poisson_deviance",
-        ),
     }[task]
     search = GridSearchCV(model, grid, scoring=scoring, cv=inner[:3])
-    search.fit(scaler.transform(x), y, sample_weight=weights)
+    search.fit(scores(x), y, sample_weight=weights)
     predict = search.predict_proba if task == "classes" else search.predict
-    return lambda other: predict(scaler.transform(other))
+    return lambda other: predict(scores(other))
 
 
 def _boosted(task: str, x: Any, y: Any, weights: Any, inner: list[Split]) -> Callable[..., Any]:
@@ -92,6 +98,8 @@ def available() -> dict[str, Peer]:
 def predict_peers(run: Run, train: Dataset, test: Dataset) -> dict[str, np.ndarray]:
     """Each peer's `Outcome.scored` for the rows of `test`, from the inputs that the run reads."""
     assert run.preprocessor is not None and run.settings is not None
+    outcome, peers = run.outcome, available()
+    train, test = outcome.inputs(train), outcome.inputs(test)
     window, rng = run.preprocessor, np.random.default_rng(run.settings.seed)
 
     def features(data: Dataset, chosen: np.ndarray | slice) -> np.ndarray:
@@ -120,7 +128,28 @@ def predict_peers(run: Run, train: Dataset, test: Dataset) -> dict[str, np.ndarr
         with warnings.catch_warnings(action="ignore"):  # of weak penalties that tuning then drops
             return peer(task, x[own], y[own], weights[own], inner)(other)
 
-    return {
-        name: run.outcome.peer(partial(fit, peer), rows.labels[chosen]).astype(np.float32)
-        for name, peer in available().items()
-    }
+    labels, found = rows.labels[chosen], {}
+    if isinstance(outcome, Survival):
+        del peers["regression"]
+        found["Cox"] = _cox(outcome, x, labels, subjects, other, len(window.scales))
+    found |= {name: outcome.peer(partial(fit, peer), labels) for name, peer in peers.items()}
+    return {name: own.astype(np.float32) for name, own in found.items()}
+
+
+def _cox(
+    outcome: Survival,
+    x: np.ndarray,
+    labels: np.ndarray,
+    subjects: np.ndarray,
+    other: np.ndarray,
+    variables: int,
+) -> np.ndarray:
+    """On the variables' last values or on all their summaries, whichever validates better."""
+    cases, tables = outcome.follow_up(labels), []
+    last = np.r_[0 : SUMMARIES * variables : SUMMARIES, SUMMARIES * variables : x.shape[1]]
+    for columns in (last, np.s_[:]):
+        scores = _normal_scores(x[:, columns])
+        tables.append((scores(x[:, columns]), scores(other[:, columns])))
+    count = min(_INNER_FOLDS, len(np.unique(subjects)))
+    inner = folds(np.random.default_rng(0), subjects, cases.cause, count)
+    return cox_risks(tables, cases, inner[:3], len(outcome.causes), outcome.horizons)

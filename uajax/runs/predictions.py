@@ -45,6 +45,7 @@ def prediction_columns(
     if made.ndim > 1:
         columns["label"] = np.broadcast_to(run.outcome.names, made.shape)
     columns |= run.outcome.columns(prediction, made, run.conformal)
+    columns |= run.outcome.case_columns(data, prediction)
     if sigma:
         columns["sigma"] = prediction.sigma
     if precision is not None:

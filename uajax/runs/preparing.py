@@ -190,7 +190,8 @@ def prepare(data: Dataset, settings: Settings, validation: Dataset | None = None
     data, labels = data.labelled()
     outcome = infer_outcome(data, labels, settings.outcome, settings.horizon)
     check_settings(settings, outcome)
-    data = outcome.recode(data)
+    outcome = outcome.under_evidence() if settings.model == "events" else outcome
+    data = outcome.recode(outcome.inputs(data))
     outcome.check(data.labelled()[1], data)
     holdout, is_listed = None, not settings.channels
     if settings.needs_holdout:
@@ -199,7 +200,7 @@ def prepare(data: Dataset, settings: Settings, validation: Dataset | None = None
             data.take, hold_out(holdout_rng, data.subject_ids, None, settings.holdout)
         )
     if validation is not None:
-        validation = outcome.recode(validation.labelled()[0])
+        validation = outcome.recode(outcome.inputs(validation.labelled()[0]))
         _check_apart(validation, data, holdout)
         split = Split(np.arange(len(data)), len(data) + np.arange(len(validation)))
         data, splits = concatenate([data, validation]), [split] * settings.ensemble
@@ -255,9 +256,11 @@ def _check_apart(validation: Dataset, *others: Dataset | None) -> None:
 
 
 def strata(data: Dataset) -> np.ndarray | None:
-    """What to keep in proportion: each case's label or, of timed labels, its highest."""
+    """What to keep in proportion: each case's label or cause or, of timed labels, its highest."""
     if data.durations is not None and data.labels is not None:
-        return data.labels > 0
+        if data.labels.ndim == 1:
+            return data.labels
+        return 2 * data.labels[:, 0] + (data.labels[:, 1] > 1)  # recoded: by the horizon, or later
     if data.timed is None:
         return data.labels
     highest = np.zeros(len(data))

@@ -24,7 +24,7 @@ from uajax.decisions import Rule
 from uajax.errors import UajaxError
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.runs.explained import Explained
-from uajax.runs.outcomes.base import Outcome
+from uajax.runs.outcomes.base import Horizon, Outcome
 from uajax.runs.outcomes.choosing import outcome_of
 from uajax.runs.rows import Rows, rows_first
 from uajax.runs.settings import Settings
@@ -105,14 +105,14 @@ class Run:
         state = self.state._replace(params=rescale(params, slope, shift))
         return replace(self, state=state, details=outcome.details if outcome else self.details)
 
-    def at_horizon(self, horizon: float) -> "Run":
-        """For a time to event: the run that gives the risk by this time, in the durations' unit
-        and counted from the landmark. An operating point moves along, so the same cases alert."""
+    def at_horizon(self, horizon: Horizon) -> "Run":
+        """For a time to event: the run that gives the risk by this time, or by these, counted from
+        the landmark in the durations' unit. An operating point moves along with the hazard."""
         outcome, shift = self.outcome.at_horizon(horizon)
         run, point = self.rescaled(1.0, shift, outcome), self.rule.operating_point
         if point is None:
             return run
-        point = float(-np.expm1(np.exp(shift) * np.log1p(-point)))
+        point = float(-np.expm1(np.exp(shift.flat[0]) * np.log1p(-point)))
         return replace(run, rule=self.rule._replace(thresholds=(point, point)))
 
     def _prepared_for(self, data: object) -> Preprocessor:
@@ -129,7 +129,9 @@ class Run:
 
     def batch(self, data: Dataset | Batch) -> Batch:
         """The model's inputs for a dataset; a `Batch` is passed through."""
-        return self._prepared_for(data)(data) if isinstance(data, Dataset) else as_batch(data)
+        if not isinstance(data, Dataset):
+            return as_batch(data)
+        return self._prepared_for(data)(self.outcome.inputs(data))
 
     def rows(self, data: Dataset) -> Rows:
         """The `case`, `time` and `labels` of each row of `predict(data)`."""
@@ -155,9 +157,15 @@ class Run:
         options = {
             "samples": self.samples if samples is None else samples,
             "temperature": self.temperature,
-            "likelihood": self.likelihood,
+            "likelihood": self.outcome.stating if self.details else self.likelihood,
             **options,
         }
+        prediction = self._predict(data, seed, options)
+        return self.outcome.stated(prediction) if self.details else prediction
+
+    def _predict(
+        self, data: Dataset | Batch | Shards, seed: int, options: dict[str, Any]
+    ) -> Prediction:
         if isinstance(data, Shards):
             return predict_shards(self, data, seed=seed, **options)[1]
         if isinstance(data, Stored):
@@ -168,7 +176,7 @@ class Run:
         if not isinstance(data, Dataset):
             return predict(*arguments, data, **options)
         parts = []
-        for batch in self._prepared_for(data).batches(data):
+        for batch in self._prepared_for(data).batches(self.outcome.inputs(data)):
             options.setdefault("batch_size", prediction_chunk(len(batch.ids)))
             parts.append(rows_first(predict(*arguments, batch, **options), batch.mask))
         return joined(parts)
@@ -189,7 +197,7 @@ class Run:
         `label` picks a class (by default each case's likeliest) or one of several labels (the
         first). `time` picks the hour, or each case's, of a per-step prediction (its last).
         """
-        preprocessor = self._prepared_for(data)
+        preprocessor, data = self._prepared_for(data), self.outcome.inputs(data)
         lengths, clock = preprocessor.lengths(data), preprocessor.clock
         if time is not None:
             if clock is None or not np.isfinite(time).all():

@@ -55,13 +55,13 @@ def measure(
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # undefined metrics
         for k, metric in enumerate(chosen if resamples else ()):
             if metric.bins is None:
-                ends[k] = np.nanquantile(drawn[k], [_wider(widening), 1 - _wider(widening)])
+                ends[k] = np.nanquantile(drawn[k], [tail(widening), 1 - tail(widening)])
             else:
                 ends[k] = (mce_interval if metric.largest else ece_interval)(found[k], drawn[k])
     return np.array(values, float), ends
 
 
-def _wider(widening: float) -> float:
+def tail(widening: float) -> float:
     """The tail beyond an interval this many times as wide, whose ends stay possible values."""
     return _TAIL if widening == 1 else NormalDist().cdf(-_Z * widening)
 

@@ -81,7 +81,7 @@ class Settings:
     sensitivity: float | None = None
     alert_rate: float | None = None
     threshold: float | None = None
-    horizon: float | None = None
+    horizon: float | tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -143,6 +143,8 @@ def _plain(name: str, value: object) -> object:
         return value.item()  # type: ignore[attr-defined]
     if name == "channels" and isinstance(value, Iterable):
         return (value,) if isinstance(value, str) else tuple(value)
+    if name == "horizon" and isinstance(value, Iterable) and not isinstance(value, str):
+        return tuple(map(float, value))
     if name == "learning_rate" and callable(value):
         raise UajaxError(
             "settings are saved as text, so learning_rate must be a number; for a schedule write "
@@ -176,7 +178,11 @@ _RANGES = {
     "pooling": (lambda v: v in ("learnt", "fixed", "mean"), "learnt, fixed or mean"),
     "outcome": (lambda v: v in ["auto", *OUTCOMES], f"one of auto, {', '.join(OUTCOMES)}"),
     "seed": (lambda v: isinstance(v, int) and 0 <= v < 2**31, "a whole number from 0 to 2^31 - 1"),
-    "learning_rate window step_hours horizon": (lambda v: 0 < v < math.inf, "above 0"),
+    "learning_rate window step_hours": (lambda v: 0 < v < math.inf, "above 0"),
+    "horizon": (
+        lambda v: v and all(0 < t < math.inf for t in (v if isinstance(v, tuple) else [v])),
+        "above 0",
+    ),
     "penalty penalty_per_case encoder_penalty noise_scale sigma_weight": (
         lambda v: 0 <= v < math.inf,
         "at least 0",

@@ -17,6 +17,8 @@ from uajax.likelihoods import Likelihood
 from uajax.types import Prediction
 
 OF_ONE_RISK = ("sensitivity", "alert_rate", "threshold", "horizon")  # settings
+OURS = "uajax"  # among the peers
+Horizon = float | Sequence[float]
 _LEVELLING = 20
 
 
@@ -126,7 +128,7 @@ class Outcome:
     words: ClassVar[Words] = Words()
 
     @classmethod
-    def of_labels(cls, labels: np.ndarray, data: Dataset, horizon: float | None = None) -> Self:
+    def of_labels(cls, labels: np.ndarray, data: Dataset, horizon: Horizon | None = None) -> Self:
         """The outcome with the names that these labels have."""
         return cls()
 
@@ -154,9 +156,26 @@ class Outcome:
         """What is predicted, in a sentence."""
         return self.task
 
-    def at_horizon(self, horizon: float) -> tuple[Self, float]:
-        """The outcome by another time, and the shift of the logit that goes with it."""
+    def at_horizon(self, horizon: Horizon) -> tuple[Self, np.ndarray]:
+        """The outcome by other times, and the shift of the logits that goes with it."""
         raise UajaxError(f"a horizon is for a time to event, and this outcome is {self.kind}")
+
+    def under_evidence(self) -> Self:
+        """For a model whose evidence sets each logit's prior, and so can afford more of them."""
+        return self
+
+    def inputs(self, data: Dataset) -> Dataset:
+        """The data as the model sees it, in training and in prediction. Twice is as once."""
+        return data
+
+    @property
+    def stating(self) -> Likelihood:
+        """The likelihood to predict with."""
+        return self.likelihood
+
+    def stated(self, prediction: Prediction) -> Prediction:
+        """A run's prediction, from one that was made with `stating`. Twice is as once."""
+        return prediction
 
     def recode(self, data: Dataset) -> Dataset:
         """The data with its labels in the model's numbering."""
@@ -284,6 +303,18 @@ class Outcome:
         """What `evaluate` reports beside the metrics."""
         return {}
 
+    def breakdown(
+        self,
+        key: Array,
+        prediction: Prediction,
+        peers: Mapping[str, np.ndarray],
+        labels: np.ndarray,
+        groups: np.ndarray,
+        tail: float,
+    ) -> dict[str, Any]:
+        """Tables of further metrics, with intervals that leave out `tail` on each side."""
+        return {}
+
     @property
     def legend(self) -> str:
         """The names, for a line that describes a run."""
@@ -323,6 +354,10 @@ class Outcome:
             texts = ["{" + " ".join(np.array(self.decision_names)[row]) + "}" for row in sets]
             columns["set"] = np.reshape(texts, made.shape)
         return columns
+
+    def case_columns(self, data: Dataset, prediction: Prediction) -> dict[str, np.ndarray]:
+        """Further columns, which may depend on more of a case than its inputs."""
+        return {}
 
     def doubt_columns(self, prediction: Prediction) -> dict[str, np.ndarray]:
         """The columns of the prediction's interval, and of its variance by source."""

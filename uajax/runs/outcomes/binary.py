@@ -20,6 +20,7 @@ from uajax.runs.measures import usefulness as useful
 from uajax.runs.outcomes.base import (
     Account,
     Fit,
+    Horizon,
     Metric,
     Outcome,
     Words,
@@ -137,7 +138,7 @@ class Binary(Outcome):
     words = Words(classes=CLASS_WORDS, shown_step="its step of highest risk")
 
     @classmethod
-    def of_labels(cls, labels: np.ndarray, data: Dataset, horizon: float | None = None) -> Self:
+    def of_labels(cls, labels: np.ndarray, data: Dataset, horizon: Horizon | None = None) -> Self:
         values = np.unique(labels[~np.isnan(labels)])
         is_plain = not data.classes and np.isin(values, (0, 1)).all()
         return cls(() if is_plain or len(values) != 2 else label_texts(values, data))

@@ -10,7 +10,7 @@ from uajax.data.labels import is_real
 from uajax.errors import UajaxError
 from uajax.likelihoods import Likelihood
 from uajax.runs.outcomes import OUTCOMES
-from uajax.runs.outcomes.base import Outcome
+from uajax.runs.outcomes.base import Horizon, Outcome
 
 _MOST_NUMBERED_CLASSES = 10
 
@@ -38,7 +38,7 @@ def outcome_type(data: Dataset, labels: np.ndarray, kind: str = "auto") -> type[
 
 
 def infer_outcome(
-    data: Dataset, labels: np.ndarray, kind: str = "auto", horizon: float | None = None
+    data: Dataset, labels: np.ndarray, kind: str = "auto", horizon: Horizon | None = None
 ) -> Outcome:
     """The outcome of these labels."""
     chosen = outcome_type(data, labels, kind)

@@ -21,6 +21,7 @@ from uajax.runs.outcomes import binary
 from uajax.runs.outcomes.base import (
     OF_ONE_RISK,
     Account,
+    Horizon,
     Metric,
     Outcome,
     doubts,
@@ -78,7 +79,7 @@ class Multiclass(Outcome):
     }
 
     @classmethod
-    def of_labels(cls, labels: np.ndarray, data: Dataset, horizon: float | None = None) -> Self:
+    def of_labels(cls, labels: np.ndarray, data: Dataset, horizon: Horizon | None = None) -> Self:
         return cls(label_texts(np.unique(labels[~np.isnan(labels)]), data))
 
     @property

@@ -21,6 +21,7 @@ from uajax.runs.outcomes.base import (
     Account,
     Answers,
     Fit,
+    Horizon,
     Metric,
     Outcome,
     Words,
@@ -62,7 +63,7 @@ class Multilabel(Outcome):
     }
 
     @classmethod
-    def of_labels(cls, labels: np.ndarray, data: Dataset, horizon: float | None = None) -> Self:
+    def of_labels(cls, labels: np.ndarray, data: Dataset, horizon: Horizon | None = None) -> Self:
         return cls(data.label_names or tuple(map(str, range(labels.shape[1]))))
 
     def _recode(self, labels: np.ndarray, data: Dataset) -> np.ndarray:
