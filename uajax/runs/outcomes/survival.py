@@ -45,7 +45,7 @@ class Survival(binary.Binary):
         unit: of all times.
         event: the label of the first cause, if it is not 1.
         competing: the labels of the other causes.
-        landmarks: the first and the last, if the model was trained on several.
+        landmarks: the first and the last that it was trained on, if it had any.
         shapes: how many logits each cause has.
         times: those of the `Baseline`.
         hazards: likewise.
@@ -93,9 +93,7 @@ class Survival(binary.Binary):
         usual = np.quantile(durations[happened], 0.75) or np.median(np.unique(durations))
         first, *more = np.ravel(horizon or min(float(f"{usual:.2g}"), durations.max())).tolist()
         event, *competing = data.causes or ("1",)
-        landmarks = from_hours(
-            np.zeros(1) if data.landmarks is None else data.landmarks, data.time_unit
-        )
+        landmarks = [] if data.landmarks is None else from_hours(data.landmarks, data.time_unit)
         is_unnamed = data.reading.get("format") == "arrays" and data.time_unit == "hours"
         own = cls(
             horizon=float(first),
@@ -103,9 +101,9 @@ class Survival(binary.Binary):
             unit="" if is_unnamed else data.time_unit,
             event="" if event == "1" and not competing else event,
             competing=tuple(competing),
-            landmarks=(float(landmarks.min()), float(landmarks.max())) if np.ptp(landmarks) else (),
+            landmarks=(float(min(landmarks)), float(max(landmarks))) if len(landmarks) else (),
         )
-        if own.landmarks and isinstance(data, Stored):
+        if own.has_several_landmarks and isinstance(data, Stored):
             raise UajaxError("shards take one landmark; give one, or read the data whole")
         cases = own.follow_up(own._labels(data))
         own._check_reach(cases.time.max())
@@ -179,22 +177,28 @@ class Survival(binary.Binary):
         own._check_reach(self.times[-1])
         return own._scaled()
 
+    @property
+    def has_several_landmarks(self) -> bool:
+        """Whether the landmark is an input."""
+        return len(set(self.landmarks)) > 1
+
     def inputs(self, data: Dataset) -> Dataset:
-        """With several landmarks, each is an input, and times count back from it."""
         if not self.landmarks or LANDMARK in data.static:
             return data
         first, last = self.landmarks
-        span = f"landmarks of {first:g} to {self.spelt(last)}"
+        span = f"the landmark {self.spelt(last)}"
+        span = f"landmarks of {first:g} to {self.spelt(last)}" if first < last else span
         if data.landmarks is None:
-            raise UajaxError(f"this run was trained on {span}; give --landmark", path=data.source)
+            if first < last:
+                raise UajaxError(f"this run has {span}; give --landmark", path=data.source)
+            return data
         landmarks = from_hours(data.landmarks, self.unit or data.time_unit)
-        if (outside := np.abs(landmarks.clip(first, last) - landmarks) > _SHORTEST * last).any():
+        if np.any(np.abs(landmarks.clip(first, last) - landmarks) > _SHORTEST * last):
             warn(
-                f"{data.source}: {outside.sum()} cases are outside the {span} that this run was "
-                f"trained on ({name_some(data.ids[outside])}), so their risks are extrapolated"
+                f"{data.source}: this run was trained on {span}, so its risks at other landmarks "
+                "are extrapolated; train with --landmark visits to cover every visit"
             )
-        events = data.events._replace(time=data.events.time - data.landmarks[data.events.case])
-        return replace(data, events=events, static={**data.static, LANDMARK: landmarks})
+        return replace(data, static={**data.static, LANDMARK: landmarks}) if first < last else data
 
     def recode(self, data: Dataset) -> Dataset:
         if data.labels is None or data.labels.ndim > 1:
@@ -374,7 +378,7 @@ class Survival(binary.Binary):
 
     def case_columns(self, data: Dataset, prediction: Prediction) -> dict[str, np.ndarray]:
         in_unit, columns = partial(from_hours, unit=self.unit or data.time_unit), {}
-        if self.landmarks and data.landmarks is not None:
+        if data.landmarks is not None and np.any(data.ids != data.subject_ids):
             columns |= {"subject": data.subject_ids, "landmark": in_unit(data.landmarks)}
         for h, horizon in enumerate(self.horizons):
             by, risks = f"_by_{horizon:g}" * (h > 0), prediction.risks[:, h]
