@@ -33,8 +33,9 @@ _TREES = [
     for leaves, columns, extra in product((6, 16), (0.08, 0.25), (False, True))
 ]
 _THEN_TRIED = ({"min_child_samples": 5}, {"min_child_samples": 60}, {"colsample_bytree": 0.6})
-_FIXED = {"learning_rate": 0.03, "subsample": 0.8, "subsample_freq": 1, "reg_lambda": 5}
+_FIXED = {"subsample": 0.8, "subsample_freq": 1, "reg_lambda": 5}
 _FIXED |= {"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbose": -1}
+_SEARCH_RATE, _FINAL_RATE = 0.1, 0.03
 _PENALTIES = np.logspace(5, -1, 13)
 
 
@@ -75,20 +76,21 @@ def _fit_trees(train: Dataset, metric: Metric) -> Arrays:
     classes = int(table.y.max()) + 1 if metric == "accuracy" else 1
     fixed = _FIXED | {"objective": _OBJECTIVES[metric], "num_class": classes}
 
-    def cross_validate(options: dict[str, Any], folds: list[Fold]) -> dict[str, Any]:
-        stop = lightgbm.early_stopping(60, verbose=False)
+    def cross_validate(options: dict[str, Any], folds: list[Fold], rate: float) -> dict[str, Any]:
+        stop = lightgbm.early_stopping(round(2 / rate), verbose=False)
+        params = fixed | options | {"learning_rate": rate}
         return lightgbm.cv(
-            fixed | options, data, 2000, folds, callbacks=[stop], return_cvbooster=True
+            params, data, round(50 / rate), folds, callbacks=[stop], return_cvbooster=True
         )
 
     def tried(options: dict[str, Any]) -> tuple[float, dict[str, Any]]:
-        found = cross_validate(options, table.tuning_folds)
+        found = cross_validate(options, table.tuning_folds, _SEARCH_RATE)
         return next(min(losses) for name, losses in found.items() if "-mean" in name), options
 
     best = min(map(tried, _TREES), key=lambda trial: trial[0])
     trials = [best, *(tried(best[1] | change) for change in _THEN_TRIED)]
     options = min(trials, key=lambda trial: trial[0])[1]
-    models = cross_validate(options, table.folds)["cvbooster"].boosters
+    models = cross_validate(options, table.folds, _FINAL_RATE)["cvbooster"].boosters
     fitted = {
         "options": np.array(str(options)),
         "models": np.array([model.model_to_string().encode() for model in models]),
