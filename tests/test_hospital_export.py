@@ -76,11 +76,6 @@ def test_a_row_number_called_id_is_not_the_case(tmp_path):
     )
 
 
-def test_a_variable_in_two_units_is_reported(tmp_path):
-    text = "id,time,test,value,unit\n1,0,Glucose,90,mg/dL\n1,1,Glucose,5,mmol/L\n"
-    assert "Glucose in mg/dL and mmol/L" in with_warnings(read_texts, tmp_path, text)[1]
-
-
 def test_eicus_offsets_are_minutes(tmp_path):
     text = "patientunitstayid,labresultoffset,labname,labresult\n1,-90,K,4\n"
     assert rows(read_texts(tmp_path, text, time_column="labresultoffset")) == [("1", -1.5, "K", 4)]

@@ -78,24 +78,6 @@ def test_every_table_tells_whose_a_case_is():
         assert read(*tables).subjects.tolist() == ["5", "5"]
 
 
-def test_none_is_a_category_when_asked_and_else_counted(tmp_path):
-    series, static = "id,time,cough\n1,0,Weak\n1,1,None\n1,2,\n", "id,aid\n1,None\n"
-    data = read_texts(tmp_path, series, static=static, categorical="cough,aid")
-    assert data.variables == ("cough=None", "cough=Weak") and data.static["aid"][0] == "None"
-    with pytest.warns(UajaxWarning, match=r"line 3: read None as missing 1 times.*--categorical"):
-        assert read_texts(tmp_path, series).variables == ("cough=Weak",)
-    assert len(rows(read_texts(tmp_path, "id,time,K\n1,0,4\n1,1,None\n"))) == 1
-
-
-def test_a_flag_keeps_codes_apart_that_differ_in_letter_case(tmp_path):
-    series = "id,time,code\n1,0,G20z.\n2,0,G20Z.\n"
-    with pytest.warns(UajaxWarning, match="--case-sensitive keeps them apart"):
-        assert len(read_texts(tmp_path, series).variables) == 1
-    data = read_texts(tmp_path, series, case_sensitive=True)
-    later = read_texts(tmp_path, "id,time,code\n2,0,G20z.\n", like=data.reading)
-    assert data.variables == ("G20Z.", "G20z.") and later.variables == ("G20z.",)
-
-
 @pytest.mark.parametrize(
     "other", ["Base\u00a0excess", "Base  excess", "Base excess\0", "Base excess\u200b"]
 )
@@ -111,19 +93,6 @@ def test_coded_results_are_categories(tmp_path):
     )
     found = [row[2:] for row in rows(read_texts(tmp_path, series))]
     assert found == [("11=concept 501", 1), ("11=concept 502", 1), ("12", 7)]
-
-
-@pytest.mark.parametrize("code", ["-1", "9999"])
-def test_a_code_for_missing_is_reported_and_can_be_named(tmp_path, code):
-    series = f"id,time,K,Excess\n1,0,{code},-1\n1,1,4.1,-2\n2,0,3.9,1\n"
-    options = {"static": f"id,albumin\n1,{code}\n2,3.2\n"}
-    with pytest.warns(UajaxWarning, match=f"2 values look like a code.*--missing albumin={code}"):
-        read_texts(tmp_path, series, **options)
-    data = read_texts(tmp_path, series, missing=f"K={code},albumin={code}", **options)
-    assert sorted(data.events.value) == [-2, -1, 1, 3.9, 4.1] and np.isnan(
-        data.static["albumin"][0]
-    )
-    assert rows(read_texts(tmp_path, series, like=data.reading)) == rows(data)
 
 
 def test_ids_in_rs_exponent_form_are_whole_numbers(tmp_path):

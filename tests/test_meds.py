@@ -259,3 +259,31 @@ def test_codes_take_their_descriptions_and_keep_them(root):
     for bare in (codes.slice(0, 0), codes.select(["code"])):
         write(root / meds.code_metadata_filepath, bare)
         assert read(root).variables == ("HR", "ICD//I10")
+
+
+@pytest.mark.parametrize("shards", [("north/a", "south/x/b"), ("train/0", "extra/0"), ("p", "q")])
+def test_a_tasks_labels_are_all_the_files_below_its_folder(tmp_path, shards):
+    write(tmp_path / "data/train/a/b/0.parquet", events([(1, 0, "HR", 80.0), (2, 0, "HR", 70.0)]))
+    for subject, shard in enumerate(shards, 1):
+        write(tmp_path / f"tasks/icu/death/{shard}.parquet", labels([(subject, 1, subject == 2)]))
+    for task in (None, "icu/death"):
+        data = read(tmp_path, task=task)
+        assert (data.task, data.labels.tolist()) == ("icu/death", [0, 1])
+        assert data.parts.tolist() == ["train", "train"]
+        assert read(tmp_path, like=data.reading).ids.tolist() == data.ids.tolist()
+
+
+def test_a_codes_modifiers_are_part_of_it(tmp_path):
+    table = events([(1, 0, "BP", 80.0), (1, 1, "BP", 90.0), (1, 2, "BP", 70.0)])
+    table = table.append_column("site", pa.array(["arm", "leg", None]))
+    write(tmp_path / "data/0.parquet", table)
+    write(
+        tmp_path / "metadata/codes.parquet", pa.table({"code": ["BP"], "description": ["Pressure"]})
+    )
+    (tmp_path / "metadata/dataset.json").write_text('{"code_modifier_columns": ["site"]}')
+    data = read(tmp_path)
+    expected = [("Pressure (arm)", 80), ("Pressure (leg)", 90), ("Pressure", 70)]
+    assert [row[2:] for row in rows(data)] == expected
+    assert rows(read(table, like=data.reading)) == rows(data)
+    with pytest.raises(UajaxError, match="has no site"):
+        read(table.drop_columns("site"), like=data.reading)

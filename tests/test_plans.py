@@ -78,7 +78,8 @@ def test_the_order_of_tables_changes_nothing(parts, order, planned):
         for i, part in enumerate(parts)
     ]
     static = [pd.DataFrame({"id": ["0", "1"], name: [1, 2]}) for name in "pqr"]
-    options = {"max_gap": 1e7, "like": read(table(TRAINING)).reading if planned else None}
+    like = read(table(TRAINING)).reading if planned else None
+    options = {"max_gap": 1e7, "id_column": "id", "like": like}
     first = read(*tables, static=static, **options)
     second = read(*(tables[i] for i in order), static=[static[i] for i in order], **options)
     assert second.fingerprint() == first.fingerprint() and second.reading == first.reading

@@ -136,8 +136,9 @@ def test_prediction_times_make_cases_that_see_nothing_later(tmp_path):
 def test_ids_that_lost_their_zeros_are_matched(tmp_path):
     data = read_texts(tmp_path, LONG.replace("\n1,", "\n001,"), labels=LABELS.replace("2,", "2.0,"))
     assert data.ids.tolist() == ["001", "2", "10"] and data.labels[:2].tolist() == [0, 1]
-    with pytest.warns(UajaxWarning, match=r"2 ids differ only in zeros .*\(01, 1\)"):
-        assert rows(read_texts(tmp_path, LONG + "01,0,HR,1\n"))[1:] == ROWS
+    with pytest.raises(UajaxError, match=r"2 ids differ only in zeros .*\(01, 1\)"):
+        read_texts(tmp_path, LONG + "01,0,HR,1\n")
+    assert rows(read_texts(tmp_path, LONG + "01,0,HR,1\n", case_sensitive=True))[1:] == ROWS
 
 
 @pytest.mark.parametrize(

@@ -105,8 +105,10 @@ def test_options_name_other_columns_and_like_remembers_them(tmp_path):
 def test_tables_of_series_are_joined_by_id():
     long, wide = frame(LONG), frame(WIDE)
     assert rows(read(long[long.variable == "HR"], wide.drop(columns="HR"))) == ROWS
+    with pytest.raises(UajaxError, match=r"3 ids have the same variables in two .*--id-column"):
+        read(long, wide)
     with pytest.warns(UajaxWarning, match="3 ids have the same variables in two tables"):
-        assert rows(read(long, wide)) == sorted(2 * ROWS)
+        assert rows(read(long, wide, id_column="stay_id")) == sorted(2 * ROWS)
 
 
 def test_text_is_a_category_and_an_unseen_one_is_counted(tmp_path):
@@ -182,7 +184,6 @@ def test_ignored_names_leave_and_a_misspelt_one_is_reported(tmp_path):
             r"line 5: left out 1 rows whose stay_id has no series \(5",
         ),
         (WIDE, {"static": "stay_id,age\n1,50\n"}, "has no row for 2 cases"),
-        (WIDE, {"static": STATIC.replace("2,,", "2,old,")}, r"line 3: left out 1 texts .* \(old\)"),
         (
             WIDE,
             {"static": "stay_id,seen\n1,\n2,2020-01-31\n10,\n"},
@@ -233,8 +234,11 @@ def test_errors_name_the_place_and_the_remedy(tmp_path, series, options, message
 
 def test_a_long_table_with_unknown_names_is_not_taken_for_wide_in_silence(tmp_path):
     text = "id,time,what,amount\n1,0,HR,80\n1,0,Temp,37\n"
-    with pytest.warns(UajaxWarning, match="many rows repeat a case and time.*--variable-column"):
-        read_texts(tmp_path, text)
+    for long in (text, text.replace("HR", "220045").replace("Temp", "223762")):
+        with pytest.raises(UajaxError, match=r"many rows repeat a case and .*--variable-column"):
+            read_texts(tmp_path, long)
+    with pytest.warns(UajaxWarning, match="is read as wide"):
+        assert "what=HR" in read_texts(tmp_path, text, categorical="what").variables
 
 
 def test_files_that_are_no_tables(tmp_path):

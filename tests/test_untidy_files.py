@@ -125,12 +125,6 @@ def test_a_bound_is_read_as_itself_and_counted(tmp_path):
     assert "line 3: read 3 bounds in CRP, such as '<0.1', as the bound itself" in told
 
 
-def test_text_among_numbers_is_a_counted_category(tmp_path):
-    found, told = with_warnings(values, tmp_path, "3", "haemolysed", "12 mg/L")
-    assert found == [("CRP", 3), ("CRP=haemolysed", 1), ("CRP=12 mg/L", 1)]
-    assert "line 3: read 2 texts that may be meant as numbers as categories" in told
-
-
 @pytest.mark.parametrize(
     ("cells", "options", "first"),
     [

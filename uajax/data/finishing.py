@@ -14,6 +14,7 @@ from uajax.errors import UajaxError, name_some, warn
 
 def finish(data: Dataset, plan: Plan) -> Dataset:
     """The data without what is ignored, in the units that are asked for, and with its plan."""
+    plan.warn_of_counted()
     if ignored := plan.listed("ignore", [*data.variables, *data.static]):
         plan.note(f"{data.source}: ignored {name_some(ignored, 10)}.")
         data = without(data, ignored)
@@ -48,7 +49,8 @@ def _converted(data: Dataset, plan: Plan) -> Dataset:
         if column.dtype.kind == "f":
             static[name] = np.polyval(factor_and_offset(name), column)
     events = events._replace(value=events.value * factor + offset, error=error)
-    return replace(data, events=events, static=static)
+    units = {name: own for name, own in data.units.items() if factor_and_offset(name) == (1, 0)}
+    return replace(data, events=events, static=static, units=units)
 
 
 def conform(data: Dataset, plan: Plan) -> Dataset:

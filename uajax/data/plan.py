@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 from uajax.data.options import HOURS_IN, NAMED_ROLES, NAMES, added, check_choice, checked
 from uajax.data.text import fold_variable
-from uajax.errors import UajaxError
+from uajax.errors import UajaxError, name_some, warn
 
 if TYPE_CHECKING:
     from uajax.data.tables.pieces import Piece
 
 _VERSION = 2
 ROLES = (*NAMED_ROLES, "key", "text", "label", "duration", "entry", "input", "ignored", "unused")
-TYPES = ("number", "text", "category", "code", "event")
+TYPES = ("number", "text", "category", "code", "event", "unused")
 ORIGINS = ("zero", "first row", "start", "prediction time")
 _MAYBE = (None, True, False)
 
@@ -81,6 +81,8 @@ class Variable:
         type: from `TYPES`, which docs/plans.md defines; "" for one that has values of any type.
         name: what it is called, if not by its code in the table.
         unit: of its values.
+        is_mixed: whether some had another unit, and are an input of their own.
+        missing: the codes for missing that are nearest to 0 on each side, such as -1 and 999.
         texts: the spellings of its commonest texts.
         categories: what each value stands for, if a dictionary said so.
     """
@@ -88,11 +90,15 @@ class Variable:
     type: str = ""
     name: str = ""
     unit: str = ""
+    is_mixed: bool = False
+    missing: list[float] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     categories: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_choice("a variable's type", self.type, (*TYPES, ""))
+        if not all(isinstance(code, int | float) and code for code in self.missing):
+            raise UajaxError(f"missing is a list of numbers, such as [-1, 999]: {_lean(self)}")
         texts = self.texts if isinstance(self.texts, list) else [None]
         if not all(isinstance(text, str) for text in [self.name, self.unit, *texts]):
             raise UajaxError(f"name and unit are texts, and texts is a list of them: {_lean(self)}")
@@ -179,6 +185,7 @@ class Plan:
         self.dictionaries: list[Any] = []
         self.piece: Piece | None = None
         self.notes: list[str] = []
+        self._counted: dict[str, tuple[str, str, dict[tuple[str, str], int]]] = {}
         self.met: set[tuple[str, str]] = set()
 
     @property
@@ -194,7 +201,7 @@ class Plan:
             "version": self.version,
             "format": self.format,
             "options": dict(sorted(self.options.items())),
-            "tables": [_lean(table) for table in self.tables],
+            "tables": _distinct([_lean(table) for table in self.tables]),
             "clock": _lean(self.clock),
             "label": self.label,
             "static": {code: _lean(v) for code, v in sorted(self.static.items())},
@@ -237,6 +244,16 @@ class Plan:
             re.sub(r"\s", "", name) if self.options.get("case_sensitive") else fold_variable(name)
         )
 
+    def count(self, place: str, warning: str, name: str, count: int = 1, example: str = "") -> None:
+        """Gather a warning that many inputs may give, with {n}, {names} and {example} in it."""
+        self._counted.setdefault(warning, (place, example, {}))[2][name, place] = int(count)
+
+    def warn_of_counted(self) -> None:
+        """Give each of those once, at its first place."""
+        for warning, (place, example, counts) in self._counted.items():
+            names = name_some(dict.fromkeys(name for name, _ in counts), 5)
+            warn(f"{place}: {warning.format(n=sum(counts.values()), names=names, example=example)}")
+
     def note(self, sentence: str) -> None:
         """Record something that was understood, once."""
         if sentence not in self.notes:
@@ -251,6 +268,16 @@ def _lean(record: Any) -> dict[str, Any]:
         if (value := getattr(record, f.name))
         != (f.default if f.default_factory is MISSING else f.default_factory())
     }
+
+
+def _distinct(tables: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Tables that are read alike as one, with no name: each may be named after a patient."""
+    bare = [{key: own for key, own in table.items() if key != "name"} for table in tables]
+    return [
+        table if bare.count(own) == 1 else own
+        for place, (table, own) in enumerate(zip(tables, bare, strict=True))
+        if own not in bare[:place]
+    ]
 
 
 def _upgraded(like: Mapping[str, Any]) -> dict[str, Any]:

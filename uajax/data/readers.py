@@ -18,6 +18,9 @@ from uajax.errors import UajaxError, name_some, warn
 if TYPE_CHECKING:
     from uajax.data.formats.contract import Format
 
+# To pass over one of these would give other values or cases than were asked for.
+_OF_TABLES_ALONE = ("missing", "categorical", "min_stay", "prediction_column", "error_column")
+
 
 def read(
     *sources: Any,
@@ -126,6 +129,9 @@ def _read_each(files: Files, given: dict[str, Any], like: Mapping[str, Any] | No
             raise UajaxError(
                 "is not a table; a time to event is read from tables", path=str(own[0])
             )
+        if needed := [name for name in unused if name in _OF_TABLES_ALONE]:
+            message = f"is not a table, and --{needed[0].replace('_', '-')} works only on tables"
+            raise UajaxError(f"{message}; leave it out, or convert the data", path=str(own[0]))
         if unused:
             warn(f"{own[0]}: is not a table, so {name_some(sorted(unused), 10)} has no effect")
         plan = Plan(format.name, {k: v for k, v in given.items() if k not in unused}, like)

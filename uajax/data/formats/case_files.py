@@ -66,7 +66,10 @@ def _read(sources: list[Any], labels: Any, static: list[Any], plan: Plan) -> Dat
         constant = _constant(table, plan)
     series = table.only(*(name for name in table.columns if name not in constant))
     described = [table.only(_ID, *constant)] if constant else []
-    return read_tables([series], labels, [*described, *static], plan)
+    data = read_tables([series], labels, [*described, *static], plan)
+    for layout in plan.tables:  # a single file's name is a patient's id
+        layout.name = "" if layout.name == table.stem else layout.name
+    return data
 
 
 def _with_ids(table: Table, files: list[str]) -> Table:

@@ -1,5 +1,7 @@
 """The Medical Event Data Standard, version 0.4."""
 
+import json
+import posixpath
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -7,17 +9,21 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from uajax.data.archive import is_parquet, parquet_files
 from uajax.data.dataset import Dataset
 from uajax.data.formats.contract import Format, Sharding
+from uajax.data.options import split_names
 from uajax.data.plan import Plan
 from uajax.data.tables.assembly import read_tables
 from uajax.data.tables.cases import one_each
-from uajax.data.tables.loading import load, load_shards
+from uajax.data.tables.dictionary import read_dictionaries
+from uajax.data.tables.loading import load, load_shards, reporting_damage
 from uajax.data.tables.pieces import among
 from uajax.data.tables.table import Table
+from uajax.data.text import decode
 from uajax.errors import UajaxError, name_some, warn
 
 _DATA_COLUMNS = ("subject_id", "time", "code", "numeric_value", "text_value")
@@ -26,6 +32,7 @@ _LABEL_COLUMNS |= {"float_value": "real", "categorical_value": "classes"}
 _PARTS = {"train": "train", "tuning": "validation", "held_out": "test"}
 _SPLITS_FILE = Path("metadata", "subject_splits.parquet")
 _CODES_FILE = Path("metadata", "codes.parquet")
+_ABOUT_FILE = Path("metadata", "dataset.json")
 _LABEL_FOLDERS = ("labels", "tasks", "task_labels")
 _SHARD = re.compile(r"train|tuning|held_out|(shard|part|data)[-_]?[\d_-]+|labels?")
 _NUMBER = re.compile(r"[\d_-]+")
@@ -70,7 +77,9 @@ def _read(sources: list[Any], labels: Any, static: list[Any], plan: Plan) -> Dat
         table = _as_label_table(table, column if labels is not False else None, task, plan)
     elif table:
         task = None  # it names a column
-    data = read_tables([_events(events, plan)], table or False, static, plan)
+    if root and not plan.is_later and (modifiers := _code_modifiers(root / _ABOUT_FILE)):
+        plan.options.setdefault("code_modifiers", modifiers)
+    data = read_tables([_events(_with_modifiers(events, plan), plan)], table or False, static, plan)
     if plan.options.get("task") in _LABEL_COLUMNS:
         del plan.options["task"]
     if task:
@@ -119,6 +128,37 @@ def _describes_codes(file: Path) -> bool:
         return file.exists()  # loading it reports the damage
 
 
+def _code_modifiers(file: Path) -> str:
+    """The columns that, by the dataset's own description, are part of each code."""
+    try:
+        about = json.loads(decode(file.read_bytes())) if file.exists() else {}
+        return ",".join(about.get("code_modifier_columns") or ())
+    except (ValueError, AttributeError, TypeError) as error:
+        message = f"is not the JSON that MEDS asks for ({error}); mend it, or delete it"
+        raise UajaxError(message, path=file) from error
+
+
+def _with_modifiers(table: Table, plan: Plan) -> Table:
+    """Each code followed by its modifiers, as BP//arm. It keeps the description of its code."""
+    if not (names := split_names(plan.options.get("code_modifiers"))):
+        return table
+    _require(table, "code", *names)
+    code, *parts = (table.columns[name].cast(pa.string()) for name in ("code", *names))
+    whole = pc.binary_join_element_wise(code, *(part.fill_null("") for part in parts), "//")
+    whole = pc.replace_substring_regex(whole, f"(//){{1,{len(names)}}}$", "")
+    described = read_dictionaries(plan)
+    pairs = pa.table({"code": whole, "own": code}).group_by(["code", "own"]).aggregate([])
+    entries = zip(pairs["code"].to_pylist(), pairs["own"].to_pylist(), strict=True)
+    if named := {
+        new: f"{described[old][0]} ({new.removeprefix(old).strip('/')})"
+        for new, old in entries
+        if new != old and old in described
+    }:
+        plan.dictionaries.append(pa.table({"code": [*named], "description": [*named.values()]}))
+    columns = {n: column for n, column in table.columns.items() if n not in names or n == "unit"}
+    return replace(table, columns=columns | {"code": whole})
+
+
 def _require(table: Table, *names: str) -> None:
     if absent := [name for name in names if name not in table.columns]:
         raise UajaxError(
@@ -138,29 +178,52 @@ def _events(table: Table, plan: Plan) -> Table:
 
 
 def _label_files(root: Path, plan: Plan) -> tuple[str, list[Path]] | None:
-    """The chosen task and its files. A task is a file's path without the names of shards."""
-    tasks: dict[str, list[Path]] = {}
-    shards = {file.stem for file in parquet_files(root / "data")}
-    for folder in _LABEL_FOLDERS:
-        for file in parquet_files(root / folder):
-            words = list(file.relative_to(root / folder).with_suffix("").parts)
-            if _is_numbered_shard(file, shards):
-                words.pop()
-            while words and (
-                _SHARD.fullmatch(words[-1]) or (plan.is_old and _NUMBER.fullmatch(words[-1]))
-            ):
-                words.pop()
-            tasks.setdefault("/".join(words) or "outcome", []).append(file)
-    if not tasks:
+    """The chosen task and its files, which are all those below the folder of its name."""
+    names = {
+        file: file.relative_to(root / folder).with_suffix("").as_posix()
+        for folder in _LABEL_FOLDERS
+        for file in parquet_files(root / folder)
+    }
+    if not names:
         return None
-    saved = plan.saved.get("task")
-    task = plan.given.get("task", saved if plan.same_format or saved in tasks else None)
+    shards = {file.stem for file in parquet_files(root / "data")}
+    guessed = {file: _task_of(file, name, shards, plan) for file, name in names.items()}
+
+    def files_of(task: str) -> list[Path]:
+        below = [file for file, name in names.items() if f"{name}/".startswith(f"{task}/")]
+        own = [file for file in names if guessed[file] == task]
+        return (own or below) if plan.version < 2 else (below or own)
+
+    tasks, saved = sorted(set(guessed.values())), plan.saved.get("task")
+    task = plan.given.get(
+        "task", saved if saved and (plan.same_format or files_of(saved)) else None
+    )
     if task is None and len(tasks) == 1:
-        task = next(iter(tasks))
-    if task not in tasks:
+        task = tasks[0]
+    elif task is None and (common := posixpath.commonpath(tasks)) and _are_shards(files_of(common)):
+        task = common
+    if not (task and files_of(task)):
         what = f"no labels for {task}" if task else "several tasks"
         raise UajaxError(f"has {what}; choose with --task among {name_some(tasks, 10)}", path=root)
-    return task, tasks[task]
+    return task, files_of(task)
+
+
+def _task_of(file: Path, name: str, shards: set[str], plan: Plan) -> str:
+    """A file's path without the parts that are named as shards usually are."""
+    words = name.split("/")[: -1 if _is_numbered_shard(file, shards) else None]
+    while words and (_SHARD.fullmatch(words[-1]) or (plan.is_old and _NUMBER.fullmatch(words[-1]))):
+        words.pop()
+    return "/".join(words) or "outcome"
+
+
+def _are_shards(files: list[Path]) -> bool:
+    """Whether no subject has labels in two of the files, as it would for two tasks."""
+    subjects: list[int] = []
+    for file in files:
+        with reporting_damage(file), pq.ParquetFile(file) as parquet:
+            for column in parquet.read(["subject_id"]).columns:
+                subjects += set(column.to_pylist())
+    return len(subjects) == len(set(subjects))
 
 
 def _is_numbered_shard(file: Path, shards: set[str]) -> bool:
@@ -193,10 +256,7 @@ def _parts(root: Path | None, events: Table, data: Dataset, plan: Plan) -> np.nd
             table = table.take(np.flatnonzero(own))
     else:
         files = [file for file, _ in events.shards]
-        names = [
-            next((w for w in Path(f).with_suffix("").parts[:-4:-1] if w in _PARTS), "")
-            for f in files
-        ]
+        names = [_split_of(Path(file), root) for file in files]
         if not any(names):
             return None
         split = pa.chunked_array([pa.array(names).take(events.files(files))])
@@ -220,6 +280,14 @@ def _parts(root: Path | None, events: Table, data: Dataset, plan: Plan) -> np.nd
         warn(f"{table.name}: {outside} cases are in none of {', '.join(_PARTS)}, and so in no part")
     plan.note(f"{table.name} gives the parts.")
     return parts
+
+
+def _split_of(shard: Path, root: Path | None) -> str:
+    """By its name or its folders: those within the dataset, or else the nearest two."""
+    words = shard.with_suffix("").parts
+    is_inside = root is not None and shard.is_relative_to(root)
+    own = words[len(root.parts) :] if root and is_inside else words[-3:]
+    return next((word for word in reversed(own) if word in _PARTS), "")
 
 
 FORMAT = Format("meds", _claims, _read, sharding=Sharding(_events_of, lambda *_: "subject_id"))

@@ -19,7 +19,6 @@ from uajax.data.tables.layouts import plan_tables
 from uajax.data.tables.loading import load
 from uajax.data.tables.targets import plan_causes
 from uajax.data.tables.times import ELAPSED
-from uajax.data.tables.values import warn_of_sentinels
 
 
 def read_tables(series: Sequence[Any], labels: Any, static: Sequence[Any], plan: Plan) -> Dataset:
@@ -50,7 +49,6 @@ def read_tables(series: Sequence[Any], labels: Any, static: Sequence[Any], plan:
         counts = np.bincount(data.events.variable, minlength=len(data.variables))
         unseen = [name for name, count in zip(data.variables, counts, strict=True) if not count]
         data = replace(without(data, unseen), static=data.static)
-    warn_of_sentinels(data)
     return replace(data, static=dict(sorted(data.static.items())))
 
 

@@ -86,6 +86,11 @@ class Cases:
         column = np.full(len(self), np.nan) if known is None else known
         return one_each(keyed.table, keyed.case, values, column, clash)
 
+    @property
+    def subject_ids(self) -> np.ndarray:
+        """Each case's subject, or else its own id."""
+        return self.ids if (subjects := self.subjects()) is None else subjects
+
     def subjects(self) -> np.ndarray | None:
         """Each case's subject, from whichever table gives it. One with none is its own."""
         names = {fold(c): c for keyed in self.tables for c in keyed.table.layout.all("subject")}

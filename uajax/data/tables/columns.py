@@ -66,6 +66,23 @@ _PERSONAL = re.compile(
     r"(patient|hospital|nhs|record|account|case|subject|study|chart|insurance|phone)(number|no|nr)"
     r"|(patient|first|last|sur|full|family|given)name|ssn"
 )
+_CODES = {"code", "icd", "snomed", "sct", "cpt", "drg", "loinc", "ndc", "rxnorm", "zip", "zipcode"}
+_CODES |= {"postcode", "diagnosis", "diag", "dx", "procedure"}
+_KINDS = {"type", "category", "race", "ethnicity", "region", "site", "centre", "center"}
+_OF_A_QUANTITY = {
+    "age",
+    "at",
+    "since",
+    "to",
+    "from",
+    "after",
+    "before",
+    "per",
+    "n",
+    "num",
+    "number",
+}
+_OF_A_QUANTITY |= {"count", "time", "hours", "days", "weeks", "months", "year", "years", "distance"}
 _ROW_NUMBERS = {"rownames", "row", "rownumber", "rownum", "index"}
 _AT_DISCHARGE = re.compile(
     r"disch(arge|time)|^(icu|hosp|hospital|unit|actual[a-z]*)?los(icu|hospital|days|hours)?$"
@@ -98,6 +115,26 @@ def holds_quantity(name: str, plan: Plan) -> bool:
     names += [column for table in plan.known_tables for column in table.all(*roles)]
     is_named = fold(name) in {*map(fold, names), *USUAL["value"]} or usual_times([name])
     return bool(is_named or is_key(name, plan) or (planned and planned.type == "number"))
+
+
+def names_codes(name: str, is_whole: bool) -> bool:
+    """Whether a name says that its numbers are codes: `diagnosis_code`, but not `age_at_dx`."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    if not words or not _OF_A_QUANTITY.isdisjoint(words):
+        return False
+    return words[-1] in _CODES or (is_whole and words[-1] in _KINDS)
+
+
+def unit_column(table: Table, name: str) -> str | None:
+    """A long table's column of units, or the one that is named for a column, as `weight_unit`."""
+    if table.layout.one("variable"):
+        return table.layout.one("unit")
+    return next((own for own in table.layout.all("unit") if is_unit_of(own, name)), None)
+
+
+def is_unit_of(unit: str, name: str) -> bool:
+    """Whether one column is named as the units of another."""
+    return fold(unit) in (f"{fold(name)}{end}" for end in ("unit", "units", "uom"))
 
 
 def is_surely_id(name: str) -> bool:

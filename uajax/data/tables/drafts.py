@@ -145,6 +145,12 @@ class Draft:
             "left out {}, which look like row numbers or other tables' keys; to use one, name "
             "it with --categorical",
         )
+        for name in self.free if self.plan.version > 1 else ():
+            is_unit = (
+                name in new and is_text(new[name]) and fold(name).endswith(("unit", "units", "uom"))
+            )
+            if is_unit and any(names.is_unit_of(name, other) for other in table.columns):
+                self.roles[name] = "unit"
         self.roles.update(dict.fromkeys(self.free, "input"))
 
     def _is_static(self, column: str) -> bool:
@@ -182,7 +188,8 @@ def _can_be_input(column: pa.ChunkedArray, is_new: bool) -> bool:
 
 def _holds_ids(table: Table, name: str) -> bool:
     column = table.columns[name]
-    if names.is_surely_id(name):
+    keys = (table.columns[key] for key in table.layout.all("id", "subject", "key"))
+    if names.is_surely_id(name) or (len(table) >= _LEAST_COUNTED and any(map(column.equals, keys))):
         return True
     if not (names.may_be_id(name) or len(pc.unique(column[:1000])) == min(len(table), 1000)):
         return False

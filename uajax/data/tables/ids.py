@@ -79,7 +79,10 @@ def with_id(table: Table, ids: Coded) -> tuple[Table, Coded]:
     if _heads_its_rows(table, ids):
         above = np.where(ids.codes >= 0, np.arange(len(table)), 0)
         ids = Coded(ids.codes[np.maximum.accumulate(above)], ids.levels)
-    table.warn(ids.codes < 0, f"left out {{n}} rows with no {column}; fill it in to use them")
+    if len(table.layout.all("id", "subject", "key")) == 1 and table.layout.kind == "series":
+        table.leave_out(ids.codes < 0, f"with no {column}", "fill it in to use them")
+    else:  # they may be outpatients' rows, which belong to no stay
+        table.warn(ids.codes < 0, f"left out {{n}} rows with no {column}; fill it in to use them")
     if any(totals := [fold(name) in _TOTALS for name in ids.levels]):
         table.warn(ids.map(totals, False), "left out {n} rows of totals")
         ids = ids.renamed([None if fold(name) in _TOTALS else name for name in ids.levels])

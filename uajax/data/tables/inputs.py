@@ -11,14 +11,16 @@ from uajax.data.tables.cases import Cases
 from uajax.data.tables.clock import BIRTH, Timeline
 from uajax.data.tables.columns import USUAL
 from uajax.data.tables.dictionary import read_dictionaries
-from uajax.data.tables.series import Column, columns_of, read_events
-from uajax.data.tables.static import Place, read_static
+from uajax.data.tables.quantities import Column
+from uajax.data.tables.series import columns_of, read_events
+from uajax.data.tables.static import read_static, static_column
 from uajax.data.tables.table import Coded
+from uajax.data.tables.values import check_letter_case
 from uajax.data.text import fold, fold_variable
 from uajax.data.vocabulary import Vocabulary
 from uajax.errors import name_some, warn
 
-_MOST_STATIC = 200
+_MOST_STATIC = 2000  # each takes a number for every case
 AGE = "age"
 
 
@@ -39,6 +41,9 @@ def read_inputs(
     for column in columns:
         counts.update(column.variable.tally())
     codes = _without_labels(words.codes(counts, plan.static | plan.series), plan, source)
+    for keyed, _, _, variable in (column for column in columns if column.is_long):
+        spelt, table = {n: codes[n] for n in variable.levels if n in codes}, keyed.table
+        check_letter_case(spelt, plan, table.name, are_codes=not table.layout.one("value"))
     columns = [c._replace(variable=_renamed(c.variable, codes)) for c in columns]
 
     columns, places = _split_static(columns, plan)
@@ -46,7 +51,8 @@ def read_inputs(
         names = keyed.table.layout.all("input")
         known = words.known(map(plan.renamed, names), plan.static)
         for name in names:
-            places[known[plan.renamed(name)]].append(Place(keyed, name))
+            code = known[plan.renamed(name)]
+            places[code].append(static_column(keyed, name, code))
         if names and (absent := len(cases) - len(np.unique(keyed.case))):
             warn(f"{keyed.table.name}: has no row for {absent} cases, whose values are unknown")
     series = {code for column in columns for code in column.variable.levels}
@@ -56,16 +62,16 @@ def read_inputs(
         code: read_static(code, places[code], cases, words) for code in sorted(kept & {*places})
     }
     # A code that none of these cases has is absent, as it would be beside a case that has it.
-    static = {code: np.zeros(len(cases)) for code, v in plan.static.items() if v.type == "code"}
-    static |= {code: column for code, column in found.items() if column is not None}
+    absent_codes = [c for c, own in plan.static.items() if own.type == "code" and c not in found]
+    found |= {code: {"": np.zeros(len(cases))} for code in absent_codes}
     if has_age := has_births and AGE in kept:
         plan.note(f"{BIRTH} is read as {AGE}, in years.")
         plan.static[AGE] = Variable("number", unit="years")
     columns = [c._replace(variable=_renamed(c.variable, {k: k for k in kept})) for c in columns]
-    variables, events = read_events([c for c in columns if c.variable.levels], words, source)
+    variables, events = read_events([c for c in columns if c.variable.levels], cases, words, source)
     words.report()
     units = {words.name(code): v.unit for code, v in (plan.static | plan.series).items() if v.unit}
-    static = {words.name(code): column for code, column in static.items()}
+    static = {words.name(code) + end: own[end] for code, own in found.items() for end in own}
     data = Dataset(cases.ids, variables, events, static, units=units, source=source)
     return data, has_age
 
@@ -89,7 +95,9 @@ def _without_labels(codes: dict[str, str], plan: Plan, source: str) -> dict[str,
     return {name: code for name, code in codes.items() if code not in found}
 
 
-def _split_static(columns: list[Column], plan: Plan) -> tuple[list[Column], dict[str, list[Place]]]:
+def _split_static(
+    columns: list[Column], plan: Plan
+) -> tuple[list[Column], dict[str, list[Column]]]:
     """The rows of long tables that have no time are static, unless their variable is timed."""
     timed, untimed = Counter[str](), Counter[str]()
     for _, _, time, variable in (column for column in columns if column.is_long):
@@ -106,20 +114,20 @@ def _split_static(columns: list[Column], plan: Plan) -> tuple[list[Column], dict
     if rare := new[_MOST_STATIC:]:
         warn(f"left out the {len(rare)} rarest static codes ({name_some(rare)})")
     static, rest = planned | {*new}, []
-    places: dict[str, list[Place]] = defaultdict(list)
+    places: dict[str, list[Column]] = defaultdict(list)
     for column in columns:
         keyed, name, time, variable = column
         if column.is_long and (rows := np.flatnonzero(np.isnan(time) & (variable.codes >= 0))).size:
-            keyed.table.warn(
+            keyed.table.leave_out(
                 np.isnan(time)
                 & variable.map([code not in static for code in variable.levels], False),
-                "left out {n} rows with no time, of variables that have one elsewhere; fill it in",
+                "with no time, of variables that have one elsewhere",
+                "fill it in",
             )
             for index in np.unique(variable.codes[rows]):
                 if (code := variable.levels[index]) in static and code not in (*labels, *rare):
-                    places[code].append(
-                        Place(keyed.take(rows[variable.codes[rows] == index]), name, True)
-                    )
+                    own = keyed.take(rows[variable.codes[rows] == index])
+                    places[code].append(static_column(own, name, code))
             variable = Coded(np.where(np.isnan(time), -1, variable.codes), variable.levels)
             variable = _renamed(variable, {code: code for code in +timed})
         rest.append(column._replace(variable=variable))

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -48,7 +49,9 @@ def read_cells(table: Table, name: str, plan: Plan) -> Cells:
     """Read a column. A bound such as <0.1 is read as 0.1, true as 1 and false as 0."""
     cells = _cells(table, name, plan)
     unusable = np.abs(cells.number) > LARGEST
-    table.warn(unusable, f"left out {{n}} values of {name} that are infinite or a formula's error")
+    if unusable.any():
+        message = "left out {n} values of {names} that are infinite or a formula's error"
+        plan.count(table.place(unusable.argmax()), message, name, unusable.sum())
     cells.number[unusable] = np.nan
     return cells
 
@@ -101,6 +104,9 @@ def _from_text(table: Table, name: str, plan: Plan) -> Cells:
     bare = [_bare(level) for level in rest.levels]
     two_ways = [bool(re.fullmatch(_TWO_WAYS, text)) for text in bare]
     mark = None
+    may_show = (has_commas or table.separator == ";") and not (any(two_ways) or plan.is_later)
+    if may_show and len(shown := _shown([column])) == 1:
+        table.layout.decimal[name] = shown.pop()  # for later data, which may not show it
     if any(two_ways):
         mark = _decimal_mark(table, name, plan, has_commas)
         if mark is None:
@@ -119,8 +125,9 @@ def _from_text(table: Table, name: str, plan: Plan) -> Cells:
     bounded = np.zeros(len(table), bool)
     bounded[rows] = rest.map([bool(_BOUND.match(level)) for level in rest.levels], False)
     if (bounded := bounded & ~np.isnan(number)).any():
-        example = table.cell(name, bounded.argmax())
-        table.warn(bounded, f"read {{n}} bounds in {name}, such as {example}, as the bound itself")
+        row = bounded.argmax()
+        message = "read {n} bounds in {names}, such as {example}, as the bound itself"
+        plan.count(table.place(row), message, name, bounded.sum(), table.cell(name, row))
     texts = rest.renamed(
         [t if math.isnan(v) else None for t, v in zip(rest.levels, values, strict=True)]
     )
@@ -148,19 +155,26 @@ def _number(text: str, mark: str | None) -> float:
 def _decimal_mark(table: Table, name: str, plan: Plan, has_commas: bool) -> str | None:
     """The mark that is given, else the one that the column shows, else the one the table shows.
 
-    Later data may not show another than it would be read by without those cells.
+    Later data takes no mark from its other cases, and may not show another than it is read by.
     """
     if "decimal" in plan.given:
         return str(plan.given["decimal"])
     planned = table.layout.decimal.get(name, plan.options.get("decimal"))
     has_points = table.separator != ";" and matches(table.columns[name], r".*\d\.\d{3}\s*").any()
     alone = planned or ("." if has_points else None)
-    for columns in ([table.columns[name]], filter(is_text, table.columns.values())):
-        if shown := {mark for column in columns for mark in _OTHER if _shows(column, mark)}:
-            if plan.is_later and not plan.is_old and alone:
-                shown.add(alone)
-            return shown.pop() if len(shown) == 1 else None
+    shown = _shown([table.columns[name]]) or _shown(filter(is_text, table.columns.values()))
+    if plan.is_later and plan.version > 1:
+        has_both = not planned and matches(table.columns[name], r".*\d,\d{3}\s*").any()
+        return alone if shown <= {alone} and not has_both else None
+    if shown and plan.is_later and not plan.is_old and alone:
+        shown.add(alone)
+    if shown:
+        return shown.pop() if len(shown) == 1 else None
     return planned or (None if has_commas or table.separator == ";" else ".")
+
+
+def _shown(columns: Iterable[pa.ChunkedArray]) -> set[str]:
+    return {mark for column in columns for mark in _OTHER if _shows(column, mark)}
 
 
 def _shows(column: pa.ChunkedArray, mark: str) -> bool:

@@ -1,91 +1,56 @@
 """Static inputs: one number or category for each case."""
 
-from collections import Counter
-from typing import NamedTuple
-
 import numpy as np
 
-from uajax.data.descriptors import MAX_CATEGORIES
-from uajax.data.plan import Variable
 from uajax.data.tables.cases import Cases, Keyed
+from uajax.data.tables.quantities import Column, Values
 from uajax.data.tables.table import Coded
-from uajax.data.tables.values import Values, read_values, text_counts, warn_of_none
+from uajax.data.tables.values import read_values
 from uajax.data.vocabulary import Vocabulary
-from uajax.errors import name_some, warn
 
 
-class Place(NamedTuple):
-    """Where a static input is written: a column of some rows. In a long table it may be a code."""
-
-    keyed: Keyed
-    column: str
-    is_long: bool = False
+def static_column(keyed: Keyed, name: str, code: str) -> Column:
+    """A column whose rows are all of one static input."""
+    size = len(keyed.case)
+    return Column(keyed, name, np.full(size, np.nan), Coded(np.zeros(size, np.int32), [code]))
 
 
 def read_static(
-    code: str, places: list[Place], cases: Cases, words: Vocabulary
-) -> np.ndarray | None:
-    """One input, from all the tables that have it; None if it cannot be one."""
-    plan, table = words.plan, places[0].keyed.table
-    variable = plan.static.get(code, Variable())
-    if words.listed("categorical", [code]) or (
-        not variable.type and places[0].column in table.categories
-    ):
-        variable.type = "category"
-    found = [_read(place, code, variable.type in ("text", "category"), words) for place in places]
-    if not variable.type:
-        variable.type = _type(found, places[0].is_long and code not in plan.static)
-        if plan.piece and variable.type == "number" and all(own.empty.all() for own in found):
-            variable.type = ""  # a piece that has a value decides
-        if variable.type == "text":
-            found = [_read(place, code, True, words) for place in places]
+    code: str, columns: list[Column], cases: Cases, words: Vocabulary
+) -> dict[str, np.ndarray]:
+    """One input from all the tables that have it, by what is added to its name.
 
-    levels: list[str] = []
+    That is "" but for a second unit, the numbers of a pair, and the texts among numbers.
+    """
+    found = read_values(columns, cases, words, is_static=True)
+    variable = words.plan.static[code]
+    if variable.type == "unused":
+        return {}
     if variable.type in ("text", "category"):
-        counts = sum((text_counts(values).get(code, Counter()) for values in found), Counter[str]())
-        is_none = {text for text in counts if variable.type == "text" and text.casefold() == "none"}
-        spelt = words.texts(
-            variable, {text: n for text, n in counts.items() if text not in is_none}
-        )
-        levels = sorted(set(spelt.values()))
-        if len(levels) > MAX_CATEGORIES and code not in plan.static:
-            warn(
-                f"{table.name}: left out {code}, whose {len(levels)} different texts "
-                f"({name_some(levels)}) look like ids or notes; group them into at most "
-                f"{MAX_CATEGORIES} categories, or write plain numbers"
-            )
-            return None
-    plan.static[code] = variable
-
-    column = np.full(len(cases), np.nan)
-    for (keyed, _, is_long), (_, number, text, empty, _) in zip(places, found, strict=True):
-        if variable.type in ("text", "category"):
-            warn_of_none(keyed.table, text.map([t in is_none for t in text.levels], False), code)
-            index = {level: i for i, level in enumerate(levels)}
-            number = text.map([index.get(spelt.get(t, ""), np.nan) for t in text.levels], np.nan)
-        else:
-            keyed.table.warn(
-                text.codes >= 0,
-                f"left out {{n}} texts among the numbers of {code} ({name_some(text.levels)}); "
-                "if it is a category, name it with --categorical",
-            )
-            number = np.where(empty & is_long & (variable.type == "code"), 1, number)
-        column = cases.one_each(keyed, number, code, known=column)
-    if variable.type in ("text", "category"):
-        return np.array([*levels, ""])[np.nan_to_num(column, nan=-1).astype(int)]
-    return np.nan_to_num(column) if variable.type == "code" else column
+        return {"": _categories(found, code, cases)}
+    numbers: dict[str, np.ndarray] = {}
+    for values in found:
+        number = np.where(values.empty & (variable.type == "code"), 1, values.number)
+        suffix = values.suffix or Coded(np.full(len(number), -1), [])
+        for index, name in enumerate(["", *suffix.levels], -1):
+            if not name or (suffix.codes == index).any():
+                own = np.where(suffix.codes == index, number, np.nan)
+                keyed = Keyed(values.table, values.case)
+                numbers[name] = cases.one_each(keyed, own, code, known=numbers.get(name))
+    if variable.type == "code":
+        numbers[""] = np.nan_to_num(numbers[""])
+    elif " (first)" in numbers and np.isnan(numbers[""]).all():
+        del numbers[""]
+    if variable.texts and words.plan.version > 1:
+        numbers[" (text)"] = _categories(found, code, cases)
+    return numbers
 
 
-def _read(place: Place, code: str, as_text: bool, words: Vocabulary) -> Values:
-    table = place.keyed.table
-    variable = Coded(np.zeros(len(table), np.int32), [code])
-    return read_values(table, place.column, variable, {code} if as_text else set(), words)
-
-
-def _type(found: list[Values], may_be_code: bool) -> str:
-    """Numbers, if most of it is."""
-    if may_be_code and all(values.empty.all() for values in found):
-        return "code"
-    texts = sum(np.sum(values.text.codes >= 0) for values in found)
-    numbers = sum(np.sum(~np.isnan(values.number)) for values in found)
-    return "text" if texts and texts >= numbers else "number"
+def _categories(found: list[Values], code: str, cases: Cases) -> np.ndarray:
+    levels = sorted({text for values in found for text in values.text.levels})
+    index, column = {text: place for place, text in enumerate(levels)}, None
+    for values in found:
+        own = values.text.map([index[text] for text in values.text.levels], np.nan)
+        column = cases.one_each(Keyed(values.table, values.case), own, code, known=column)
+    assert column is not None
+    return np.array([*levels, ""])[np.nan_to_num(column, nan=-1).astype(int)]

@@ -13,6 +13,8 @@ from uajax.data.plan import Layout
 from uajax.data.text import fold, fold_variable, is_missing
 from uajax.errors import UajaxError, warn
 
+_FEW_ROWS = 10
+
 
 class Coded(NamedTuple):
     """A column of text as indices into its distinct values, with -1 where it is missing."""
@@ -35,6 +37,17 @@ class Coded(NamedTuple):
         lookup = np.array([*(number.get(name, -1) for name in names), -1], np.int32)
         return Coded(lookup[self.codes], levels)
 
+    def take(self, rows: np.ndarray) -> "Coded":
+        """The rows at these positions."""
+        return Coded(self.codes[rows], self.levels)
+
+    def suffixed(self, other: "Coded") -> "Coded":
+        """With the other's text, where it has one, after each row's own."""
+        rows, index, pairs = self.paired(other)
+        codes = np.where(self.codes < 0, other.codes, self.codes + len(other.levels))
+        codes[rows] = index + len(other.levels) + len(self.levels)
+        return Coded(codes, [*other.levels, *self.levels, *map("".join, pairs)])
+
     def counts(self, rows: np.ndarray | None = None) -> np.ndarray:
         """How many of the rows in a mask, or of all, have each level."""
         codes = self.codes if rows is None else self.codes[rows]
@@ -48,7 +61,11 @@ class Coded(NamedTuple):
         """The rows at which both have a level, their indices into the distinct pairs, and those."""
         rows, width = np.flatnonzero((self.codes >= 0) & (other.codes >= 0)), len(other.levels)
         keys = self.codes[rows].astype(np.int64) * width + other.codes[rows]
-        keys, index = np.unique(keys, return_inverse=True)
+        if len(self.levels) * width <= 4 * len(keys):  # counting is then faster than sorting
+            is_used = np.bincount(keys) > 0
+            keys, index = np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[keys]
+        else:
+            keys, index = np.unique(keys, return_inverse=True)
         return (
             rows,
             index,
@@ -135,6 +152,12 @@ class Table:
         """Warn if the mask has any rows, naming the first, with their count in place of {n}."""
         if rows.any():
             warn(f"{self.place(rows.argmax())}: {message.replace('{n}', str(rows.sum()))}")
+
+    def leave_out(self, rows: np.ndarray, why: str, remedy: str) -> None:
+        """Warn that these rows are left out. If they are most of a table, it is being misread."""
+        if rows.sum() > max(len(self) / 2, _FEW_ROWS):
+            raise self.error(rows.argmax(), f"has {rows.sum()} of {len(self)} rows {why}; {remedy}")
+        self.warn(rows, f"left out {{n}} rows {why}; {remedy}")
 
     def cell(self, name: str, row: int | np.integer) -> str:
         """One cell, quoted for a message."""

@@ -1,76 +1,132 @@
-"""A column's cells as the values of variables: numbers, texts, and the codes for "missing"."""
+"""A column's cells as the values of inputs, be they series or static.
 
-from collections import Counter
-from typing import NamedTuple
+`read_values` takes the steps in order. Each new input gets its type once, from all its cells. After
+that a cell is read by the plan alone, and so the same beside any other case.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from uajax.data.dataset import Dataset
+from uajax.data.descriptors import MAX_CATEGORIES
+from uajax.data.plan import Plan, Variable
+from uajax.data.tables import quantities
+from uajax.data.tables.cases import Cases
+from uajax.data.tables.columns import names_codes
 from uajax.data.tables.numbers import read_cells
+from uajax.data.tables.quantities import VALUE, Column, Spread, Values
 from uajax.data.tables.table import Coded, Table
 from uajax.data.text import is_missing, tidy
 from uajax.data.vocabulary import Vocabulary
-from uajax.errors import name_some, warn
+from uajax.errors import UajaxError, name_some
 
-_SENTINELS = (-1, -9, -99, -999, -9999, 999, 9999, 99999, 999999)
-
-
-class Values(NamedTuple):
-    """Each row's variable and its number (or NaN) or text (or -1); where the cell is empty, and
-    where it says None."""
-
-    variable: Coded
-    number: np.ndarray
-    text: Coded
-    empty: np.ndarray
-    none: np.ndarray
-
-    def take(self, rows: np.ndarray) -> "Values":
-        """The rows at these positions."""
-        parts = (Coded(p.codes[rows], p.levels) if isinstance(p, Coded) else p[rows] for p in self)
-        return Values(*parts)  # type: ignore[arg-type]
+_ANY_TEXT = "*"
+_MANY = 10  # different texts, or subjects, to tell what kind they are
+_LONG_CODE = 100_000  # and above, as SNOMED's are
+_ICD_CODE = re.compile(r"[A-Z]\d\d[\d.]*")
+_SHORT_CODE = re.compile(r"[A-Za-z\d.]{2,8}")
 
 
 def read_values(
-    table: Table, column: str, variable: Coded, categories: set[str], words: Vocabulary
-) -> Values:
-    """The numbers of `categories` are texts, and so is their None."""
-    is_category = [code in categories for code in variable.levels]
-    if all(is_category):  # so that no cell is refused or changed as a number
-        text = table.texts(column, _is_no_category)
-        values = Values(
-            variable, np.full(len(table), np.nan), text, text.codes < 0, text.codes < -1
-        )
-        return _without_missing(values, table, words)
-    number, text, empty, none = read_cells(table, column, words.plan)
-    if any(is_category):
-        forced = variable.map(is_category, False)
-        as_text, text = forced | (text.codes >= 0), table.texts(column, _is_no_category)
-        number[as_text], none = np.nan, none & ~forced
-        text = Coded(np.where(as_text, text.codes, -1), text.levels)
-    return _without_missing(Values(variable, number, text, empty, none), table, words)
+    columns: Sequence[Column], cases: Cases, words: Vocabulary, *, is_static: bool
+) -> list[Values]:
+    """Each column's values. Their inputs are added to the plan, if it lacks them."""
+    plan = words.plan
+    planned = plan.static if is_static else plan.series
+    codes = {code for column in columns for code in column.variable.levels}
+    new = codes - planned.keys()
+    planned |= {code: Variable() for code in sorted(new)}
+    declared = words.listed("categorical", codes)
+    for column in columns:
+        if column.name in column.keyed.table.categories:
+            declared |= {code for code in column.variable.levels if not planned[code].type}
+    for code in declared:
+        planned[code].type = "category"
+
+    def as_text() -> set[str]:
+        """The inputs whose numbers are texts too."""
+        types = ("category", "text") if is_static else ("category",)
+        return {code for code in codes if planned[code].type in types}
+
+    before = as_text()
+    found = [_read(column, before, words) for column in columns]
+    if undecided := {code for code in codes if not planned[code].type}:
+        _plan_types(found, undecided, new, plan, is_static)
+    if again := as_text() - before:
+        found = [
+            own if again.isdisjoint(own.variable.levels) else _read(own.column, as_text(), words)
+            for own in found
+        ]
+    found = [_with_none(own, planned, plan) for own in found]
+    if plan.version > 1:
+        found = [quantities.with_measures(own, planned, words, is_static) for own in found]
+        found = quantities.without_missing_codes(found, planned, undecided, words)
+    found = quantities.by_unit(found, planned, new, words)
+    _leave_out_notes(found, planned, undecided - declared, cases, plan, is_static)
+    return _spelt([_used(own, planned) for own in found], planned, words)
 
 
-def _is_no_category(text: str) -> bool:
-    return is_missing(text) and text.casefold() != "none"
+def _read(column: Column, as_text: Collection[str], words: Vocabulary) -> Values:
+    """The rows that belong to an input. In a wide table an empty cell is no row."""
+    row = np.flatnonzero(column.variable.codes >= 0).astype(np.int32)
+    table, variable, name = column.keyed.table, column.variable, column.name
+    if column.is_long:
+        name = column.title
+        table = replace(table, columns={name: table.columns[VALUE]})
+    if len(row) < len(table):
+        table, variable = table.only(name).take(row), variable.take(row)
+    is_text = [code in as_text for code in variable.levels]
+    if all(is_text):  # so that no cell is refused or changed as a number
+        number, text = np.full(len(table), np.nan), table.texts(name, _is_no_text)
+        empty = text.codes < 0
+    else:
+        number, text, empty, none = read_cells(table, name, words.plan)
+        if any(is_text) or none.any():
+            written = variable.map(is_text, False) | none | (text.codes >= 0)
+            number[written] = np.nan
+            text = _texts_at(table, name, np.flatnonzero(written))
+    values = Values(column, row, variable, number, text, empty, np.zeros(len(row), bool))
+    _drop_missing(values, table, words)
+    if column.is_long or not empty.any():
+        return values
+    if empty.all():
+        words.plan.note(f"{table.name}: found no value of {name}.")
+    return values.take(np.flatnonzero(~empty))
 
 
-def _without_missing(values: Values, table: Table, words: Vocabulary) -> Values:
+def _texts_at(table: Table, name: str, rows: np.ndarray) -> Coded:
+    some = table.only(name).take(rows).texts(name, _is_no_text)
+    codes = np.full(len(table), -1, np.int32)
+    codes[rows] = some.codes
+    return Coded(codes, some.levels)
+
+
+def _is_no_text(text: str) -> bool:
+    return is_missing(text) and not _is_none(text)
+
+
+def _is_none(text: str) -> bool:
+    return text.casefold() == "none"
+
+
+def _drop_missing(values: Values, table: Table, words: Vocabulary) -> None:
     """Apply --missing, whose items are CODE for every input, or NAME=CODE."""
-    plan, (variable, number, text, _, _) = words.plan, values
+    plan, variable, number, text = words.plan, values.variable, values.number, values.text
     for item in plan.options.get("missing", ()):
         name, _, code = item.rpartition("=")
-        own = [
-            not name or plan.loose(name) in map(plan.loose, words.aliases(v))
-            for v in variable.levels
-        ]
-        found = text.map([same_value(level, code) for level in text.levels], False)
+        own = [quantities.is_called(name, level, words) for level in variable.levels]
+        if code == _ANY_TEXT:
+            found = text.map([not quantities.measure(t).is_read for t in text.levels], False)
+        else:
+            found = text.map([same_value(level, code) for level in text.levels], False)
         found = (found | (number == _as_number(code))) & variable.map(own, False)
         number[found], text.codes[found] = np.nan, -1
         if found.any():
             which = name_some(variable.levels[i] for i in np.unique(variable.codes[found]))
             plan.note(f"{table.name}: {code} is missing, {found.sum()} times in {which}.")
-    return values
 
 
 def same_value(text: str, code: str) -> bool:
@@ -85,43 +141,178 @@ def _as_number(text: str) -> float:
         return np.nan
 
 
-def text_counts(values: Values) -> dict[str, Counter[str]]:
-    """How often each variable has each text."""
-    _, index, pairs = values.variable.paired(values.text)
-    counts: dict[str, Counter[str]] = {}
-    for (code, text), count in zip(pairs, np.bincount(index).tolist(), strict=True):
-        counts.setdefault(code, Counter())[text] = count
+def _text_counts(found: Sequence[Values]) -> dict[str, Counter[str]]:
+    """How often each input has each text."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for values in found:
+        _, index, pairs = values.variable.paired(values.text)
+        for (code, text), count in zip(pairs, np.bincount(index).tolist(), strict=True):
+            counts[code][text] += count
     return counts
 
 
-def warn_of_none(table: Table, rows: np.ndarray, name: str) -> None:
-    """Among words, None may be a finding."""
-    table.warn(
-        rows,
-        f"read None as missing {{n}} times among the texts of {name}; if it is a finding, name "
-        "the variable with --categorical",
+def _plan_types(
+    found: Sequence[Values], codes: set[str], new: set[str], plan: Plan, is_static: bool
+) -> None:
+    """Give these inputs their types, by all tables together."""
+    rows, empty = Counter[str](), Counter[str]()
+    for values in found:
+        rows.update(values.variable.tally())
+        empty.update(values.variable.tally(values.empty) if values.column.is_long else {})
+    spreads, texts = quantities.spreads(found), _text_counts(found)
+    # Where texts have a column of their own, the table has said that they are no numbers.
+    has_own = any(values.column.keyed.table.layout.one("text") for values in found)
+    for code in sorted(codes):
+        variable, spread = (plan.static if is_static else plan.series)[code], spreads[code]
+        words = Counter({text: n for text, n in texts[code].items() if not _is_none(text)})
+        may_occur = code in new and plan.event_stream and not (plan.is_old or is_static)
+        if code in new and rows[code] and empty[code] == rows[code]:
+            variable.type = "code"
+        elif may_occur and 2 * empty[code] > rows[code]:
+            variable.type = "event"
+        elif plan.piece and is_static and not rows[code]:
+            pass  # a piece that has a value decides
+        elif plan.version < 2:
+            variable.type = "text" if words.total() >= max(spread.count, 1) else "number"
+        elif not plan.event_stream and _holds_codes(code, spread, words, found):
+            variable.type = "category"
+            plan.note(f"{code} holds codes, so its numbers are categories.")
+        else:
+            variable.type = "text" if _holds_words(spread, words, has_own, is_static) else "number"
+
+
+def _holds_words(spread: Spread, texts: Counter[str], are_declared: bool, is_static: bool) -> bool:
+    """Whether most of an input is words, and not numbers or what is meant as numbers."""
+    measures = {text: quantities.measure(text) for text in texts}
+    meant = [text for text, own in measures.items() if own.is_read]
+    unread = [text for text, own in measures.items() if own.is_odd]
+    endings = {text.lstrip("0123456789.,+-~ ") for text in unread}
+    if len(unread) >= max(_MANY, 3 * len(endings)) and not are_declared:  # as 12 drops, 14 drops
+        meant += unread
+    numbers = spread.count + sum(texts[text] for text in meant)
+    is_scale = spread.is_whole and 0 <= spread.low <= spread.high <= 10
+    has_grades = any(
+        text[0].isdigit() and not measures[text].is_odd for text in texts.keys() - meant
+    )
+    if is_static and is_scale and has_grades:  # as the stages 1, 2, 3a and 3b
+        return True
+    return texts.total() + spread.count - numbers >= max(numbers, 1)
+
+
+def _holds_codes(code: str, spread: Spread, texts: Counter[str], found: Sequence[Values]) -> bool:
+    """Whether an input's numbers stand for things, as those of diagnoses do."""
+    if not spread.count or (spread.is_whole and 0 <= spread.low <= spread.high <= 1):
+        return False
+    if names_codes(code, spread.is_whole) or (texts and all(map(_ICD_CODE.fullmatch, texts))):
+        return True
+    if not (spread.is_whole and spread.low >= _LONG_CODE):
+        return False
+    # Large measurements are either round, or differ from one case to the next.
+    held = [
+        (own.case + 1j * own.number)[own.variable.codes == own.variable.levels.index(code)]
+        for own in found
+        if code in own.variable.levels
+    ]
+    numbers = np.unique(np.concatenate(held)[~np.isnan(np.concatenate(held))]).imag
+    levels, cases = np.unique(numbers, return_counts=True)
+    return bool(2 * cases[(cases > 1) & (levels % 100 > 0)].sum() >= len(numbers))
+
+
+def _with_none(values: Values, planned: Mapping[str, Variable], plan: Plan) -> Values:
+    """Among words, None is a finding. Among numbers it is how Python writes that there is none."""
+    variable, text = values.variable, values.text
+    if not any(is_none := [_is_none(level) for level in text.levels]):
+        return values
+    findings = ("category", "text") if plan.version > 1 else ("category",)
+    none = text.map(is_none, False)
+    none &= ~variable.map([planned[code].type in findings for code in variable.levels], False)
+    text = Coded(np.where(none, -1, text.codes), text.levels)
+    if plan.version < 2:  # then it was dropped from any input that had words
+        counts = variable.tally(text.codes >= 0)
+        none &= ~variable.map(
+            [n or planned[c].type == "text" for c, n in counts.items()], 0
+        ).astype(bool)
+    return values._replace(text=text, none=none)
+
+
+def _leave_out_notes(
+    found: Sequence[Values],
+    planned: Mapping[str, Variable],
+    codes: set[str],
+    cases: Cases,
+    plan: Plan,
+    is_static: bool,
+) -> None:
+    """Texts that are each one person's teach nothing, and would name people in a saved run."""
+    texts = {code: own for code, own in _text_counts(found).items() if code in codes}
+    many = {code for code, own in texts.items() if len(own) >= _MANY}
+    many = {code for code in many if planned[code].type != "number"}
+    unused = {code for code in many if is_static and len(texts[code]) > MAX_CATEGORIES}
+    if many - unused and plan.version > 1:
+        subject = np.unique(cases.subject_ids, return_inverse=True)[1]
+        owners: dict[str, dict[str, set[int]]] = {code: defaultdict(set) for code in many - unused}
+        for values in found:
+            rows, index, pairs = values.variable.paired(values.text)
+            wanted = np.array([code in owners for code, _ in pairs], bool)[index]
+            keys = index[wanted].astype(np.int64) * len(cases) + subject[values.case[rows[wanted]]]
+            for pair, own in zip(*np.divmod(np.unique(keys), len(cases)), strict=True):
+                owners[pairs[pair][0]][pairs[pair][1]].add(own)
+        for code, own in owners.items():
+            sizes = np.array([len(subjects) for subjects in own.values()])
+            if len(set().union(*own.values())) >= _MANY and np.sum(sizes == 1) >= 0.9 * sizes.sum():
+                unused.add(code)
+    for code in sorted(unused):
+        planned[code].type = "unused"
+        plan.count(
+            next(own for own in found if code in own.variable.levels).column.keyed.table.name,
+            "left out {names}, whose many different texts look like ids or notes; group them into "
+            f"at most {MAX_CATEGORIES} categories, or write plain numbers",
+            code,
+        )
+
+
+def _used(values: Values, planned: Mapping[str, Variable]) -> Values:
+    """Without the texts of an input that is unused."""
+    variable, text = values.variable, values.text
+    if not any(unused := [planned[code].type == "unused" for code in variable.levels]):
+        return values
+    return values._replace(
+        text=Coded(np.where(variable.map(unused, False), -1, text.codes), text.levels)
     )
 
 
-def warn_of_sentinels(data: Dataset) -> None:
-    """Numbers such as -1 and 9999, where they stand apart from all other values of an input."""
-    columns = {name: column for name, column in data.static.items() if column.dtype.kind == "f"}
-    _, _, variable, value = data.events
-    for index in np.unique(variable[np.isin(value, _SENTINELS)]):
-        columns[data.variables[index]] = value[variable == index]
-    found = []
-    for name, column in columns.items():
-        others = column[~np.isnan(column) & ~np.isin(column, _SENTINELS)]
-        for code in np.intersect1d(column, _SENTINELS) if others.size else ():
-            # A scale such as -1, 0, 1 leaves no gap below its other values.
-            is_below = others.min() > 0 or (
-                others.min() == 0 and (code < -1 or np.median(others) > 9)
-            )
-            if is_below if code < 0 else code > 3 * np.abs(others).max():
-                found.append((f"{name}={code:g}", np.sum(column == code)))
-    if found:
-        warn(
-            f"{data.source}: {sum(count for _, count in found)} values look like a code for "
-            f"missing ({name_some(item for item, _ in found)}) and are read as numbers; if they "
-            f"are, give --missing {found[0][0]}, or the code alone for every input"
+def _spelt(found: list[Values], planned: Mapping[str, Variable], words: Vocabulary) -> list[Values]:
+    """With each text in its input's one spelling of it."""
+    spelt = {code: words.texts(planned[code], own) for code, own in _text_counts(found).items()}
+    for code, own in spelt.items():
+        check_letter_case(own, words.plan, f"the texts of {code}", are_codes=True)
+    if all(text == usual for own in spelt.values() for text, usual in own.items()):
+        return found
+    result = []
+    for values in found:
+        rows, index, pairs = values.variable.paired(values.text)
+        codes = np.full(len(values.row), -1, np.int32)
+        codes[rows] = index
+        usual = [spelt[code][text] for code, text in pairs]
+        result.append(values._replace(text=Coded(codes, usual).renamed(usual)))
+    return result
+
+
+def check_letter_case(spelt: Mapping[str, str], plan: Plan, where: str, *, are_codes: bool) -> None:
+    """Ask before X10a and X10A become one. Words and names such as SpO2 are typed in any case."""
+    if plan.version < 2 or "case_sensitive" in plan.options:
+        return
+    for text, usual in spelt.items():
+        if text == usual or text.casefold() != usual.casefold() or not _SHORT_CODE.fullmatch(text):
+            continue
+        marks = sum(letter.isdigit() or letter == "." for letter in text)
+        has_digits = any(map(str.isdigit, text)) and marks >= (1 if are_codes else 2)
+        are_typed = any(
+            own in (own.upper(), own.lower(), own.capitalize()) for own in (text, usual)
         )
+        if has_digits or not are_typed:
+            raise UajaxError(
+                f"{text} and {usual} differ only in letter case; give --case-sensitive if they are "
+                "different codes, or --ignore-case if they are one",
+                path=where,
+            )
