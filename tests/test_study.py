@@ -40,13 +40,21 @@ def alerting():
 
 def test_a_rare_outcome_is_warned_of_and_an_operating_point_finds_it(alerting):
     with pytest.warns(UajaxWarning, match="never answers 1"):
-        uajax.train(site(8000, 1), SETTINGS, **OWN)
+        uajax.train(site(8000, 1), SETTINGS.changed(score="confidence"), **OWN)
     result = uajax.evaluate(alerting, site(4000, 2))
     assert result["sensitivity"] == pytest.approx(0.8, abs=0.12) and result["specificity"] > 0.4
     assert result["threshold"] == alerting.rule.operating_point < 0.1
     assert 0.5 < result["decisions"]["coverage"] < 1
     with pytest.raises(UajaxError, match="each set the rule"):
         Settings(sensitivity=0.8, coverage=0.5)
+
+
+def test_by_default_a_rare_outcome_is_answered_from_its_prevalence():
+    run, test = uajax.train(data := site(8000, 1), SETTINGS, **OWN), site(4000, 2)
+    result, made = uajax.evaluate(run, test), run.rule(run.predict(test))
+    assert result["threshold"] == pytest.approx(data.labels.mean(), rel=0.2)
+    assert result["decisions"]["coverage"] == pytest.approx(0.8, abs=0.05)
+    assert min(np.mean(made[test.labels == own] == own) for own in (0, 1)) > 0.45
 
 
 def test_recalibration_mends_level_and_slope_and_the_terms_still_add_up(alerting):

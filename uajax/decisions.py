@@ -1,14 +1,14 @@
 """Answering "I don't know": uncertainty scores, thresholds on them, and what they achieve."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from uajax import _checks
-from uajax.errors import UajaxError
+from uajax.errors import UajaxError, warn
 from uajax.types import Prediction
 
 __all__ = [
@@ -28,15 +28,28 @@ _CANDIDATES = 100
 # Where, as a share answered, parts of δ join the sequence of tests. Early tests have few cases
 # and can fail by chance; late ones fail when the target is strict.
 _BUDGET = {0.05: 0.1, 0.15: 0.2, 0.3: 0.3, 0.5: 0.4}
+_Z90 = 1.6449
+_EDGE = 1e-6  # risks are float32, so log odds beyond this are rounding
+# Doubted readings matter if they add this much to an interval's width, in log odds, and their
+# variance is no mere noise of the draws.
+_WIDENED, _READINGS_VARIANCE = 1.0, 0.1
+# Risks this near, in log odds, are a tie. A case that was left out of training has a risk a little
+# off that of its twins in new data, so a threshold keeps clear of a tie.
+_TIED, _CLEAR = 0.002, 0.05
+Points = Sequence[float] | np.ndarray
 
 
-def uncertainty_score(prediction: Prediction, score: str) -> np.ndarray:
+def uncertainty_score(prediction: Prediction, score: str, *, points: Points = ()) -> np.ndarray:
     """One number for each answer; larger means less sure.
 
+    `reach` is how far the interval reaches towards the threshold that a `Rule`'s `points` give, as
+    a multiple of the distance to it in log odds: above 1, the interval holds both answers.
     `confidence` is 1 less the likeliest class's probability, or a real outcome's scale; `entropy`
     is the prediction's; `epistemic` is the weights' share of it; `spread` is the standard
     deviation of that probability or mean over samples; `sigma` is the attention's mean σ.
     """
+    if score == "reach":
+        return _reach(prediction, points)
     prediction = _checked(prediction)
     p, std, sigma = (np.asarray(getattr(prediction, n), float) for n in ("mean", "std", "sigma"))
     doubt = np.minimum(p, 1 - p) if prediction.scale is None else prediction.scale
@@ -51,7 +64,7 @@ def uncertainty_score(prediction: Prediction, score: str) -> np.ndarray:
         "sigma": np.broadcast_to(sigma[..., None] if sigma.ndim < std.ndim else sigma, std.shape),
     }
     if score not in scores:
-        raise UajaxError(f"the score is {score!r}; choose one of {', '.join(scores)}")
+        raise UajaxError(f"the score is {score!r}; choose one of reach, {', '.join(scores)}")
     return np.asarray(scores[score], float)
 
 
@@ -69,36 +82,96 @@ def _has_class_axis(prediction: Prediction) -> bool:
     return np.ndim(_checked(prediction).mean) > np.ndim(prediction.aleatoric)
 
 
-def _leaning(prediction: Prediction) -> np.ndarray:
+def _log_odds(risks: ArrayLike) -> np.ndarray:
+    risks = np.clip(np.asarray(risks, float), _EDGE, 1 - _EDGE)
+    return np.log(risks / (1 - risks))
+
+
+def _interval(prediction: Prediction) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The low end, the mean and the high end. Without an interval all three are the mean."""
+    mean = np.asarray(_checked(prediction).mean)
+    if prediction.low is None:
+        return mean, mean, mean
+    low, high = (
+        _checks.flat(end, "interval", mean.ndim) for end in (prediction.low, prediction.high)
+    )
+    return low, mean, high
+
+
+def _leaning(prediction: Prediction, points: Points = ()) -> np.ndarray:
     p = np.asarray(_checked(prediction).mean)
     if prediction.scale is not None:
         return np.ones(p.shape, int)
-    return p.argmax(axis=-1) if _has_class_axis(prediction) else (p > 0.5).astype(int)
+    if _has_class_axis(prediction):
+        return (p / np.asarray(points) if len(points) else p).argmax(axis=-1)
+    return (p >= np.asarray(points) if len(points) else p > 0.5).astype(int)
 
 
-def _errors(prediction: Prediction, labels: ArrayLike) -> np.ndarray:
+def _reach(prediction: Prediction, points: Points) -> np.ndarray:
+    if prediction.scale is not None:
+        raise UajaxError("the score reach is for classes; for a number choose another")
+    interval, leaning = _interval(prediction), _leaning(prediction, points)
+    point = np.asarray(points) if len(points) else 0.5
+    if not _has_class_axis(prediction):
+        low, mean, high = (_log_odds(own) - _log_odds(point) for own in interval)
+        return _multiple(np.where(leaning == 1, mean - low, high - mean), np.abs(mean))
+    # The chosen class may fall and any other rise. With two classes this is the line above.
+    low, mean, high = (np.log(np.maximum(own, _EDGE) / point) for own in interval)
+    fall, top = (np.take_along_axis(own, leaning[..., None], -1) for own in (mean - low, mean))
+    is_chosen = leaning[..., None] == np.arange(mean.shape[-1])
+    return np.where(is_chosen, 0, _multiple(fall + high - mean, top - mean)).max(axis=-1)
+
+
+def _multiple(reach: np.ndarray, distance: np.ndarray) -> np.ndarray:
+    """The floor on the reach ranks cases that have no interval by their distance."""
+    return np.maximum(reach, _EDGE) / np.maximum(distance, _EDGE**2)
+
+
+def _hangs_on_doubted_readings(prediction: Prediction, points: Points) -> np.ndarray:
+    """Where the interval holds another answer too, and doubted readings have widened it."""
+    if not len(points) or prediction.readings_variance is None:
+        return np.zeros(np.shape(_checked(prediction).aleatoric), bool)
+    low, _, high = _interval(prediction)
+    others = (prediction.training_variance, prediction.unmeasured_variance)
+    otherwise = 2 * _Z90 * np.sqrt(sum(np.asarray(own) for own in others if own is not None))
+    widened = _log_odds(high) - _log_odds(low) > otherwise + _WIDENED
+    widened &= np.asarray(prediction.readings_variance) > _READINGS_VARIANCE
+    if _has_class_axis(prediction):
+        widened = widened.any(axis=-1)
+    return widened & (_reach(prediction, points) > 1)
+
+
+def _errors(prediction: Prediction, labels: ArrayLike, points: Points) -> np.ndarray:
     if prediction.scale is not None:
         mean = _checked(prediction).mean
         if not np.isfinite(y := _checks.for_each(labels, "labels", mean.shape)).all():
             raise UajaxError("a label is NaN or infinite; give a number for each case")
         return np.abs(mean - y)
-    leaning = _leaning(prediction)
+    leaning = _leaning(prediction, points)
     classes = np.shape(prediction.mean)[-1] if _has_class_axis(prediction) else 2
     return leaning != _checks.class_labels(labels, leaning.shape, classes)
 
 
 class Rule(NamedTuple):
-    """Answer if the score is at most a threshold: the first for class 0, the second for others.
+    """Which answer a case leans to, and whether it is given.
 
-    With the score "interval" both thresholds are one risk, the operating point. The answer is 1 if
-    a case's whole interval lies at or above it, and 0 if all of it lies below.
+    Attributes:
+        score: see `uncertainty_score`. With "interval" both thresholds are one risk, the operating
+            point. The answer is 1 if a case's whole interval lies at or above it, and 0 if all of
+            it lies below.
+        thresholds: the highest score that is answered, for class 0 and for the others.
+        points: the risk from which a case leans to 1, or one for each label. With several classes,
+            a share for each: a case leans to the class whose probability is the largest multiple
+            of it. A rule with points also declines, whatever its thresholds, a case whose answer
+            `hangs_on_doubted_readings`. Without them a case leans to its likeliest class.
     """
 
     score: str = "confidence"
     thresholds: tuple[float, float] = (math.inf, math.inf)
+    points: Points = ()
 
     def __call__(self, prediction: Prediction) -> np.ndarray:
-        """The likeliest class, or 1 for a real outcome that is answered; else `UNKNOWN`."""
+        """The class leant to, or 1 for a real outcome that is answered; else `UNKNOWN`."""
         if (point := self.operating_point) is not None:
             if (
                 prediction.low is None
@@ -108,10 +181,30 @@ class Rule(NamedTuple):
                 raise UajaxError("an operating point needs a binary prediction with its interval")
             low, high = (_checks.flat(own, "interval") for own in (prediction.low, prediction.high))
             return np.where(low >= point, 1, np.where(high < point, 0, UNKNOWN))
-        leaning = _leaning(prediction)
+        leaning = self.leaning(prediction)
         limit = np.array(self.thresholds)[np.minimum(leaning, 1)]
-        sure = uncertainty_score(prediction, self.score) <= limit
-        return np.where(sure, leaning, UNKNOWN)
+        sure = uncertainty_score(prediction, self.score, points=self.points) <= limit
+        return np.where(sure & ~self.hangs_on_doubted_readings(prediction), leaning, UNKNOWN)
+
+    def leaning(self, prediction: Prediction) -> np.ndarray:
+        """The answers if no case could be declined."""
+        return _leaning(prediction, self.turning_points)
+
+    def hangs_on_doubted_readings(self, prediction: Prediction) -> np.ndarray:
+        """Where doubted readings have widened an interval, and it holds another answer too."""
+        return _hangs_on_doubted_readings(prediction, self.turning_points)
+
+    @property
+    def turning_points(self) -> Points:
+        """`points`, or the operating point."""
+        return self.points if self.operating_point is None else (self.operating_point,)
+
+    def moved(self, risk: Callable[[float], float]) -> "Rule":
+        """The rule under which the same cases lean to 1, once this function has changed each risk.
+        A rule that goes by the likeliest class stays as it is."""
+        if (point := self.operating_point) is not None:
+            return self._replace(thresholds=(risk(point), risk(point)))
+        return self._replace(points=(*map(risk, self.points),)) if self.score == "reach" else self
 
     @property
     def operating_point(self) -> float | None:
@@ -125,14 +218,16 @@ class Rule(NamedTuple):
 
 
 def rule_for_coverage(
-    prediction: Prediction, coverage: float, *, score: str = "confidence"
+    prediction: Prediction, coverage: float, *, score: str = "confidence", points: Points = ()
 ) -> Rule:
-    """The rule that answers this share of these cases, or more where scores tie."""
+    """The rule with these `points` that answers this share of these cases, or more where scores
+    tie, or fewer if the rest hang on doubted readings."""
     if not 0 < coverage <= 1:
         raise UajaxError(f"the coverage is {coverage}; give a share above 0 and at most 1")
-    scores = uncertainty_score(prediction, score)
+    scores = uncertainty_score(prediction, score, points=points)
+    scores = np.where(_hangs_on_doubted_readings(prediction, points), math.inf, scores)
     limit = math.inf if coverage == 1 else np.quantile(scores, coverage, method="inverted_cdf")
-    return Rule(score, (float(limit), float(limit)))
+    return Rule(score, (float(limit), float(limit)), points)
 
 
 def rule_for_alerts(
@@ -146,6 +241,8 @@ def rule_for_alerts(
 ) -> Rule:
     """The rule around an operating point, which one of three options gives: the highest risk that
     this share of the positives reach, that which this share of all cases reach, or the risk itself.
+
+    If many cases share the risk that an alert rate asks for, none of them alerts, and it warns.
 
     Examples:
         >>> rule_for_alerts([0.25, 0.5, 0.75], [0, 1, 1], sensitivity=0.9).operating_point
@@ -162,10 +259,28 @@ def rule_for_alerts(
         if not counts.any():
             raise UajaxError("no label is 1, so no sensitivity can be set; give more cases")
         threshold = -np.quantile(-p, asked[0], weights=counts, method="inverted_cdf")
-    point = float(
-        np.float32(threshold)
-    )  # as risks are, so that one which equals it raises an alert
+    if alert_rate is not None:
+        threshold = _above_any_tie(p, counts, threshold, alert_rate)
+    # As risks are float32, so that one which equals it raises an alert.
+    point = float(np.float32(threshold))
     return Rule("interval", (point, point))
+
+
+def _above_any_tie(risks: np.ndarray, counts: np.ndarray, point: float, rate: float) -> float:
+    """The point, unless the cases that share its risk would take the alerts well past the rate."""
+    above = _log_odds(risks) - _log_odds(point)
+    if np.average(above >= -_TIED, weights=counts) <= 1.2 * rate + 3 / len(risks):
+        return point
+    clear = min(1 / (1 + math.exp(-_log_odds(point) - _CLEAR)), 1 - _EDGE)
+    tied, alerting = (
+        np.average(own, weights=counts) for own in (abs(above) <= _TIED, risks >= clear)
+    )
+    warn(
+        f"{tied:.0%} of the cases tie at a risk of {point:.3g}, so no threshold alerts for "
+        f"{rate:.1%}. The tied cases raise no alert, which leaves {alerting:.1%}; --threshold sets "
+        "another"
+    )
+    return clear
 
 
 def rule_for_risk(
@@ -177,6 +292,7 @@ def rule_for_risk(
     max_missed: float | None = None,
     delta: float = 0.1,
     score: str = "confidence",
+    points: Points = (),
 ) -> Rule:
     """The widest rule that learn-then-test (Angelopoulos et al. 2021) can certify.
 
@@ -193,6 +309,7 @@ def rule_for_risk(
             declines only cases that lean to 0.
         delta: δ.
         score: see `uncertainty_score`.
+        points: see `Rule`.
     """
     from scipy.special import bdtr
 
@@ -201,15 +318,17 @@ def rule_for_risk(
         raise UajaxError("give max_risk or max_missed; they and delta must lie between 0 and 1")
     if prediction.scale is not None or (max_missed and _has_class_axis(prediction)):
         raise UajaxError("max_risk needs classes, and max_missed a binary outcome")
-    wrong = _errors(prediction, labels)
+    wrong = _errors(prediction, labels, points)
     y = _checks.for_each(labels, "labels", wrong.shape)
     shares = np.arange(1, _CANDIDATES) / _CANDIDATES
-    limits = [*np.quantile(uncertainty_score(reference, score), shares).tolist(), math.inf]
-    best, budget = Rule(score, (-math.inf, math.inf if max_risk is None else -math.inf)), 0.0
+    candidates = uncertainty_score(reference, score, points=points)
+    limits = [*np.quantile(candidates, shares).tolist(), math.inf]
+    best = Rule(score, (-math.inf, math.inf if max_risk is None else -math.inf), points)
+    budget = 0.0
     for step, limit in enumerate(limits, start=1):
         # The fallback procedure: a test that passes hands its share of δ to the next.
         budget += delta * _BUDGET.get(step / _CANDIDATES, 0.0)
-        rule = Rule(score, (limit, math.inf if max_risk is None else limit))
+        rule = Rule(score, (limit, math.inf if max_risk is None else limit), points)
         decisions = rule(prediction)
         answered = decisions != UNKNOWN
         tests = [
@@ -269,11 +388,12 @@ class RiskCoverage(NamedTuple):
 
 
 def risk_coverage(
-    prediction: Prediction, labels: ArrayLike, *, score: str = "confidence"
+    prediction: Prediction, labels: ArrayLike, *, score: str = "confidence", points: Points = ()
 ) -> RiskCoverage:
     """The curve of one score. Tied cases share their errors, so their order does not matter."""
-    _, tie = np.unique(uncertainty_score(prediction, score).ravel(), return_inverse=True)
+    scores = uncertainty_score(prediction, score, points=points)
+    _, tie = np.unique(scores.ravel(), return_inverse=True)
     sizes = np.bincount(tie)
-    errors = np.bincount(tie, _errors(prediction, labels).ravel()) / sizes
+    errors = np.bincount(tie, _errors(prediction, labels, points).ravel()) / sizes
     answered = np.arange(1, len(tie) + 1)
     return RiskCoverage(answered / len(tie), np.cumsum(np.repeat(errors, sizes)) / answered)

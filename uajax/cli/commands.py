@@ -14,23 +14,28 @@ from uajax.cli.outputs import check_no_runs_file, check_not_input, check_output
 from uajax.cli.parser import SETTINGS
 from uajax.cli.reading import files_read, inspect_command, reading_options
 from uajax.cli.sharding import ONLY_SOME, at_hand, check_size, has_part, read_data
-from uajax.cli.tables import evaluation_text, recalibration_text, run_text, sweep_text
+from uajax.cli.tables import answers_text, evaluation_text, recalibration_text, run_text, sweep_text
 from uajax.core.groups import SWEEP
 from uajax.data import Dataset, read
 from uajax.data.leaks import find_leaks
+from uajax.data.options import split_names
 from uajax.data.plan_files import is_plan
 from uajax.data.sharded.source import Shards
 from uajax.errors import UajaxError, warn
 from uajax.runs.crossval import STUDY, without_test_part
 from uajax.runs.deciding import warn_if_silent
 from uajax.runs.defaults import check_model_has
-from uajax.runs.folder import CHECKPOINT, RUN
+from uajax.runs.folder import CHECKPOINT, RUN, SUBJECTS
+from uajax.runs.judged import decided
 from uajax.runs.predictions import write_predictions
+from uajax.runs.remarks import Remarks
 from uajax.runs.run import Run
 from uajax.runs.settings import DECIDING, Settings
 from uajax.runs.sharded import predict_shards
 from uajax.runs.sweeps.datasets import single_models
 from uajax.runs.training import saved_training
+
+_HOLDS_IDS = f"to share it, leave out {SUBJECTS}, which lists the training ids"
 
 
 def run_command(args: Namespace) -> None:
@@ -68,7 +73,7 @@ def train(args: Namespace) -> None:
     data, validation = _training_data(args, reading, _why_whole(args, settings))
     options = {name: getattr(args, name) for name in ("out", "resume", "overwrite")}
     run = uajax.train(data, settings, validation=validation, **options)
-    print(f"{run_text(run)}\nSaved the run in {args.out}")
+    print(f"{run_text(run)}\nSaved the run in {args.out}; {_HOLDS_IDS}")
 
 
 def sweep(args: Namespace) -> None:
@@ -111,7 +116,7 @@ def recalibrate(args: Namespace) -> None:
     with holding(args.out):
         uajax.save(args.out, run, overwrite=args.overwrite)
         (args.out / CHECKPOINT).unlink(missing_ok=True)  # it would be of the run that was replaced
-    print(f"{recalibration_text(run)}\nSaved the run in {args.out}")
+    print(f"{recalibration_text(run)}\nSaved the run in {args.out}; {_HOLDS_IDS}")
 
 
 def _changes(args: Namespace) -> dict[str, Any]:
@@ -151,21 +156,26 @@ def predict(args: Namespace) -> None:
     is_meds = args.out.suffix.casefold() == ".parquet"
     run, data = _open(args, labelled=is_meds or args.with_labels, obstacle="")
     if isinstance(data, Shards):
-        data, prediction, unusual = predict_shards(run, data, unusual=not is_meds, **_draws(args))
+        found = predict_shards(run, data, unusual=not is_meds, **_draws(args))
+        data, prediction, remarks, unusual = found
     else:
         prediction, unusual = run.predict(data, **_draws(args)), None
+        remarks = Remarks.of(run, data)
     if jax.process_index():
         return
     if is_meds:
         from uajax.runs.meds_predictions import write_meds_predictions  # it brings Arrow
 
-        count = write_meds_predictions(args.out, run, data, prediction)
+        count = write_meds_predictions(args.out, run, data, prediction, remarks)
     else:
         extras = {"sigma": args.sigma, "precision": args.precision, "labels": args.with_labels}
-        count = write_predictions(args.out, run, data, prediction, unusual=unusual, **extras)
-    if run.rule.operating_point is None:
-        warn_if_silent(run.outcome, run.rule(prediction))
+        count = write_predictions(
+            args.out, run, data, prediction, remarks=remarks, unusual=unusual, **extras
+        )
+    warn_if_silent(run, (final := decided(run, remarks, prediction)).made)
     print(f"Wrote {count} predictions to {args.out}", file=sys.stderr)
+    if not is_meds:
+        print(answers_text(run, final), file=sys.stderr)
     if args.precision is not None:
         print(
             f"The largest standard error is {prediction.standard_error.max():.2g}; --samples "
@@ -209,6 +219,8 @@ def _open(
     if run.preprocessor is None:
         raise UajaxError("was trained on arrays; use it from Python", path=args.run)
     run = run if args.horizon is None else run.at_horizon(args.horizon)
+    if args.accept_shift:
+        run = run.accepting_shift(*split_names(",".join(args.accept_shift)))
     options = {**reading_options(args), "labels": args.labels or labelled}
     data: Any = read_data(args, obstacle, like=run.provenance.get("reading"), **options)
     part = args.part or (part if has_part(data, part) else "all")

@@ -13,6 +13,7 @@ from uajax.errors import UajaxError
 from uajax.metrics import auroc
 from uajax.report.page import write_case_picture, write_report
 from uajax.runs.evaluation import assess
+from uajax.runs.judged import decided
 from uajax.runs.predictions import write_predictions
 from uajax.runs.run import Run
 from uajax.runs.settings import Settings
@@ -41,8 +42,7 @@ def run_demo(folder: Path, *, overwrite: bool) -> tuple[Run, dict[str, Any]]:
     write_predictions(folder / "predictions.csv", run, test, prediction)
     riskiest = test.ids[row := int(np.argmax(prediction.mean))]
     explained = run.explain(test.take([row]))
-    write_case_picture(
-        folder / "explanation.png", run, explained, take(prediction, [row]), riskiest
-    )
+    own, final = take((prediction, decided(run, test, prediction)), [row])
+    write_case_picture(folder / "explanation.png", run, explained, own, final, riskiest)
     write_report(folder / "report.html", run, test)
     return run, result

@@ -154,6 +154,8 @@ def _on_data(
         parser.add_argument("--seed", type=int, default=0, metavar="N", help="seeds the draws (0)")
     text = "for a time to event, the times by which the risk is stated (the run's own)"
     parser.add_argument("--horizon", type=parser_of("horizon"), metavar="T,T", help=text)
+    text = "variables whose values really are unlike those of training, and in the right unit"
+    parser.add_argument("--accept-shift", action="append", metavar="A,B", help=text)
     if rates:
         parser.add_argument("--dropout", type=float, metavar="X", help="in place of the run's rate")
         parser.add_argument("--noise-scale", type=float, metavar="X", help="multiplies sigma")

@@ -1,15 +1,21 @@
 """Results as plain text."""
 
 import math
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from uajax.core.contract import resolve
 from uajax.errors import printable
+from uajax.runs.folder import SUBJECTS
+from uajax.runs.judged import Decided
 from uajax.runs.measures.alerts import BY_STAY
 from uajax.runs.run import Run
 from uajax.runs.sweeps.results import Sweep, cell_text
+
+_MOST_REASONS = 6
 
 
 def evaluation_text(run: Run, result: dict[str, Any]) -> str:
@@ -38,13 +44,17 @@ def evaluation_text(run: Run, result: dict[str, Any]) -> str:
     for label, own in result.get("by_label", {}).items():
         lines.append(f"{label}: AUROC {_show(own['auroc'], '.3f')}, ECE {_show(own['ece'], '.3f')}")
     decisions, pattern = result["decisions"], run.outcome.words.error_format
-    lines += ["", f"{'Declining by ' + decisions['score']:24} asked  answered  error among those"]
+    lines += ["", *([] if "folds" in result else _threshold_lines(run))]  # each fold has its own
+    lines.append(f"{'Declining by ' + decisions['score']:24} asked  answered  error among those")
     by_class = {f"label {label}": part for label, part in decisions["by_class"].items()}
     for name, part in {"all": decisions, **by_class}.items():
         coverage, error = _show(part["coverage"], ".1%"), _show(part["error"], pattern)
         lines.append(f"{name:24}{part['n']:6}{coverage:>10}{error:>19}")
     if "missed_positives" in decisions:
         lines.append(f"Positives answered 0: {_show(decisions['missed_positives'], '.1%')}")
+    lines += _reason_lines(decisions["reasons"])
+    if result["training_overlap"] is None:
+        lines.append(f"The run has no {SUBJECTS}, so these may be cases that it was trained on")
     if conformal := result.get("conformal"):
         parts = ", ".join(f"label {c}: {share:.1%}" for c, share in conformal["by_class"].items())
         lines.append(
@@ -53,6 +63,25 @@ def evaluation_text(run: Run, result: dict[str, Any]) -> str:
             f"mean size {conformal['mean_size']:.2f}"
         )
     return "\n".join(map(printable, lines))
+
+
+def answers_text(run: Run, final: Decided) -> str:
+    """The threshold, and how many rows of `predict` have each reason and each note."""
+    reasons, notes = (Counter(filter(None, own.ravel().tolist())) for own in final[1:])
+    lines = [*_threshold_lines(run), *_reason_lines(dict(reasons.most_common()))]
+    lines += [f"For {count}, {note}" for note, count in notes.items()]
+    return "\n".join(map(printable, lines))
+
+
+def _threshold_lines(run: Run) -> list[str]:
+    points = run.rule.turning_points
+    return [run.outcome.threshold_text(points)] if len(points) else []
+
+
+def _reason_lines(counts: Mapping[str, int]) -> list[str]:
+    lines = [f"Declined {count} because {reason}" for reason, count in counts.items()]
+    rest = sum([*counts.values()][_MOST_REASONS:])
+    return lines[:_MOST_REASONS] + [f"Declined {rest} for other reasons"] * bool(rest)
 
 
 def _figure(name: str, result: dict[str, Any], key: str, pattern: str = ".3f") -> str:
@@ -68,6 +97,7 @@ def run_text(run: Run) -> str:
     lines = [
         f"{run.task}: {outcome.kind}{steps}{outcome.legend and f' ({outcome.legend})'}",
         f"Kept epoch {best + 1}, with validation NLL {loss:.4f}",
+        *_threshold_lines(run),
         _rule_text(run),
     ]
     return "\n".join(map(printable, lines))
@@ -81,16 +111,16 @@ def recalibration_text(run: Run) -> str:
         slope, shift = slope[0], shift[0]
     scale = run.outcome.words.scale
     line = f"On {about['cases']} cases the {scale} is multiplied by {slope} and shifted by {shift}"
-    return "\n".join(map(printable, [line, _rule_text(run)]))
+    return "\n".join(map(printable, [line, *_threshold_lines(run), _rule_text(run)]))
 
 
 def _rule_text(run: Run) -> str:
     rule, pattern = run.provenance["rule"], run.outcome.words.error_format
     start = f"On {rule['n']} {rule['cases']} labels"
-    if (point := run.rule.operating_point) is not None:
+    if "alert_rate" in rule:
         return (
-            f"{start} an alert at a risk of {point:.3g} is raised for {rule['alert_rate']:.1%}, "
-            f"and finds {rule['sensitivity']:.1%} of the positives"
+            f"{start} an alert is raised for {rule['alert_rate']:.1%}, and finds "
+            f"{rule['sensitivity']:.1%} of the positives"
         )
     by_class = "; ".join(
         f"label {label}: {_show(part['coverage'], '.0%')}, {_show(part['error'], pattern)}"

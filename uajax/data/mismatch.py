@@ -1,19 +1,212 @@
-"""Warnings about the ways in which new data differs from what a model was trained on."""
+"""How new data differs from the training data: what is refused, declined or only warned of."""
 
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from uajax.data.dataset import Dataset
-from uajax.data.descriptors import Descriptor
+from uajax.data.dataset import Dataset, Events
+from uajax.data.descriptors import Descriptor, known
 from uajax.data.scaling import Scale
+from uajax.data.text import fold_variable
 from uajax.errors import UajaxError, name_some, warn
+
+if TYPE_CHECKING:
+    from uajax.data.preprocessing import Preprocessor
 
 _EXPECTED_CASES = 5  # a variable that this many cases should have had is missing, not just rare
 _MANY_CASES = 10
 _SAMPLE = 2**20
+_MATTERS = 0.01  # of the sum of all contributions
+_COMMON, _NEARLY_ALL = 0.3, 0.9  # shares of the training cases
+_QUARTILES = (0.25, 0.5, 0.75)
+# A changed unit multiplies all quartiles by one factor. Sicker patients stretch one tail.
+_LEAST_FACTOR, _SAME_FACTOR = 2.0, 1.4
+_NEW_VALUES = 0.02  # ten times the share of the training values beyond the last knot
+_LEAST_MOVE, _SURE_MOVE = 0.9, 6.0  # of a median, in standard deviations and in standard errors
+_FARTHEST = 6  # the largest `Scale.excess`
+
+
+class Expected(NamedTuple):
+    """What a run expects of new data.
+
+    Attributes:
+        shares: for each input that matters, the share of the training cases that had it.
+        scales: those of the numbers among them, unless their shift is accepted.
+        categories: likewise those of the static categories.
+        names: all that the training data had, whether or not the model uses them.
+    """
+
+    shares: Mapping[str, float]
+    scales: Mapping[str, Scale]
+    categories: Mapping[str, list[str]]
+    names: frozenset[str]
+
+    @classmethod
+    def of(cls, preprocessor: "Preprocessor", provenance: Mapping[str, Any]) -> "Expected":
+        """If a run does not say how much each input matters, all the common ones do."""
+        descriptors, importance = preprocessor.descriptors, provenance.get("importance", {})
+        shares = dict(zip(preprocessor.scales, preprocessor.shares, strict=False))
+        shares = dict.fromkeys([*preprocessor.scales, *descriptors], 1.0) | shares
+        matter = {
+            name: share
+            for name, share in shares.items()
+            if (importance[name] >= _MATTERS if name in importance else share >= _COMMON)
+        }
+        judged = matter.keys() - provenance.get("accepted_shifts", ())
+        scales = {name: own.scale for name, own in descriptors.items()} | preprocessor.scales
+        plan = provenance.get("reading", {})
+        read = {**plan.get("series", {}), **plan.get("static", {})}
+        return cls(
+            matter,
+            {name: own for name, own in scales.items() if own and name in judged},
+            {n: own.categories for n, own in descriptors.items() if n in judged and not own.scale},
+            frozenset([*shares, *(own.get("name") or code for code, own in read.items())]),
+        )
+
+
+def refuse_changed(data: Dataset, expected: Expected) -> None:
+    """Stop if an input that matters seems to have another name, or another unit."""
+    inputs = _inputs(data)
+    new = [name for name in inputs if name not in expected.names]
+    faults = []
+    for name in _awaited(data, expected) if len(new) < len(inputs) else ():
+        due = expected.shares[name] * len(data)
+        if name not in inputs and due >= _EXPECTED_CASES:
+            # A stray name in a few cases cannot be what became of it.
+            others = {own: inputs[own] for own in new if _cases(inputs[own]) >= due / 4}
+            faults += [_renamed(name, others, expected.scales.get(name))] if others else []
+    for name, scale in expected.scales.items():
+        if name in inputs and (fault := _shifted(name, inputs[name], scale)):
+            faults.append(fault)
+    for name, categories in expected.categories.items():
+        column = data.static.get(name, np.array([], str))
+        if len(given := column[known(column)]) >= _MANY_CASES and not {*given} & {*categories}:
+            faults.append(
+                f"{name} is {name_some(np.unique(given))}, where training had "
+                f"{name_some(categories)}. Write it as in training, or go on without it with "
+                f"--ignore {shlex.quote(name)}"
+            )
+    if faults:
+        more = f". {len(faults) - 5} more inputs have changed too" * (len(faults) > 5)
+        raise UajaxError(". Also, ".join(faults[:5]) + more, path=data.source)
+
+
+def obstacles(data: Dataset, expected: Expected) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """What `refuse_changed` looks for, as far as each case shows it on its own: a reason to give
+    no answer, with each case's hours from which and until which it holds, or infinity."""
+    inputs = _inputs(data)
+
+    def first(events: Events) -> np.ndarray:
+        times = np.full(len(data), np.inf)
+        np.minimum.at(times, events.case, events.time)
+        return times
+
+    if new := [events for name, events in inputs.items() if name not in expected.names]:
+        since = first(Events.joined(new))
+        for name in _awaited(data, expected):
+            is_blank = name in data.static  # the column is there, so it has no other name
+            if expected.shares[name] >= _NEARLY_ALL and not is_blank:
+                reason = (
+                    f"it has no {name}, but a variable that the model does not know; --rename or "
+                    "--ignore that one"
+                )
+                until = first(inputs[name]) if name in inputs else np.full(len(data), np.inf)
+                yield reason, since, until
+    for name, scale in expected.scales.items():
+        if name in inputs and (is_far := _is_far(inputs[name].value, scale)).any():
+            reason = (
+                f"its {name} lies far outside the usual {scale.low:.4g} to {scale.high:.4g} "
+                "throughout; check the unit"
+            )
+            yield reason, first(inputs[name].where(is_far)), first(inputs[name].where(~is_far))
+
+
+def _inputs(data: Dataset) -> dict[str, Events]:
+    """The events of each input that has any. A static one is known from the very start."""
+    rows = zip(data.variables, data.rows_by_variable(), strict=True)
+    inputs = {name: data.events.where(own) for name, own in rows if own.size}
+    for name, column in data.static.items():
+        if (case := np.flatnonzero(known(column))).size:
+            value = column[case] if column.dtype.kind == "f" else np.full(len(case), np.nan)
+            inputs[name] = Events(case, np.full(len(case), -np.inf), np.zeros_like(case), value)
+    return inputs
+
+
+def _cases(events: Events) -> int:
+    return int(np.count_nonzero(np.bincount(events.case)))
+
+
+def _awaited(data: Dataset, expected: Expected) -> list[str]:
+    """The inputs that matter, less those that the user chose to go on without."""
+    ignored = {*map(fold_variable, data.reading.get("options", {}).get("ignore", ()))}
+    return [name for name in expected.shares if fold_variable(name) not in ignored]
+
+
+def _renamed(name: str, others: Mapping[str, Events], scale: Scale | None) -> str:
+    def misfit(other: str) -> float:
+        distance = abs(np.median(others[other].value) - scale.middle) if scale else 0.0
+        return np.nan_to_num(distance, nan=np.inf)
+
+    likeliest = sorted(others, key=misfit)
+    renaming = shlex.quote(f"{likeliest[0]}={name}")
+    return (
+        f"has no {name}, which matters to the model, but has {name_some(likeliest)}, which "
+        f"training did not. If it is the same, give --rename {renaming}; to go on without it, "
+        f"--ignore {shlex.quote(name)}"
+    )
+
+
+def _shifted(name: str, events: Events, scale: Scale) -> str | None:
+    """How the values as a whole have moved, if that looks like another unit."""
+    if (cases := _cases(events)) < _MANY_CASES or np.isnan(events.value).any():
+        return None
+    # Each case counts once, so that one long record cannot speak for all.
+    weights = 1 / np.bincount(events.case)[events.case]
+    quartiles = np.quantile(events.value, _QUARTILES, weights=weights, method="inverted_cdf")
+    # Cases that were chosen by this input, such as the young, stay within the training values.
+    lowest = next((knot for knot in scale.knots if knot > 0), 0)
+    is_new = ((events.value > 0) & (events.value < lowest)) | (events.value > scale.knots[-1])
+    has_new = np.average(is_new, weights=weights) >= _NEW_VALUES
+    factor = _common_factor(quartiles, scale, cases) if has_new else None
+    is_outside = quartiles[0] > scale.knots[-1] or quartiles[-1] < scale.knots[0]
+    is_outside = (is_outside and scale.low < scale.high) or _is_far(quartiles, scale).all()
+    if not (factor or is_outside):
+        return None
+    about = f", where the factor may be about {factor:.2g}" if factor else ""
+    quoted = shlex.quote(name)
+    return (
+        f"{name} is shifted throughout: its median is {quartiles[1]:.4g}, and in training it was "
+        f"{scale.middle:.4g}. If its unit differs, give --convert {quoted}=FACTOR{about}; to go on "
+        f"without it, --ignore {quoted}; if the shift is real, --accept-shift {quoted}"
+    )
+
+
+def _common_factor(quartiles: np.ndarray, scale: Scale, cases: int) -> float | None:
+    """The factor that takes all these quartiles to those of training, if there is a large one that
+    chance cannot explain. Only a scale by ranks knows those of training."""
+    usual = np.interp([NormalDist().inv_cdf(q) for q in _QUARTILES], scale.scores, scale.knots)
+    if len(scale.knots) <= 2 or min(*quartiles, *usual) <= 0:
+        return None
+    factors = np.log(usual / quartiles)
+    middle, moved = factors.mean(), abs(scale.score(quartiles[1]) - scale.score(usual[1]))
+    is_common = abs(middle) >= np.log(_LEAST_FACTOR) and np.ptp(factors) <= np.log(_SAME_FACTOR)
+    is_sure = moved >= max(_LEAST_MOVE, _SURE_MOVE / np.sqrt(cases))
+    return float(np.exp(middle)) if is_common and is_sure else None
+
+
+def _is_far(values: np.ndarray, scale: Scale) -> np.ndarray:
+    """Whether each value is beyond the training values, by more than illness is likely to take it.
+    A flag that is seldom raised has no range to be beyond, and 0 is the same in most units."""
+    is_beyond = (values != 0) & ((values < scale.knots[0]) | (values > scale.knots[-1]))
+    is_fraction = (values > 0) & (values < scale.low / 3)
+    return (
+        (scale.low < scale.high) & is_beyond & (is_fraction | (scale.excess(values) >= _FARTHEST))
+    )
 
 
 def report_variables(data: Dataset, shares: Mapping[str, float]) -> None:
@@ -75,7 +268,7 @@ def report_units(
     for name, scale, values, cases in columns:
         middle = np.median(values) if cases else scale.middle
         if not scale.low <= middle <= scale.high and (
-            cases >= _MANY_CASES or scale.excess(np.asarray(middle)) >= 6
+            cases >= _MANY_CASES or scale.excess(np.asarray(middle)) >= _FARTHEST
         ):
             warn(
                 f"{data.source}: the median of {name} is {middle:.4g}, where training mostly had "

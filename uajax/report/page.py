@@ -1,6 +1,7 @@
 """Writing the report, and an explanation as a table, a picture or a page."""
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from uajax.report.style import png
 from uajax.report.subgroups import SMALLEST, of_rows
 from uajax.runs.evaluation import assess, predict_labelled
 from uajax.runs.explained import Explained, find_case
-from uajax.runs.judged import Judged
+from uajax.runs.judged import Decided, Judged, decided
 from uajax.runs.outcomes.base import Account, Answers
 from uajax.runs.rows import Rows
 from uajax.runs.run import Run
@@ -60,7 +61,9 @@ def write_report(
         np.arange(len(data)) if has_names else None,
     )
     options: dict[str, Any] = {"cases": cases, "label": label, "samples": samples, "seed": seed}
-    write_study(Path(path), run, data, Judged.of(run, whole, rows), result, among=among, **options)
+    write_study(
+        Path(path), run, data, Judged.of(run, whole, rows, data), result, among=among, **options
+    )
 
 
 def write_study(
@@ -105,7 +108,8 @@ def write_study(
         figures |= _model_figures(explained)
         content["explained"] = len(explained.ids)
     if explained is not None and cases:
-        account = _account(run, shown.prediction, label, shown.rows.labels)
+        final = Decided(shown.made, shown.reasons, shown.notes)
+        account = _account(run, shown.prediction, final, label, shown.rows.labels)
         rows = choose_cases(account.declined, account.wrong, cells_each(explained))
         browser = browser_data(explained, account, rows)
     write_page(path, run, browser, smallest=SMALLEST, **content)
@@ -141,16 +145,18 @@ def _quality_figures(
         figures["reliability"] = image(
             curves.plot_intervals, prediction.mean, answers.of(judged.ends), y
         )
-    point = run.rule.operating_point and result["threshold"]
+    point = result.get("threshold") if len(run.rule.turning_points) else None
     if run.outcome.clinical:
         figures["decision"] = image(
             curves.plot_decision_curve, prediction.mean, y, threshold=point, weights=weights
         )
-    if point:  # the other curves count errors at a risk of a half
+    if run.rule.operating_point is not None:  # it has no score to decline by
         return figures
     scores = {"confidence", run.rule.score, "epistemic", "spread"}
     scores |= {"sigma"} if np.ptp(prediction.sigma) > 1e-5 else set()
-    lines = {words.SCORES[own]: risk_coverage(prediction, y, score=own) for own in sorted(scores)}
+    curve = partial(risk_coverage, prediction, y, points=answers.points(run.rule.points))
+    scores -= {"confidence"} if run.rule.score == "reach" else set()  # it measures from a half
+    lines = {words.SCORES[own]: curve(score=own) for own in sorted(scores)}
     achieved, real = (
         [result["decisions"][own] for own in ("coverage", "error")],
         judged.ends is not None,
@@ -203,12 +209,14 @@ def write_explanation(
         write_page(path, run, None, figures=_model_figures(explained), explained=len(data))
     else:
         prediction = run.predict(data, samples=samples, seed=seed)
+        final = decided(run, data, prediction)
         if explained.at is not None:
-            prediction = take(prediction, [np.abs(run.rows(data).time - explained.at[0]).argmin()])
+            row = np.abs(run.rows(data).time - explained.at[0]).argmin()
+            prediction, final = take((prediction, final), [row])
         if suffix == ".png":
-            write_case_picture(path, run, explained, prediction, case_id, label)
+            write_case_picture(path, run, explained, prediction, final, case_id, label)
         else:
-            browser = browser_data(explained, _account(run, prediction, label), np.arange(1))
+            browser = browser_data(explained, _account(run, prediction, final, label), np.arange(1))
             write_page(path, run, browser, figures={})
 
 
@@ -217,12 +225,13 @@ def write_case_picture(
     run: Run,
     explained: Explained,
     prediction: Prediction,
+    final: Decided,
     case_id: str,
     label: str | None = None,
 ) -> None:
-    """Draw one of the explained cases, whose own `prediction` this is."""
+    """Draw one of the explained cases, whose own `prediction` and `final` decision these are."""
     when = "" if explained.at is None else f" at hour {explained.at[explained.index(case_id)]:g}"
-    made = run.rule(prediction)
+    made = final.made
     account = run.outcome.account(
         prediction, made, np.full(made.shape, np.nan), run.conformal, label
     )
@@ -232,13 +241,20 @@ def write_case_picture(
 
 
 def _account(
-    run: Run, prediction: Prediction, label: str | None, labels: np.ndarray | None = None
+    run: Run,
+    prediction: Prediction,
+    final: Decided,
+    label: str | None,
+    labels: np.ndarray | None = None,
 ) -> Account:
     """The outcome's account of the cases, with the reason for each that was declined."""
-    made = run.rule(prediction)
+    made, reasons, notes = final
     labels = np.full(made.shape, np.nan) if labels is None else labels
     told = run.outcome.account(prediction, made, labels, run.conformal, label)
-    parts = zip(told.sentences, words.reasons(run, prediction), told.declined, strict=True)
-    return told._replace(
-        sentences=[f"{own} {why}" if declined else own for own, why, declined in parts]
-    )
+    if made.ndim > 1:
+        reasons = reasons[:, run.outcome.position(label or run.outcome.names[0])]
+    sentences = [
+        own + (why and f" Declined because {why}.") + (note and f" Note that {note}.")
+        for own, why, note in zip(told.sentences, reasons, notes, strict=True)
+    ]
+    return told._replace(sentences=sentences)

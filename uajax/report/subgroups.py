@@ -29,7 +29,7 @@ def subgroups(
     patients. For a binary outcome, `missed_positives` is the share of its `positives` that were
     answered 0.
     """
-    return of_rows(run, data, Judged.of(run, prediction, run.rows(data)), seed)
+    return of_rows(run, data, Judged.of(run, prediction, run.rows(data), data), seed)
 
 
 def of_rows(run: Run, data: Dataset, judged: Judged, seed: int) -> list[dict[str, Any]]:

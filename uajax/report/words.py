@@ -1,4 +1,4 @@
-"""The report's plain sentences: its summary, the rule, and why a case was declined."""
+"""The report's plain sentences: its summary and the rule."""
 
 import math
 from collections.abc import Mapping
@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from uajax.decisions import uncertainty_score
 from uajax.runs.outcomes.base import Answers, percent
 from uajax.runs.run import Run
-from uajax.types import Prediction
 
 SCORES = {
+    "reach": "interval’s reach towards the threshold",
     "confidence": "doubt about the likeliest answer",
     "entropy": "total doubt",
     "epistemic": "doubt from too few training cases",
@@ -122,6 +121,11 @@ def rule_text(run: Run) -> str:
         )
     if run.rule.declines_all:
         return "The model declines every case, since the bound on errors could not be met."
+    if run.rule.score == "reach":
+        return (
+            f"{run.outcome.threshold_text(run.rule.points)}. The model says “I don’t know” for the "
+            "cases whose 90% intervals leave the answer most in doubt."
+        )
     if min(below, above) == math.inf:
         return "The model answers every case with what it finds likeliest."
     if _is_by_risk(run):
@@ -136,25 +140,6 @@ def rule_text(run: Run) -> str:
         f"The model answers {answer} if its {SCORES[run.rule.score]} is at most {below:.3g}, and "
         f"“I don’t know” otherwise.{always}"
     )
-
-
-def reasons(run: Run, prediction: Prediction) -> list[str]:
-    """For each row, why it would have been declined."""
-    rows = len(prediction.mean)
-    if (point := run.rule.operating_point) is not None:
-        return [
-            f"Declined because its interval includes the alert’s risk of {percent(point)}."
-        ] * rows
-    if run.rule.declines_all:
-        return ["Declined because the bound on errors allows no answer."] * rows
-    if _is_by_risk(run):
-        return ["Declined because its risk lies between {} and {}.".format(*_risks(run))] * rows
-    scores = uncertainty_score(prediction, run.rule.score)
-    sizes = [f", {own:.3g}," for own in scores] if scores.ndim == 1 else [""] * rows
-    limit = run.rule.thresholds[0]
-    return [
-        f"Declined because its {SCORES[run.rule.score]}{own} is above {limit:.3g}." for own in sizes
-    ]
 
 
 def _is_by_risk(run: Run) -> bool:

@@ -111,7 +111,7 @@ def crossval(
         goes_on = bool(place and (place / CHECKPOINT).is_file())
         run = train(cases, settings, out=place, resume=goes_on, progress=progress, **options)
         prediction, rows = run.predict(test), run.rows(test)
-        own = Judged.of(run, prediction, rows)
+        own = Judged.of(run, prediction, rows, test)
         runs.append(run)
         answers = run.outcome.answers(own.prediction, own.rows.labels)
         if run.conformal is not None and (found := run.outcome.set_figures(answers, run.conformal)):

@@ -1,6 +1,7 @@
 """`evaluate`: a run's metrics on labelled data, with bootstrap intervals."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -19,9 +20,11 @@ from uajax.likelihoods import Bernoulli
 from uajax.runs.deciding import warn_if_silent
 from uajax.runs.judged import Judged
 from uajax.runs.measures.alerts import by_stay, summarise_stays
+from uajax.runs.remarks import Remarks
 from uajax.runs.rows import Rows, rows_first
 from uajax.runs.run import Run, checked_run, seed_key
 from uajax.runs.scoring import score, tail
+from uajax.runs.sharded import predict_shards
 from uajax.types import Batch, Prediction
 
 _MANY_ROWS = 20_000
@@ -39,21 +42,21 @@ def evaluate(
 
     `data` is a `Dataset`, `data.shards`, or a `Batch` with labels. Options go to `uajax.predict`.
     """
-    run, data, whole, rows = predict_labelled(run, data, samples=samples, seed=seed, **options)
-    return assess(run, data, whole, rows, seed)
+    options |= {"samples": samples, "seed": seed}
+    if not isinstance(data, Shards):
+        return assess(*predict_labelled(run, data, **options), seed)
+    cases, prediction, remarks, _ = predict_shards(checked_run(run), data, **options)
+    labelled = cases.labelled()[0]
+    kept = np.isin(cases.ids, labelled.ids)[run.rows(cases).case]
+    prediction, remarks = take((prediction._replace(logits=None, weights=None), remarks), kept)
+    return assess(run, labelled, prediction, run.rows(labelled), seed, remarks)
 
 
 def predict_labelled(
-    run: Run, data: Dataset | Batch | Shards, **options: Any
+    run: Run, data: Dataset | Batch, **options: Any
 ) -> tuple[Run, Dataset, Prediction, Rows]:
     """The labelled cases, their prediction and its rows. A `Batch` becomes a dataset without
     measurements, and its run learns how many logits it has."""
-    if isinstance(data, Shards):
-        prediction, cases = checked_run(run).predict(data, **options), data.cases
-        labelled = cases.labelled()[0]
-        kept = np.isin(cases.ids, labelled.ids)[run.rows(cases).case]
-        prediction = take(prediction._replace(logits=None, weights=None), kept)
-        return run, labelled, prediction, run.rows(labelled)
     if isinstance(data, Dataset):
         rows = checked_run(run).rows(data := data.labelled()[0])
         return run, data, run.predict(data, **options), rows
@@ -77,16 +80,21 @@ def predict_labelled(
 
 
 def assess(
-    run: Run, data: Dataset, prediction: Prediction, rows: Rows, seed: int
+    run: Run,
+    data: Dataset,
+    prediction: Prediction,
+    rows: Rows,
+    seed: int,
+    remarks: Remarks | None = None,
 ) -> dict[str, Any]:
-    """`evaluate`, for rows whose prediction is already made."""
-    judged, outcome = Judged.of(run, prediction, rows), run.outcome
+    """`evaluate`, for rows whose prediction is already made. `remarks` are for cases whose
+    measurements `data` does not hold."""
+    judged, outcome = Judged.of(run, prediction, rows, remarks or data), run.outcome
     result = figures(run, data, judged, seed) | {"training_overlap": training_overlap(run, data)}
     answers = outcome.answers(judged.prediction, judged.rows.labels)
     if run.conformal is not None and (sets := outcome.set_figures(answers, run.conformal)):
         result["conformal"] = sets
-    if run.rule.operating_point is None and not (run.settings and run.settings.bounds_errors):
-        warn_if_silent(outcome, judged.made)
+    warn_if_silent(run, judged.made)
     return result
 
 
@@ -122,7 +130,9 @@ def figures(
         found |= {name: list(own) for name, own in summarise_stays(seed, stays, subjects).items()}
     answers, area = outcome.answers(prediction, rows.labels), math.nan
     if run.rule.operating_point is None:
-        area = risk_coverage(answers.prediction, answers.labels, score=run.rule.score).area
+        by: dict[str, Any] = {"score": run.rule.score, "points": answers.points(run.rule.points)}
+        area = risk_coverage(answers.prediction, answers.labels, **by).area
+    reasons = Counter(reason for reason in answers.of(judged.reasons).tolist() if reason)
     return {
         "task": run.task,
         "outcome": outcome.kind,
@@ -137,7 +147,9 @@ def figures(
         },
         "decisions": {
             "score": run.rule.score,
+            "thresholds": [float(point) for point in run.rule.turning_points],
             "aurc": area,
+            "reasons": dict(reasons.most_common()),
             **outcome.summarise(answers.of(made), answers),
         },
         **outcome.more_figures(key, scored, options["labels"]),
@@ -147,9 +159,12 @@ def figures(
     }
 
 
-def training_overlap(run: Run, data: Dataset) -> int:
-    """How many of the cases are of subjects that the run was fitted on, which it warns of."""
+def training_overlap(run: Run, data: Dataset) -> int | None:
+    """How many of the cases are of subjects that the run was fitted on, which it warns of. None if
+    it was trained on a dataset, and came without its subjects."""
     subjects = run.provenance.get("subjects", {})
+    if not subjects and "data_sha256" in run.provenance:
+        return None
     used = {own for name in ("fitted", "holdout", "recalibrated") for own in subjects.get(name, ())}
     if overlap := sum(subject in used for subject in data.subject_ids):
         warn(

@@ -16,7 +16,7 @@ from uajax._runtime.keys import GENERATOR
 from uajax.calibration import fit_temperature
 from uajax.core.laplace import laplace
 from uajax.core.progress import Progress
-from uajax.runs.deciding import decide
+from uajax.runs.deciding import decide, needs_all_members
 from uajax.runs.left_out import LeftOut
 from uajax.runs.preparing import Job
 from uajax.runs.rows import by_weight, rows_first
@@ -50,12 +50,10 @@ def finish(job: Job, progress: Progress) -> Run:
         run = replace(
             run, temperature=fit_temperature(logits[:, known], labels[known], sampled=True)
         )
-    # These two scores measure how the members differ, so no member can give them alone.
-    together = s.score in ("epistemic", "spread")
+    together = needs_all_members(s, outcome) and len(job.splits) > 1
     unseen = outcome.answers(*validate(run))
     reference = outcome.answers(*validate(run, together=True)) if together else unseen
-    cases = "training" if together and not _share_validation(job) else "validation"
-    cases = cases if len(job.splits[0].validation) else "left-out"
+    cases = "validation" if len(job.splits[0].validation) else "left-out"
     return decide(run, s, reference, unseen, job.holdout, job.data.labelled()[1], cases)
 
 

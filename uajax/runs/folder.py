@@ -8,6 +8,7 @@ from uajax.core.checkpoints import Destination
 
 MANIFEST = "run.json"
 CHECKPOINT = "checkpoint.npz"
+SUBJECTS = "subjects.json"  # the only file with ids, so that a run can be shared without it
 UNFINISHED = "unfinished"  # an empty file, there from the start of a training until it is saved
 WEIGHTS = re.compile(r"weights-[0-9a-f]{12}\.npz")
 RUN = Destination("run", (MANIFEST, CHECKPOINT))

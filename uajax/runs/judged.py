@@ -6,11 +6,59 @@ from typing import NamedTuple
 import numpy as np
 
 from uajax._runtime.batching import take
+from uajax.data.dataset import Dataset
+from uajax.decisions import UNKNOWN
+from uajax.runs.remarks import Remarks
 from uajax.runs.rows import Rows
 from uajax.runs.run import Run
 from uajax.types import Prediction
 
 USUAL_THRESHOLD = 0.5
+
+
+class Decided(NamedTuple):
+    """What becomes of each row of a prediction.
+
+    Attributes:
+        made: the final decisions, `UNKNOWN` where the rule or the case's data allows no answer.
+        reasons: shaped like them: why there is no answer, as a clause that follows "because", and
+            "" where there is one.
+        notes: for each row, what else its reader must know, or "".
+    """
+
+    made: np.ndarray
+    reasons: np.ndarray
+    notes: np.ndarray
+
+
+def decided(run: Run, data: Dataset | Remarks, prediction: Prediction) -> Decided:
+    """The final decisions on `run.predict(data)`. In place of the data, give its `Remarks` if the
+    prediction has only some of its rows, or if its measurements are not at hand."""
+    made = run.rule(prediction)
+    if isinstance(data, Remarks):
+        remarks = data
+    elif run.preprocessor is None or not (data.variables or data.static):  # it came as arrays
+        remarks = Remarks(*np.full((2, len(made)), "", object))
+    else:
+        remarks = Remarks.of(run, data)
+    obstacle = remarks.obstacle.reshape(-1, *(1,) * (made.ndim - 1))
+    reasons = np.full(made.shape, "", object)
+    reasons[made == UNKNOWN] = _usual_reason(run)
+    reasons[(made == UNKNOWN) & run.rule.hangs_on_doubted_readings(prediction)] = (
+        "the answer depends on a reading that may be wrong"
+    )
+    reasons = np.where(obstacle == "", reasons, obstacle)
+    return Decided(np.where(obstacle == "", made, UNKNOWN), reasons, remarks.note)
+
+
+def _usual_reason(run: Run) -> str:
+    if run.settings and run.settings.bounds_errors:
+        return "an answer this unsure would break the bound on errors"
+    if run.rule.score == "interval":
+        return "its interval includes the threshold"
+    if run.rule.score == "reach":
+        return "its interval reaches too near the threshold, or across it"
+    return f"the model is too unsure, by the score {run.rule.score}"
 
 
 class Judged(NamedTuple):
@@ -19,10 +67,12 @@ class Judged(NamedTuple):
     Attributes:
         prediction: the run's.
         rows: their cases, times and labels.
-        made: its rule's decisions.
+        made: the final decisions.
         scored: what the outcome's metrics are functions of.
         threshold: the risk at which a row raises an alert.
         ends: [N, 2], a real outcome's predictive intervals.
+        reasons: as in `Decided`.
+        notes: likewise.
     """
 
     prediction: Prediction
@@ -31,20 +81,25 @@ class Judged(NamedTuple):
     scored: np.ndarray
     threshold: np.ndarray
     ends: np.ndarray | None
+    reasons: np.ndarray
+    notes: np.ndarray
 
     @classmethod
-    def of(cls, run: Run, prediction: Prediction, rows: Rows) -> "Judged":
-        """Those of the rows that have any known label."""
+    def of(cls, run: Run, prediction: Prediction, rows: Rows, data: Dataset | Remarks) -> "Judged":
+        """Those of the rows that have any known label. `data` is as for `decided`."""
+        prediction = prediction._replace(logits=None, weights=None)
         known = ~np.isnan(rows.labels).reshape(len(rows.case), -1).all(axis=1)
-        prediction, rows = take((prediction._replace(logits=None, weights=None), rows), known)
-        threshold, outcome = run.rule.operating_point, run.outcome
+        prediction, rows, final = take((prediction, rows, decided(run, data, prediction)), known)
+        points, outcome = run.rule.turning_points, run.outcome
         return cls(
             prediction,
             rows,
-            run.rule(prediction),
+            final.made,
             outcome.scored(prediction, run.conformal),
-            np.full(len(rows.case), USUAL_THRESHOLD if threshold is None else threshold, "f4"),
+            np.full(len(rows.case), points[0] if len(points) == 1 else USUAL_THRESHOLD, "f4"),
             outcome.intervals(prediction, run.conformal),
+            final.reasons,
+            final.notes,
         )
 
     @property

@@ -10,12 +10,13 @@ from jaxtyping import Array, Float
 
 from uajax._runtime.batching import take
 from uajax.core.evidence_epoch import refitter
+from uajax.core.intervals import Doubt
 from uajax.core.moments import Moments, Tally
 from uajax.likelihoods import Likelihood
 from uajax.runs.preparing import Job
 from uajax.runs.rows import by_weight
 from uajax.runs.run import Run, seed_key
-from uajax.types import Prediction, TrainState
+from uajax.types import Output, Prediction, TrainState
 
 _DRAWS = 12
 
@@ -62,4 +63,5 @@ def _summary(logits: Array, sigma: Array, temperature: float, likelihood: Likeli
     used, sigma = jnp.ones(_DRAWS, bool), jnp.broadcast_to(sigma, (_DRAWS, len(sigma)))
     moments = Moments.of(likelihood, jnp.moveaxis(logits, 0, 2), temperature, sigma, used)
     tally = Tally.start(moments).add(moments, *map(jnp.int32, (_DRAWS, 0, 0)))
-    return tally.prediction(likelihood, 1, _DRAWS)
+    doubt = Doubt.of(likelihood, Output(jnp.moveaxis(logits, 0, 2)), temperature, used, False)
+    return doubt.interval(tally.prediction(likelihood, 1, _DRAWS), likelihood, 1, nested=False)

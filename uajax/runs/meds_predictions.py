@@ -8,15 +8,19 @@ import pyarrow.parquet as pq
 
 from uajax._runtime.files import write_atomically
 from uajax.data.dataset import Dataset
-from uajax.errors import UajaxError, warn
+from uajax.errors import UajaxError, name_some, warn
+from uajax.runs.remarks import Remarks
 from uajax.runs.run import Run
 from uajax.types import Prediction
 
 
-def write_meds_predictions(path: Path, run: Run, data: Dataset, prediction: Prediction) -> int:
+def write_meds_predictions(
+    path: Path, run: Run, data: Dataset, prediction: Prediction, remarks: Remarks | None = None
+) -> int:
     """Write a row for each subject and prediction time, and count the rows.
 
-    The schema has no "I don't know", so each case is given its alert, or else its likelier class.
+    The schema has no "I don't know", so each case is given the side of the threshold that it is on.
+    A case whose data allows no answer is given nothing.
     """
     if run.outcome.kind != "binary" or run.rows(data).time is not None:
         raise UajaxError("MEDS holds one binary prediction for each case; write a .csv", path=path)
@@ -28,11 +32,14 @@ def write_meds_predictions(path: Path, run: Run, data: Dataset, prediction: Pred
             warn(f"{path}: has no boolean_value, since {unknown} cases have no label")
         else:
             columns["boolean_value"] = pa.array(labels == 1)
-    point = run.rule.operating_point
-    columns["predicted_boolean_value"] = pa.array(
-        probability >= point if point else probability > 0.5
-    )
-    columns["predicted_boolean_probability"] = pa.array(probability)
+    obstacle = (remarks or Remarks.of(run, data)).obstacle
+    if (blank := obstacle != "").any():
+        warn(
+            f"{path}: {blank.sum()} cases have no prediction ({name_some(data.ids[blank])}); a "
+            f".csv gives each one's reason, such as that {obstacle[blank][0]}"
+        )
+    columns["predicted_boolean_value"] = pa.array(run.rule.leaning(prediction) == 1, mask=blank)
+    columns["predicted_boolean_probability"] = pa.array(probability, mask=blank)
     pq.write_table(pa.table(columns), buffer := pa.BufferOutputStream())
     write_atomically(path, buffer.getvalue().to_pybytes())
     return len(data)

@@ -8,6 +8,8 @@ import numpy as np
 
 from uajax._runtime.files import write_csv
 from uajax.data.dataset import Dataset
+from uajax.runs.judged import decided
+from uajax.runs.remarks import Remarks
 from uajax.runs.run import Run
 from uajax.runs.sharded import unusual_names
 from uajax.types import Prediction
@@ -34,17 +36,19 @@ def prediction_columns(
     sigma: bool = False,
     precision: float | None = None,
     labels: bool = False,
+    remarks: Remarks | None = None,
     unusual: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
     """Those that `docs/commands.md` describes, with a row for each answer.
 
-    `unusual` gives the `unusual_names` of cases whose measurements `data` does not hold.
+    `remarks` and `unusual` are for cases whose measurements `data` does not hold.
     """
-    rows, made = run.rows(data), run.rule(prediction)
-    columns = {"id": data.ids[rows.case]} | ({} if rows.time is None else {"time": rows.time})
+    rows, (made, reasons, notes) = run.rows(data), decided(run, remarks or data, prediction)
+    shape = (len(made), made[0].size)
+    keys = {"id": data.ids[rows.case]} | ({} if rows.time is None else {"time": rows.time})
     if made.ndim > 1:
-        columns["label"] = np.broadcast_to(run.outcome.names, made.shape)
-    columns |= run.outcome.columns(prediction, made, run.conformal)
+        keys["label"] = np.broadcast_to(run.outcome.names, made.shape)
+    columns = run.outcome.columns(prediction, made, run.conformal)
     columns |= run.outcome.case_columns(data, prediction)
     if sigma:
         columns["sigma"] = prediction.sigma
@@ -55,10 +59,29 @@ def prediction_columns(
     columns |= run.outcome.doubt_columns(prediction)
     if (texts := unusual_names(run, data) if unusual is None else unusual) is not None:
         columns["unusual"] = texts[rows.case]
-    if (point := run.rule.operating_point) is not None:
-        columns["alert"] = (prediction.mean >= point).astype(int)
+    points = run.rule.turning_points
+    if run.rule.operating_point is not None or (run.settings and run.settings.has_operating_point):
+        columns["alert"] = run.rule.leaning(prediction)
+    if data.unanswered is not None:
+        columns = _blanked(columns, data.unanswered[rows.case] != "")
+    if len(points):
+        thresholds = run.outcome.threshold_columns(points).items()
+        columns |= {name: np.broadcast_to(own, made.shape) for name, own in thresholds}
+    columns |= {"reason": reasons, "note": notes}
     if labels:
         unknown = np.full(made.shape, np.nan)
         columns |= run.outcome.label_columns(unknown if rows.labels is None else rows.labels)
-    shape = (len(made), made[0].size)
-    return {k: np.broadcast_to(c.reshape(len(c), -1), shape).ravel() for k, c in columns.items()}
+    return {
+        name: np.broadcast_to(own.reshape(len(own), -1), shape).ravel()
+        for name, own in (keys | columns).items()
+    }
+
+
+def _blanked(columns: dict[str, np.ndarray], rows: np.ndarray) -> dict[str, np.ndarray]:
+    """With only the decision in these rows: the model is not for such cases, so no figure holds."""
+    blanked = {}
+    for name, own in columns.items():
+        blank = "" if own.dtype.kind in "UO" else np.nan
+        where = rows.reshape(-1, *(1,) * (own.ndim - 1))
+        blanked[name] = own if name == "decision" else np.where(where, blank, own)
+    return blanked

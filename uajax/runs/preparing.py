@@ -23,6 +23,7 @@ from uajax.data.preprocessing import Preprocessor
 from uajax.data.records import RecordPreprocessor
 from uajax.data.sharded.store import Stored
 from uajax.errors import UajaxError, name_some, warn
+from uajax.likelihoods import is_real
 from uajax.models import MODELS
 from uajax.models.kinds import get_kind
 from uajax.runs.outcomes.base import Outcome, Units
@@ -178,6 +179,10 @@ def check_settings(settings: Settings, outcome: Outcome) -> None:
     """Refuse what does not go with the kind of attention or of outcome."""
     if settings.score == "sigma" and get_kind(settings.attention).sigma != "input":
         raise UajaxError(f"σ does not vary with {settings.attention} attention; use another score")
+    if settings.score == "reach" and is_real(outcome.likelihood):
+        raise UajaxError("the score reach is for classes; for a number leave it out")
+    if settings.score == "reach" and settings.bounds_errors and outcome.several_labels:
+        raise UajaxError("with several labels, a bound on errors needs another score than reach")
     for name in outcome.refuses:
         if getattr(settings, name):
             raise UajaxError(f"{name} does not apply to a {outcome.kind} outcome; leave it out")

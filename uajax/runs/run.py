@@ -17,11 +17,12 @@ from uajax.core.fitted import Fitted, as_fitted, with_line
 from uajax.core.prediction import predict
 from uajax.core.progress import History
 from uajax.data.dataset import Dataset
+from uajax.data.mismatch import Expected, refuse_changed
 from uajax.data.preprocessing import Preprocessor
 from uajax.data.sharded.source import Shards
 from uajax.data.sharded.store import Stored
 from uajax.decisions import Rule
-from uajax.errors import UajaxError
+from uajax.errors import UajaxError, name_some
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.runs.explained import Explained
 from uajax.runs.outcomes.base import Horizon, Outcome
@@ -109,11 +110,19 @@ class Run:
         """For a time to event: the run that gives the risk by this time, or by these, counted from
         the landmark in the durations' unit. An operating point moves along with the hazard."""
         outcome, shift = self.outcome.at_horizon(horizon)
-        run, point = self.rescaled(1.0, shift, outcome), self.rule.operating_point
-        if point is None:
-            return run
-        point = float(-np.expm1(np.exp(shift.flat[0]) * np.log1p(-point)))
-        return replace(run, rule=self.rule._replace(thresholds=(point, point)))
+        ratio = np.exp(shift.flat[0])
+        rule = self.rule.moved(lambda risk: float(-np.expm1(ratio * np.log1p(-risk))))
+        return replace(self.rescaled(1.0, shift, outcome), rule=rule)
+
+    def accepting_shift(self, *names: str) -> "Run":
+        """The run that takes these variables as they come, however unlike the training values."""
+        inputs = (
+            {*self.preprocessor.scales, *self.preprocessor.descriptors} if self.preprocessor else ()
+        )
+        if unknown := [name for name in names if name not in inputs]:
+            raise UajaxError(f"the model has no input {name_some(unknown)}; check the spelling")
+        accepted = sorted({*self.provenance.get("accepted_shifts", ()), *names})
+        return replace(self, provenance=self.provenance | {"accepted_shifts": accepted})
 
     def _prepared_for(self, data: object) -> Preprocessor:
         if self.preprocessor is None or not isinstance(data, Dataset):
@@ -127,11 +136,16 @@ class Run:
             raise UajaxError("this run was trained with no landmark; for one, train anew")
         return self.preprocessor
 
+    def _checked_for(self, data: Dataset) -> Preprocessor:
+        preprocessor = self._prepared_for(data)
+        refuse_changed(data, Expected.of(preprocessor, self.provenance))
+        return preprocessor
+
     def batch(self, data: Dataset | Batch) -> Batch:
         """The model's inputs for a dataset; a `Batch` is passed through."""
         if not isinstance(data, Dataset):
             return as_batch(data)
-        return self._prepared_for(data)(self.outcome.inputs(data))
+        return self._checked_for(data)(self.outcome.inputs(data))
 
     def rows(self, data: Dataset) -> Rows:
         """The `case`, `time` and `labels` of each row of `predict(data)`."""
@@ -176,7 +190,7 @@ class Run:
         if not isinstance(data, Dataset):
             return predict(*arguments, data, **options)
         parts = []
-        for batch in self._prepared_for(data).batches(self.outcome.inputs(data)):
+        for batch in self._checked_for(data).batches(self.outcome.inputs(data)):
             options.setdefault("batch_size", prediction_chunk(len(batch.ids)))
             parts.append(rows_first(predict(*arguments, batch, **options), batch.mask))
         return joined(parts)
@@ -197,7 +211,7 @@ class Run:
         `label` picks a class (by default each case's likeliest) or one of several labels (the
         first). `time` picks the hour, or each case's, of a per-step prediction (its last).
         """
-        preprocessor, data = self._prepared_for(data), self.outcome.inputs(data)
+        preprocessor, data = self._checked_for(data), self.outcome.inputs(data)
         lengths, clock = preprocessor.lengths(data), preprocessor.clock
         if time is not None:
             if clock is None or not np.isfinite(time).all():

@@ -14,7 +14,7 @@ OPERATING = ("sensitivity", "alert_rate", "threshold")
 _WAYS = ("coverage", "max_risk", "max_missed", *OPERATING)
 # What can be fitted anew to a trained model.
 DECIDING = (*_WAYS, "samples", "score", "delta", "conformal", "conformal_by_class", "holdout")
-SCORES = ("confidence", "entropy", "epistemic", "spread", "sigma")
+SCORES = ("auto", "reach", "confidence", "entropy", "epistemic", "spread", "sigma")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +70,7 @@ class Settings:
     samples: int | None = None
     rescale: bool = True
     calibrate: bool = False
-    score: str = "confidence"
+    score: str = "auto"
     coverage: float | None = None
     max_risk: float | None = None
     max_missed: float | None = None

@@ -1,7 +1,7 @@
 """A run's predictions for cases that are held in pieces."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,6 +14,7 @@ from uajax.core.draws import cases_third
 from uajax.data.dataset import Dataset
 from uajax.data.sharded.source import Shards
 from uajax.data.sharded.store import Stored
+from uajax.runs.remarks import Remarks
 from uajax.runs.rows import rows_first
 from uajax.types import Batch, Prediction
 
@@ -23,18 +24,29 @@ if TYPE_CHECKING:
 _BLOCK_ENTRIES = 2**21
 
 
+class Remarked(NamedTuple):
+    """Cases that were read in pieces, their prediction, and what their measurements said."""
+
+    cases: Dataset
+    prediction: Prediction
+    remarks: Remarks
+    unusual: np.ndarray | None
+
+
 def predict_shards(
     run: "Run", shards: Shards, *, unusual: bool = False, **options: Any
-) -> tuple[Dataset, Prediction, np.ndarray | None]:
-    """The cases, their prediction and, if asked, their `unusual_names`, in one pass."""
+) -> Remarked:
+    """All in one pass; the `unusual_names` only if asked."""
 
     def one(data: Dataset) -> list[Any]:
+        prediction = rows_first(run.predict(data, **options), None)
         names = unusual_names(run, data) if unusual else None
-        return [rows_first(run.predict(data, **options), None), names]
+        return [prediction, Remarks.of(run, data).as_lists(), names]
 
     cases, visits = shards.visit(one)
-    predictions, names = zip(*(own.result for own in visits), strict=True)
-    return cases, joined(predictions), None if names[0] is None else np.concatenate(names)
+    predictions, remarks, names = zip(*(own.result for own in visits), strict=True)
+    found = None if names[0] is None else np.concatenate(names)
+    return Remarked(cases, joined(predictions), Remarks.joined(remarks), found)
 
 
 def predict_stored(run: "Run", cases: Stored, **options: Any) -> Prediction:

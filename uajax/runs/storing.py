@@ -1,4 +1,4 @@
-"""A run as a folder: `run.json`, and the weights file that it names."""
+"""A run as a folder: `run.json`, the weights file that it names, and its subjects' ids apart."""
 
 import dataclasses
 import hashlib
@@ -26,7 +26,7 @@ from uajax.likelihoods import Likelihood
 from uajax.models import MODELS
 from uajax.runs import templates
 from uajax.runs.defaults import stored_settings
-from uajax.runs.folder import CHECKPOINT, MANIFEST, RUN, UNFINISHED, WEIGHTS, tidy
+from uajax.runs.folder import CHECKPOINT, MANIFEST, RUN, SUBJECTS, UNFINISHED, WEIGHTS, tidy
 from uajax.runs.outcomes.choosing import likelihood_types
 from uajax.runs.run import Run, checked_run
 from uajax.types import Hyper, Model, TrainState
@@ -80,16 +80,25 @@ def save(path: str | Path, run: Run, *, overwrite: bool = False) -> None:
         "settings": run.settings and dataclasses.asdict(run.settings),
         "temperature": float(run.temperature),
         # As text, since JSON has no infinity.
-        "rule": {"score": run.rule.score, "thresholds": [str(t) for t in run.rule.thresholds]},
+        "rule": {
+            "score": run.rule.score,
+            "thresholds": [str(t) for t in run.rule.thresholds],
+            "points": [float(point) for point in run.rule.points],
+        },
         "conformal": None if run.conformal is None else [str(t) for t in run.conformal],
         "preprocessor": run.preprocessor and run.preprocessor.to_json(),
-        "provenance": run.provenance,
+        "provenance": {key: own for key, own in run.provenance.items() if key != "subjects"},
     }
     manifest = json.loads(json.dumps(manifest))
     manifest["checksum"] = _checksum(manifest)
     with holding(folder):
         write_atomically(folder / name, raw)
         write_atomically(folder / MANIFEST, json.dumps(manifest, indent=1) + "\n")
+        if "subjects" in run.provenance:
+            listed = {"weights": name, "subjects": run.provenance["subjects"]}
+            write_atomically(folder / SUBJECTS, json.dumps(listed) + "\n")
+        else:
+            (folder / SUBJECTS).unlink(missing_ok=True)
         tidy(folder, keep=name)
 
 
@@ -133,10 +142,25 @@ def load(
             if hashlib.sha256(raw).hexdigest() != manifest["weights"]["sha256"]:
                 raise ValueError("its content does not match its checksum")
             arrays = unflatten_dict(archives.unpack(raw), sep="/")
+        manifest["provenance"] |= _subjects(folder / SUBJECTS, weights.name)
         try:
             return _build(manifest, arrays, *_model(manifest, arrays, model, params), likelihood)
         except UajaxError as error:
             raise UajaxError(str(error), path=folder) from None
+
+
+def _subjects(file: Path, weights: str) -> dict[str, Any]:
+    """The provenance's `subjects`, if the file is there. No prediction needs them."""
+    try:
+        listed = json.loads(file.read_bytes())
+        if listed["weights"] == weights:
+            return {"subjects": dict(listed["subjects"])}
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, KeyError, TypeError):
+        pass
+    warn(f"{file}: is damaged or of another run, so no case is checked against the training ids")
+    return {}
 
 
 def _checksum(manifest: dict[str, Any]) -> str:
@@ -172,6 +196,7 @@ def _build(
     likelihood: Likelihood | None,
 ) -> Run:
     negative, positive = map(float, manifest["rule"]["thresholds"])
+    points = tuple(manifest["rule"].get("points", ()))
     if likelihood is None and (name := manifest.get("likelihood")):
         if name == templates.OWN:
             raise UajaxError("was fitted with a likelihood of your own; give it as `likelihood`")
@@ -182,7 +207,7 @@ def _build(
         preprocessor=manifest["preprocessor"] and _preprocessor(manifest["preprocessor"]),
         settings=manifest["settings"] and stored_settings(manifest["settings"]),
         temperature=manifest["temperature"],
-        rule=Rule(manifest["rule"]["score"], (negative, positive)),
+        rule=Rule(manifest["rule"]["score"], (negative, positive), points),
         conformal=manifest["conformal"] and np.array(manifest["conformal"], float),
         history=History(**arrays["history"]) if "history" in arrays else None,
         provenance=manifest["provenance"],

@@ -51,6 +51,10 @@ class Answers(NamedTuple):
         """Those of an array that is shaped like the decisions."""
         return values[self.rows] if self.columns is None else values[self.rows, self.columns]
 
+    def points(self, points: decisions.Points) -> decisions.Points:
+        """A rule's points for these answers: with several labels, that of each one's label."""
+        return points if self.columns is None or not len(points) else np.take(points, self.columns)
+
 
 class Line(NamedTuple):
     """slope · logits + shift."""
@@ -363,6 +367,14 @@ class Outcome:
         """The columns of the prediction's interval, and of its variance by source."""
         sources = ("training_variance", "readings_variance", "unmeasured_variance")
         return {name: getattr(prediction, name) for name in ("low", "high", *sources)}
+
+    def threshold_columns(self, points: decisions.Points) -> dict[str, np.ndarray]:
+        """The columns of a rule's turning points, to be broadcast against the decisions."""
+        return {"threshold": np.asarray(points)}
+
+    def threshold_text(self, points: decisions.Points) -> str:
+        """A sentence on which answer these turning points give."""
+        return f"The threshold between the answers 0 and 1 is a risk of {points[0]:.3g}"
 
     def _probabilities(self, prediction: Prediction) -> dict[str, np.ndarray]:
         return {"probability": prediction.mean, "std": prediction.std}

@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 from uajax import metrics
 from uajax.calibration import fit_temperature
 from uajax.data.dataset import Dataset
-from uajax.decisions import UNKNOWN, uncertainty_score
-from uajax.errors import UajaxError
+from uajax.decisions import UNKNOWN, Points, uncertainty_score
+from uajax.errors import UajaxError, name_some
 from uajax.likelihoods import Categorical
 from uajax.runs.outcomes import binary
 from uajax.runs.outcomes.base import (
@@ -120,6 +120,19 @@ class Multiclass(Outcome):
     def _probabilities(self, prediction: Prediction) -> dict[str, np.ndarray]:
         each = {f"probability_{name}": prediction.mean[:, c] for c, name in enumerate(self.names)}
         return {**each, "std": uncertainty_score(prediction, "spread")}
+
+    def threshold_columns(self, points: Points) -> dict[str, np.ndarray]:
+        shares = zip(self.names, np.divide(points, np.sum(points)), strict=True)
+        return {f"threshold_{name}": share for name, share in shares}
+
+    def threshold_text(self, points: Points) -> str:
+        if not np.ptp(points):
+            return "The answer is the likeliest class"
+        shares = (f"{name} {own:.3g}" for name, own in zip(self.names, points, strict=True))
+        return (
+            "The answer is the class whose probability is the largest multiple of its threshold: "
+            + name_some(shares, 10)
+        )
 
     def doubt_columns(self, prediction: Prediction) -> dict[str, np.ndarray]:
         return super().doubt_columns(_likeliest(prediction))

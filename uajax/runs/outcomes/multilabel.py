@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike
 
 from uajax._runtime.compiling import tuned
 from uajax.data.dataset import Dataset
+from uajax.decisions import Points
 from uajax.errors import UajaxError, name_some, warn
 from uajax.likelihoods import Bernoulli
 from uajax.runs.outcomes import binary
 from uajax.runs.outcomes.base import (
-    OF_ONE_RISK,
     Account,
     Answers,
     Fit,
@@ -51,12 +51,12 @@ def averaged(metric: Metric, over: str = "labels") -> Metric:
 
 @dataclass(frozen=True)
 class Multilabel(Outcome):
-    """Each label is calibrated on its own. One rule and one pair of thresholds serve them all."""
+    """Each label is calibrated on its own, and has a threshold of its own."""
 
     kind = "multilabel"
     likelihood = Bernoulli()
     several_labels = True
-    refuses = OF_ONE_RISK
+    refuses = ("horizon",)
     words = Words(classes=binary.CLASS_WORDS)
     metrics = {  # noqa: RUF012
         key: averaged(binary.METRICS[key]) for key in ("auroc", "auprc", "nll", "brier", "ece")
@@ -108,6 +108,10 @@ class Multilabel(Outcome):
 
     def label_columns(self, labels: np.ndarray) -> dict[str, np.ndarray]:
         return {"label_value": labels}  # `label` is its name
+
+    def threshold_text(self, points: Points) -> str:
+        risks = (f"{own:.3g} for {name}" for name, own in zip(self.names, points, strict=True))
+        return f"The threshold between the answers 0 and 1 is a risk of {name_some(risks, 10)}"
 
     def more_figures(self, key: Array, scored: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
         each = np.array(tuned(_by_label)(scored, labels), float).T.tolist()

@@ -111,6 +111,7 @@ def _describe(settings: Settings) -> dict[str, Any]:
     """What must stay the same to resume, spelt as in checkpoints of every format version."""
     later = [] if settings.model == "events" else ["posterior", "pooling"]
     later += [name for name in (*OPERATING, "horizon") if getattr(settings, name) is None]
+    settings = replace(settings, score=settings.score.replace("auto", "confidence"))
     return {k: v for k, v in asdict(replace(settings, epochs=1)).items() if k not in later}
 
 

@@ -1,0 +1,76 @@
+"""What a case's own data says about its answer, whatever the model predicts."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from uajax.data.dataset import Dataset
+from uajax.data.mismatch import Expected, obstacles
+from uajax.data.options import from_hours
+from uajax.data.preprocessing import Preprocessor
+from uajax.data.sharded.store import Stored
+from uajax.data.timeline import ranks_within
+
+if TYPE_CHECKING:
+    from uajax.runs.run import Run
+
+
+class Remarks(NamedTuple):
+    """Two texts for each row of a prediction, which are mostly empty.
+
+    Attributes:
+        obstacle: why the row can have no answer.
+        note: what else its reader must know.
+    """
+
+    obstacle: np.ndarray
+    note: np.ndarray
+
+    @classmethod
+    def of(cls, run: "Run", data: Dataset) -> "Remarks":
+        """Those on the rows of `run.predict(data)`. Each rests on its own case alone and, with a
+        prediction at each step, on what was known by then."""
+        if isinstance(data, Stored):
+            return cls._of_stored(run, data)
+        assert run.preprocessor is not None
+        clock = run.preprocessor.clock
+        lengths = clock.lengths(data) if clock else np.ones(len(data), int)
+        case, step = ranks_within(lengths)
+        obstacle = np.full(len(case), "", object)
+        for reason, since, until in obstacles(data, Expected.of(run.preprocessor, run.provenance)):
+            if clock is None:
+                holds = np.isinf(until) & (since < until)
+            else:
+                holds = (clock.of_event(since)[case] <= step) & (step < clock.of_event(until)[case])
+            obstacle[holds] = reason
+        if data.unanswered is not None:
+            obstacle = np.where(data.unanswered[case] == "", obstacle, data.unanswered[case])
+        return cls(obstacle, _past_the_window(run.preprocessor, data)[case])
+
+    @classmethod
+    def _of_stored(cls, run: "Run", cases: Stored) -> "Remarks":
+        found = cases.store.each(lambda d: [run.rows(d).case, cls.of(run, d).as_lists()], cases)
+        order = np.argsort(np.concatenate([at[own[0]] for at, own in found]), kind="stable")
+        return cls(*(texts[order] for texts in cls.joined([own[1] for _, own in found])))
+
+    def as_lists(self) -> list[list[str]]:
+        """In the form that one process can send another."""
+        return [texts.tolist() for texts in self]
+
+    @classmethod
+    def joined(cls, parts: Sequence[list[list[str]]]) -> "Remarks":
+        """Several `as_lists`, end to end."""
+        fields = zip(*parts, strict=True)
+        return cls(*(np.concatenate([np.array(own, object) for own in each]) for each in fields))
+
+
+def _past_the_window(preprocessor: Preprocessor, data: Dataset) -> np.ndarray:
+    notes = np.full(len(data), "", object)
+    if preprocessor.clock is None:
+        end, unit = preprocessor.start + preprocessor.hours, data.time_unit
+        notes[data.events.case[data.events.time > end]] = (
+            f"its readings after {from_hours(end, unit):g} {unit}, where the model's window ends, "
+            "were not used"
+        )
+    return notes
