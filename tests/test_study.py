@@ -50,7 +50,10 @@ def test_a_rare_outcome_is_warned_of_and_an_operating_point_finds_it(alerting):
 
 
 def test_by_default_a_rare_outcome_is_answered_from_its_prevalence():
-    run, test = uajax.train(data := site(8000, 1), SETTINGS, **OWN), site(4000, 2)
+    run, test = (
+        uajax.train(data := site(8000, 1), SETTINGS.changed(dropout=0.02), **OWN),
+        site(4000, 2),
+    )
     result, made = uajax.evaluate(run, test), run.rule(run.predict(test))
     assert result["threshold"] == pytest.approx(data.labels.mean(), rel=0.2)
     assert result["decisions"]["coverage"] == pytest.approx(0.8, abs=0.05)
