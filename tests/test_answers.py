@@ -36,7 +36,8 @@ def test_predict_writes_and_prints_the_threshold_and_the_reasons(tmp_path, capsy
     table = pd.read_csv(SAVED / "new.csv")
     table.loc[table["id"] == 103, "HR"] *= 60
     table.to_csv(new := tmp_path / "new.csv", index=False)
-    assert call("predict", SAVED / "v2-events", new, "--out", out := tmp_path / "p.csv") == 0
+    out = tmp_path / "p.csv"
+    assert call("predict", SAVED / "v2-events", new, "--out", out) == 0
     rows, told = pd.read_csv(out, index_col="id"), capsys.readouterr().err
     assert rows.loc[103, "decision"] == "unknown" and "its HR lies far" in rows.loc[103, "reason"]
     assert f"a risk of {rows.loc[101, 'threshold']:.3g}" in told

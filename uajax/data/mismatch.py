@@ -47,8 +47,11 @@ class Expected(NamedTuple):
     names: frozenset[str]
 
     @classmethod
-    def of(cls, preprocessor: "Preprocessor", provenance: Mapping[str, Any]) -> "Expected":
-        """If a run does not say how much each input matters, all the common ones do."""
+    def of(
+        cls, preprocessor: "Preprocessor", provenance: Mapping[str, Any], added: str
+    ) -> "Expected":
+        """If a run does not say how much each input matters, all the common ones do. `added` names
+        an input that the run makes itself."""
         descriptors, importance = preprocessor.descriptors, provenance.get("importance", {})
         shares = dict(zip(preprocessor.scales, preprocessor.shares, strict=False))
         shares = dict.fromkeys([*preprocessor.scales, *descriptors], 1.0) | shares
@@ -56,6 +59,7 @@ class Expected(NamedTuple):
             name: share
             for name, share in shares.items()
             if (importance[name] >= _MATTERS if name in importance else share >= _COMMON)
+            and name != added
         }
         judged = matter.keys() - provenance.get("accepted_shifts", ())
         scales = {name: own.scale for name, own in descriptors.items()} | preprocessor.scales

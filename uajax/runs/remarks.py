@@ -11,6 +11,7 @@ from uajax.data.options import from_hours
 from uajax.data.preprocessing import Preprocessor
 from uajax.data.sharded.store import Stored
 from uajax.data.timeline import ranks_within
+from uajax.runs.outcomes.survival import LANDMARK
 
 if TYPE_CHECKING:
     from uajax.runs.run import Run
@@ -38,7 +39,7 @@ class Remarks(NamedTuple):
         lengths = clock.lengths(data) if clock else np.ones(len(data), int)
         case, step = ranks_within(lengths)
         obstacle = np.full(len(case), "", object)
-        for reason, since, until in obstacles(data, Expected.of(run.preprocessor, run.provenance)):
+        for reason, since, until in obstacles(data, expected_by(run)):
             if clock is None:
                 holds = np.isinf(until) & (since < until)
             else:
@@ -63,6 +64,12 @@ class Remarks(NamedTuple):
         """Several `as_lists`, end to end."""
         fields = zip(*parts, strict=True)
         return cls(*(np.concatenate([np.array(own, object) for own in each]) for each in fields))
+
+
+def expected_by(run: "Run") -> Expected:
+    """What a run that was trained on a dataset expects of another."""
+    assert run.preprocessor is not None
+    return Expected.of(run.preprocessor, run.provenance, LANDMARK)
 
 
 def _past_the_window(preprocessor: Preprocessor, data: Dataset) -> np.ndarray:

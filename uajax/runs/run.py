@@ -17,7 +17,7 @@ from uajax.core.fitted import Fitted, as_fitted, with_line
 from uajax.core.prediction import predict
 from uajax.core.progress import History
 from uajax.data.dataset import Dataset
-from uajax.data.mismatch import Expected, refuse_changed
+from uajax.data.mismatch import refuse_changed
 from uajax.data.preprocessing import Preprocessor
 from uajax.data.sharded.source import Shards
 from uajax.data.sharded.store import Stored
@@ -27,6 +27,7 @@ from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.runs.explained import Explained
 from uajax.runs.outcomes.base import Horizon, Outcome
 from uajax.runs.outcomes.choosing import outcome_of
+from uajax.runs.remarks import expected_by
 from uajax.runs.rows import Rows, rows_first
 from uajax.runs.settings import Settings
 from uajax.runs.sharded import joined, predict_shards, predict_spilled, predict_stored
@@ -138,7 +139,7 @@ class Run:
 
     def _checked_for(self, data: Dataset) -> Preprocessor:
         preprocessor = self._prepared_for(data)
-        refuse_changed(data, Expected.of(preprocessor, self.provenance))
+        refuse_changed(data, expected_by(self))
         return preprocessor
 
     def batch(self, data: Dataset | Batch) -> Batch:
