@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.helpers import prediction_of
+from tests.helpers import pooling, prediction_of
 from uajax import Run, UajaxError
 from uajax.data import Preprocessor, from_arrays
 from uajax.decisions import UNKNOWN
@@ -34,9 +34,9 @@ def ward(seed, cases=400, sicker=0.0, per_step=False):
 
 
 def run_of(data, **provenance):
-    """Its checks come before its model, so it needs none."""
+    """Its checks come before its model, so it needs no weights."""
     fitted = Preprocessor.fit(data, steps=2, channels=("last",), ranks=True, static=True)
-    return Run(None, None, fitted, provenance=provenance)
+    return Run(pooling, None, fitted, provenance=provenance)
 
 
 RUN, LATER = run_of(ward(0, 2000), importance=IMPORTANCE), ward(1)
