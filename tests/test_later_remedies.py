@@ -1,5 +1,7 @@
 """Known errors, and what later data may add to a run's plan: names, units and lists."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -135,3 +137,22 @@ def test_later_short_cases_are_kept_with_their_reason(tmp_path):
     assert later.unanswered.tolist() == ["", "", "it lasts under 2 hours (--min-stay)"]
     (judged, _), told = with_warnings(later.labelled)
     assert judged.ids.tolist() == ["1", "2"] and "can have no answer (10)" in told
+
+
+def test_a_case_with_no_prediction_time_is_kept_for_prediction(tmp_path):
+    static = "stay_id,prediction_time\n1,1\n2,\n10,3\n"
+    like = with_warnings(read_texts, tmp_path, LONG, static=static)[0].reading
+    data = read_texts(tmp_path, LONG, static=static, labels=False, like=like)
+    assert data.ids.tolist() == ["1@1", "2", "10@3"] and 1 not in data.events.case
+    assert data.unanswered.tolist() == ["", "it has no prediction time", ""]
+
+
+def test_a_case_that_ended_before_the_landmark_is_kept_for_prediction(tmp_path):
+    (tmp_path / "labels.csv").write_text("stay_id,died,hours\n1,0,50\n2,1,40\n10,1,1\n")
+    files = {"data": ["series.csv"], "labels": ["labels.csv"]}
+    options = {"labels": tmp_path / "labels.csv", "task": "died", "duration": "hours"}
+    first, _ = with_warnings(read_texts, tmp_path, LONG, landmark=5, **options)
+    (tmp_path / "study.json").write_text(json.dumps({"files": files, **first.reading}))
+    data = read(tmp_path / "study.json", labels=False)
+    assert first.ids.tolist() == ["1", "2"] and data.ids.tolist() == ["1", "2", "10"]
+    assert [bool(reason) for reason in data.unanswered] == [False, False, True]

@@ -101,8 +101,10 @@ def test_ids_that_became_floats(tmp_path):
 
 
 def test_columns_that_lost_their_content_are_reported(tmp_path):
-    with pytest.warns(UajaxWarning, match="value is empty, so each row is read as 1"):
-        read_texts(tmp_path, "id,time,variable,value\n1,0,HR,\n")
+    lost = "id,time,variable,value,unit\n1,0,HR,,bpm\n"
+    with pytest.raises(UajaxError, match=r"value is empty; check the export.*--ignore value"):
+        read_texts(tmp_path, lost)
+    assert rows(read_texts(tmp_path, lost, ignore="value")) == [("1", 0, "HR", 1)]
     with pytest.warns(
         UajaxWarning, match="admittime holds no dates, so times do not count from it"
     ):

@@ -79,7 +79,9 @@ def test_a_pair_is_two_numbers():
     assert {name: column[0] for name, column in static.items()} == expected
 
 
-@pytest.mark.parametrize("cell", ["5.4*", "5.4 H", "~5", "1.2.3", "1,200 mL", "120/80/93"])
+@pytest.mark.parametrize(
+    "cell", ["5.4*", "5.4 H", "~5", "(2.5)", "about 5", "1.2.3", "1,200 mL", "120/80/93"]
+)
 def test_a_number_that_cannot_be_read_is_refused(cell):
     with pytest.raises(UajaxError, match=r"row 3: x is .* no plain number.*--missing 'x=\*'"):
         meaning(["4.1", "3.9", cell])
@@ -167,6 +169,11 @@ def test_codes_that_differ_in_letter_case_are_asked_about(codes, name):
     assert len(apart.variables) == 2
     assert cells_of(read(series(codes[1:], name), like=apart.reading)) == cells_of(apart)[1:]
     assert len(read(series(codes, name), case_sensitive=False).variables) == 1
+
+
+def test_wide_letters_and_digits_are_the_usual_ones():
+    table = series(["８０．５", "70", "60"], "value", variable=["ＨＲ", "HR", "HR"])
+    assert cells_of(read(table)) == [{"HR": 80.5}, {"HR": 70}, {"HR": 60}]
 
 
 def test_names_are_typed_in_any_letter_case():

@@ -151,6 +151,8 @@ class Plan:
         is_later: whether there is a stored plan.
         is_old: whether the stored plan is only the options that early runs kept. Rules that came
             later are then off, so that those runs read as they did.
+        keeps_all: whether the data is read for prediction alone. A case that can have no answer
+            is then kept, with its reason.
         event_stream: whether the rows are each subject's whole history in standard codes. Then
             names are exact, a row needs no value or time, and time runs back from a prediction.
         dictionaries: tables that give codes their names.
@@ -181,7 +183,7 @@ class Plan:
         self.static = {code: Variable(**v) for code, v in like.get("static", {}).items()}
         self.label: dict[str, Any] = dict(like.get("label", {}))
         check_choice("the labels' type", self.label.get("type"), (None, "classes", "real"))
-        self.event_stream = False
+        self.keeps_all = self.event_stream = False
         self.dictionaries: list[Any] = []
         self.piece: Piece | None = None
         self.notes: list[str] = []

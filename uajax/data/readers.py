@@ -44,7 +44,7 @@ def read(
     """
     request = Request.of(*sources, task=task, labels=labels, static=static, like=like, **options)
     with reporting_failure(request.files):
-        return request.as_asked(_read_each(request.files, request.given, request.like))
+        return request.as_asked(_read_each(request))
 
 
 def shards(source: str | Path, **options: Any) -> Shards:
@@ -91,6 +91,11 @@ class Request(NamedTuple):
             files = completed(files, own, plan_file)
         return cls(files, given, like, labels is not False)
 
+    @property
+    def is_for_prediction(self) -> bool:
+        """Whether it is read like other data, and without labels."""
+        return bool(self.like) and not self.is_labelled
+
     def as_asked(self, data: Dataset) -> Dataset:
         """A label table may have been read for its prediction times alone."""
         return data if self.is_labelled else replace(data, labels=None, timed=None, durations=None)
@@ -112,10 +117,11 @@ def reporting_failure(files: Files) -> Iterator[None]:
         raise UajaxError(message, path=names or "the data") from error
 
 
-def _read_each(files: Files, given: dict[str, Any], like: Mapping[str, Any] | None) -> Dataset:
+def _read_each(request: Request) -> Dataset:
     """Each format's sources in turn, by the plan of those before."""
     from uajax.data.formats import recognise  # on use, since it brings Arrow with it
 
+    files, given, like = request.files, request.given, request.like
     jobs: dict[tuple[int, str], tuple[Format, list[Any]]] = {}
     for place, source in enumerate(files.data):
         format = recognise(source, (like or {}).get("format"))
@@ -135,7 +141,7 @@ def _read_each(files: Files, given: dict[str, Any], like: Mapping[str, Any] | No
         if unused:
             warn(f"{own[0]}: is not a table, so {name_some(sorted(unused), 10)} has no effect")
         plan = Plan(format.name, {k: v for k, v in given.items() if k not in unused}, like)
-        plan.dictionaries = list(files.dictionary)
+        plan.dictionaries, plan.keeps_all = list(files.dictionary), request.is_for_prediction
         parts.append(finish(format.read(own, files.labels, files.static, plan), plan))
         plans.append(plan)
         like = parts[-1].reading

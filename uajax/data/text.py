@@ -9,6 +9,7 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\
 LARGEST = 1e30  # leaves room for sums in float32
 # In order of preference, since the library alone takes UTF-8's "≤" for Windows-1252.
 _ENCODINGS = {"utf_8": 0, "utf_16": 1, "cp1252": 2, "latin_1": 3, "utf_16_le": 4, "utf_16_be": 4}
+_NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}  # East Asian keyboards type those
 # Underscores count between digits, as in q1_1, and in runs, as in REDCap's x___1 and x____1.
 _SPACE_IN_NAME = re.compile(r"\s|(?<![_\d])_(?!_)|(?<!_)_(?![_\d])")
 
@@ -40,8 +41,8 @@ def is_missing(cell: str) -> bool:
 
 
 def tidy(text: str) -> str:
-    """A text with plain single spaces, composed accents and no invisible marks."""
+    """A text with single spaces, composed accents, narrow letters and no invisible marks."""
     if text.isascii() and "\0" not in text:
         return " ".join(text.split())
     visible = re.sub("[\0\u00ad\u200b-\u200f\u2060\ufeff]", "", text)
-    return " ".join(unicodedata.normalize("NFC", visible).split())
+    return " ".join(unicodedata.normalize("NFC", visible).translate(_NARROW).split())

@@ -109,15 +109,23 @@ def at_prediction_times(clock: Clock, cases: Cases, blank: Dataset, plan: Plan) 
     ids = cases.ids[case]
     if times:
         ids = np.char.add(np.char.add(ids, "@"), _written(at))
+        is_cohort = times[0].table.layout.kind == "labels"  # which may choose among the subjects
+        if plan.keeps_all and not plan.event_stream:
+            untimed = np.setdiff1d(times[0].case if is_cohort else np.arange(len(cases)), case)
+            places, fields = np.searchsorted(case, untimed), {}
+            ids = np.insert(ids.astype(object), places, cases.ids[untimed]).astype(str)
+            case = np.insert(case, places, untimed)
+            at = at._replace(value=np.insert(at.value, places, np.nan))
         if absent := len(cases) - len(np.unique(case)):
-            tell = plan.note if times[0].table.layout.kind == "labels" else warn
+            tell = plan.note if is_cohort else warn
             tell(f"{absent} subjects have no prediction time, and so no case.")
     outcomes = replace(blank, ids=ids, subjects=blank.subject_ids[case], **fields)
+    outcomes = outcomes.without_answer(np.isnan(at.value), "it has no prediction time")
     window = plan.options.get("window")
     if plan.clock.origin == "prediction time":
         return Cuts(case, at.value, at.value, outcomes, "the prediction", window)
     start = clock.start[case]  # the plan was made without prediction times
-    end = np.fmin(at.value, start + window * clock.hour) if window else at.value
+    end = np.minimum(at.value, start + window * clock.hour) if window else at.value
     return Cuts(case, end, start, outcomes, "the prediction")
 
 

@@ -91,7 +91,8 @@ class Draft:
         variable = layout.one("variable") or usual("variable", free)
         value = layout.one("value") or usual("value", self.free)
         others = [name for name in self.free if name not in (variable, value)]
-        is_long = bool(variable and (value or others in ([], ["text_value"])))
+        had_value = value or usual("value", layout.all("ignored"))
+        is_long = bool(variable and (had_value or others in ([], ["text_value"])))
         if not is_long and (variable or value):
             self._refuse_half_long(variable, value, others)
         if not (is_long and variable):

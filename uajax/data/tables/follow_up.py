@@ -62,7 +62,7 @@ def during_follow_up(clock: Clock, cases: Cases, blank: Dataset, plan: Plan) -> 
     if "landmark" in plan.options:
         return _at_landmarks(*_landmarks(clock, start, plan), followed, data, clock, plan)
     if entry is not None:
-        case = _still_at_risk(case, ~(end <= entry), data, "their entry")
+        case, data = _still_at_risk(case, ~(end <= entry), data, "their entry", plan)
         at = (start + entry * clock.hour)[case]
         return Cuts(case, at, at, data.take(case), "the entry", window)
     if holder and plan.is_first:
@@ -166,7 +166,7 @@ def _at_landmarks(
         entry = (clock.first - start) / clock.hour
     has_ended = (earliest_end[case] <= landmark + SLACK) & (landmark > 0)
     is_waiting = False if entry is None else (entry[case] > landmark + SLACK) & ~np.isnan(end[case])
-    rows = _still_at_risk(case, ~(has_ended | is_waiting), data, "the landmark")
+    rows, data = _still_at_risk(case, ~(has_ended | is_waiting), data, "the landmark", plan)
     case, landmark = case[rows], landmark[rows]
 
     ids = data.ids[case]
@@ -180,13 +180,22 @@ def _at_landmarks(
         durations=None if data.durations is None else end[case] - landmark,
         entries=None,  # all are at risk from their landmark on
         landmarks=landmark,
+        unanswered=None if data.unanswered is None else data.unanswered[case],
     )
     at = start[case] + landmark * clock.hour
     at = at if clock.kind == ELAPSED else np.round(at)
     return Cuts(case, at, at, outcomes, "the landmark", plan.options.get("window"))
 
 
-def _still_at_risk(case: np.ndarray, keep: np.ndarray, data: Dataset, when: str) -> np.ndarray:
+def _still_at_risk(
+    case: np.ndarray, keep: np.ndarray, data: Dataset, when: str, plan: Plan
+) -> tuple[np.ndarray, Dataset]:
+    """The positions to keep. For prediction a case that has none keeps one, with the reason."""
+    if plan.keeps_all:
+        is_lost = np.bincount(case[keep], minlength=len(data)) == 0
+        first = np.unique(case, return_index=True)[1]
+        data = data.without_answer(is_lost, f"its follow-up ended by {when}, or had not begun")
+        return np.union1d(np.flatnonzero(keep), first[is_lost[case[first]]]), data
     if not keep.any():
         message = f"no case is followed beyond {when}; check its unit, and that of --duration"
         raise NoneLeftError(message, path=data.source)
@@ -195,7 +204,7 @@ def _still_at_risk(case: np.ndarray, keep: np.ndarray, data: Dataset, when: str)
             f"{data.source}: left out {len(lost)} of {len(data)} cases whose follow-up ended by "
             f"{when}, or had not begun ({name_some(data.ids[lost])})"
         )
-    return np.flatnonzero(keep)
+    return np.flatnonzero(keep), data
 
 
 def _with_times(ids: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from uajax.data.plan import Plan
 from uajax.data.tables.table import Coded, Table, as_numpy, coded, is_text, matches
-from uajax.data.text import LARGEST
+from uajax.data.text import LARGEST, tidy
 
 _PLAIN = r"-?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 _TWO_WAYS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
@@ -139,6 +139,7 @@ def _from_text(table: Table, name: str, plan: Plan) -> Cells:
 
 
 def _bare(text: str) -> str:
+    text = tidy(text)
     text = text[bound.end() :] if (bound := _BOUND.match(text)) else text
     return _GROUP_SPACE.sub("", text.replace("\N{MINUS SIGN}", "-"))
 

@@ -35,10 +35,10 @@ _UNIT = rf"(?-i:(?!H$))(?:(?<=\s)|(?![a-z]$))(?:(?:{_BASE})|(?=/))(?:/(?:{_BASE}
 _MEASURE = re.compile(
     rf"(?i)(?:[<>]=?|[≤≥])?\s*(-?{_NUMBER})(?:\s*/\s*({_NUMBER})|(?<=\d\d)\+)?\s*({_UNIT})?"
 )
-_LIKE_NUMBER = re.compile(r"\W{0,2}\s*\d")
+_LIKE_NUMBER = re.compile(r"(?i)(\W{0,2}|about|approx\w*\.?|ca?\.|ca )\s*\d")
 # Grades, ranges, titres, times and dates begin with a digit, and are categories all the same.
 _NO_NUMBER = re.compile(
-    r"(?i)\d{1,2}[a-z]|\d\++|(\d+(st|nd|rd|th)\b|\d+ (or|and) |\d+:\d|\d{4}-\d\d|[(\[]).*"
+    r"(?i)\d{1,2}[a-z]|\d\++|(\d+(st|nd|rd|th)\b|\d+ (or|and) |\d+:\d|\d{4}-\d\d|[(\[].*, ).*"
     r"|[\d.,]+\s*(-|–|to)\s*\d.*|\d\d?[./]\d\d?[./]\d{2,4}.*"
 )
 

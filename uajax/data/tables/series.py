@@ -140,8 +140,14 @@ def _events(values: Values, words: Vocabulary) -> Iterator[tuple[np.ndarray, Cod
         yield *named(occurs, names), np.ones(occurs.sum())
         yield *named(valued := is_number & is_event, with_units, " (value)"), number[valued]
     value = table.layout.one("value")
-    if value and {*types} == {"code"} and not (plan.event_stream or plan.is_later):
-        warn(f"{table.name}: {value} is empty, so each row is read as 1; check the export")
+    is_of_codes = plan.event_stream or fold(table.layout.one("variable") or "") == "code"
+    if (
+        value
+        and {*types} == {"code"}
+        and not (is_of_codes or plan.is_later or "keep" in plan.options)
+    ):
+        message = f"{value} is empty; check the export, or if rows only say that something "
+        raise UajaxError(f"{message}happened, give --ignore {value}", path=table.name)
     if (bare := (values.empty | values.none) & ~occurs).any() and values.column.is_long:
         if plan.event_stream and not plan.is_old:
             yield *named(bare, names, " (no value)"), np.ones(bare.sum())

@@ -42,6 +42,7 @@ def read_static(
     elif " (first)" in numbers and np.isnan(numbers[""]).all():
         del numbers[""]
     if variable.texts and words.plan.version > 1:
+        words.plan.note(f"The texts among the numbers of {code} are the input {code} (text).")
         numbers[" (text)"] = _categories(found, code, cases)
     return numbers
 

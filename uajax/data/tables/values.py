@@ -187,7 +187,8 @@ def _holds_words(spread: Spread, texts: Counter[str], are_declared: bool, is_sta
     meant = [text for text, own in measures.items() if own.is_read]
     unread = [text for text, own in measures.items() if own.is_odd]
     endings = {text.lstrip("0123456789.,+-~ ") for text in unread}
-    if len(unread) >= max(_MANY, 3 * len(endings)) and not are_declared:  # as 12 drops, 14 drops
+    is_one_unit = len(unread) >= max(_MANY, 3 * len(endings))  # as in 12 drops and 14 drops
+    if not are_declared and (is_one_unit or spread.count >= sum(texts[text] for text in unread)):
         meant += unread
     numbers = spread.count + sum(texts[text] for text in meant)
     is_scale = spread.is_whole and 0 <= spread.low <= spread.high <= 10
