@@ -23,10 +23,9 @@ from uajax._runtime.keys import GENERATOR, PORTABLE_PHILOX
 from uajax._runtime.planning import Plan, make_plan
 from uajax.core.draws import as_ensemble
 from uajax.core.explanation import explain_kernel
-from uajax.core.gradient import StepInputs
 from uajax.core.objective import Objective
 from uajax.core.prediction import predict_kernel
-from uajax.core.step import step_kernel
+from uajax.core.step import StepInputs, step_kernel
 
 
 def run_together(*commands):

@@ -1,5 +1,7 @@
 """`fit` on batches that come one at a time, without validation, and with a hook."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -53,6 +55,26 @@ def test_a_feed_of_the_epochs_number_resumes_exactly():
     seen = []
     whole, _ = fit(feed, num_train=16, callback=seen.append)
     assert_trees_equal(fit(feed, num_train=16, start=seen[0])[0], whole)
+
+
+@pytest.mark.parametrize("is_feed", [False, True])
+def test_a_killed_fit_resumes_from_its_folder_to_the_same_result(is_feed, tmp_path):
+    def feed(epoch):
+        return PARTS[epoch : epoch + 1]
+
+    def kill(progress):
+        raise KeyboardInterrupt
+
+    train = partial(fit, feed, num_train=16) if is_feed else partial(fit, DATA)
+    with pytest.raises(KeyboardInterrupt):
+        train(out=tmp_path, epochs=2, callback=kill)
+    with pytest.raises(UajaxError, match="already holds a training"):
+        train(out=tmp_path)
+    with pytest.raises(UajaxError, match="another model, key, options or cases"):
+        train(out=tmp_path, resume=True, hyper=Hyper(learning_rate=0.2))
+    seen = []
+    assert_trees_equal(train(out=tmp_path, resume=True, callback=seen.append), train())
+    assert [progress.epoch for progress in seen] == [2, 3]
 
 
 def test_rare_heavy_cases_count_in_full():

@@ -55,7 +55,7 @@ def test_a_training_stopped_before_its_first_epoch_is_resumed_and_not_mistaken(
     shutil.copytree(run_folder, tmp_path, dirs_exist_ok=True)
     other = replace(TINY, dropout=0.5)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("uajax.core.epoch.map_in_threads", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("uajax.core.loop.map_in_threads", Mock(side_effect=KeyboardInterrupt))
         train(cohort, tmp_path, settings=other, overwrite=True)
     with pytest.warns(UajaxWarning, match="from before a training"):
         assert uajax.load(tmp_path).settings.dropout == 0.2

@@ -17,8 +17,7 @@ from tests.helpers import (
 from uajax import Hyper, UajaxError
 from uajax._runtime import tuning
 from uajax._runtime.batching import stack, take
-from uajax.core.epoch import Recipe
-from uajax.core.loop import Schedule, run_epochs
+from uajax.core.loop import Recipe, Schedule, run_epochs
 from uajax.core.members import Members
 from uajax.core.objective import Objective
 from uajax.core.splits import Split

@@ -12,7 +12,7 @@ from . import uncertainty as uncertainty
 from ._runtime.devices import device_mesh as device_mesh
 from .core.explanation import Explanation as Explanation
 from .core.explanation import explain as explain
-from .core.fitting import fit as fit
+from .core.fit import fit as fit
 from .core.laplace import laplace as laplace
 from .core.objective import LossInfo as LossInfo
 from .core.objective import negative_elbo as negative_elbo
@@ -41,10 +41,10 @@ from .runs.run import Run as Run
 from .runs.settings import Settings as Settings
 from .runs.storing import load as load
 from .runs.storing import save as save
-from .runs.sweeps.arrays import sweep as sweep
-from .runs.sweeps.datasets import train_sweep as train_sweep
-from .runs.sweeps.results import Sweep as Sweep
 from .runs.training import train as train
+from .studies.array_sweep import sweep as sweep
+from .studies.dataset_sweep import train_sweep as train_sweep
+from .studies.sweeps import Sweep as Sweep
 from .types import Batch as Batch
 from .types import Hyper as Hyper
 from .types import Keys as Keys

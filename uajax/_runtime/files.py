@@ -9,10 +9,48 @@ import re
 import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from uajax.errors import UajaxError, warn
 
 PARTIAL = ".partial"
 _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+
+
+class Destination(NamedTuple):
+    """What a folder receives, such as a "run", and the patterns of its files."""
+
+    noun: str
+    patterns: tuple[str, ...]
+
+    def files(self, folder: Path) -> list[Path]:
+        """Those that the folder holds."""
+        return [file for pattern in self.patterns for file in folder.glob(pattern)]
+
+    def check(self, folder: Path, *, may_hold: bool) -> None:
+        """Refuse a file, and a folder that holds a result unless it may. Other files are fine."""
+        if folder.exists() and not folder.is_dir():
+            message = f"is a file, and a {self.noun} is a folder; choose another name"
+            raise UajaxError(message, path=folder)
+        if not may_hold and self.files(folder):
+            raise UajaxError(
+                f"already holds a {self.noun}; choose another folder, continue it with --resume, "
+                "or replace it with --overwrite",
+                path=folder,
+            )
+
+    def open(self, out: str | Path | None, *, resume: bool, overwrite: bool) -> Path | None:
+        """The folder to train into, if there is one."""
+        if resume and (overwrite or out is None):
+            raise UajaxError(
+                f"resuming needs the {self.noun}'s folder, and excludes overwriting it"
+            )
+        if out is None:
+            return None
+        self.check(folder := Path(out), may_hold=resume or overwrite)
+        if resume and not self.files(folder):
+            warn(f"{folder}: there is nothing to resume, so the {self.noun} starts anew")
+        return folder
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:

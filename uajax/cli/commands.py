@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,7 +16,6 @@ from uajax.cli.parser import SETTINGS
 from uajax.cli.reading import files_read, inspect_command, reading_options
 from uajax.cli.sharding import ONLY_SOME, at_hand, check_size, has_part, read_data
 from uajax.cli.tables import answers_text, evaluation_text, recalibration_text, run_text, sweep_text
-from uajax.core.groups import SWEEP
 from uajax.data import Dataset, read
 from uajax.data.leaks import find_leaks
 from uajax.data.options import split_names
@@ -25,14 +25,13 @@ from uajax.errors import UajaxError, warn
 from uajax.runs.crossval import STUDY, without_test_part
 from uajax.runs.deciding import warn_if_silent
 from uajax.runs.defaults import check_model_has
-from uajax.runs.folder import CHECKPOINT, RUN, SUBJECTS
+from uajax.runs.folder import CHECKPOINT, RUN, SUBJECTS, SWEEP
 from uajax.runs.judged import decided
 from uajax.runs.predictions import write_predictions
 from uajax.runs.remarks import Remarks
 from uajax.runs.run import Run
 from uajax.runs.settings import DECIDING, Settings
 from uajax.runs.sharded import predict_shards
-from uajax.runs.sweeps.datasets import single_models
 from uajax.runs.training import saved_training
 
 _HOLDS_IDS = f"to share it, leave out {SUBJECTS}, which lists the training ids"
@@ -77,16 +76,20 @@ def train(args: Namespace) -> None:
 
 
 def sweep(args: Namespace) -> None:
+    from uajax.studies.dataset_sweep import single_models
+
     grid = dict(args.grid)
     if len(grid) < len(args.grid):
         raise UajaxError("the grid has a name twice; give all its values after one")
-    settings = single_models(Settings.preset(args.preset or "default", **_changes(args)), grid)
+    settings = single_models(Settings.preset(args.preset or "default", **_changes(args)), [grid])
     SWEEP.check(args.out, may_hold=args.overwrite or args.resume)
     data, validation = _training_data(args, None)
     options = {name: getattr(args, name) for name in ("folds", "out", "resume", "overwrite")}
-    print(
-        sweep_text(uajax.train_sweep(data, settings, grid=grid, validation=validation, **options))
-    )
+    options |= {"validation": validation, "metrics": args.metric}
+    if args.test:
+        test = _read_beside(args, args.test, data)
+        options["test"] = test.part("test") if has_part(test, "test") else test
+    print(sweep_text(uajax.train_sweep(data, settings, grid=grid, **options)))
     print(f"Saved sweep.csv, sweep.png and each member-N in {args.out}", file=sys.stderr)
 
 
@@ -140,16 +143,21 @@ def _why_whole(args: Namespace, settings: Settings) -> str:
 def _training_data(
     args: Namespace, like: dict[str, Any] | None, obstacle: str = ONLY_SOME
 ) -> tuple[Any, Dataset | None]:
-    options = {**reading_options(args), "window": args.window}
-    data = read_data(args, obstacle, like=like, **options)
-    if args.validation and is_plan(args.data[0]):  # its other tables cover the validation cases
-        files = files_read(args)
-        options |= {"static": files["static"], "labels": next(iter(files["labels"]), True)}
+    data = read_data(args, obstacle, like=like, **reading_options(args) | {"window": args.window})
     if (parts := at_hand(data).parts) is not None and "test" in parts and "train" in parts:
         print("Leaving the data's own test part for evaluate", file=sys.stderr)
     for sentence in find_leaks(at_hand(data)):
         warn(sentence)
-    return data, args.validation and read(*args.validation, like=data.reading, **options)
+    return data, args.validation and _read_beside(args, args.validation, data)
+
+
+def _read_beside(args: Namespace, paths: list[Path], data: Dataset | Shards) -> Dataset:
+    """Validation or test cases, read as the training data was."""
+    options = {**reading_options(args), "window": args.window}
+    if is_plan(args.data[0]):  # its other tables cover these cases too
+        files = files_read(args)
+        options |= {"static": files["static"], "labels": next(iter(files["labels"]), True)}
+    return read(*paths, like=data.reading, **options)
 
 
 def predict(args: Namespace) -> None:

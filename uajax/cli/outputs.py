@@ -6,11 +6,10 @@ from pathlib import Path
 
 from uajax._runtime.locks import LOCK, check_unlocked
 from uajax.cli.reading import files_read
-from uajax.core.groups import SWEEP
 from uajax.data.formats.physionet import is_outcomes
 from uajax.errors import UajaxError
 from uajax.runs.crossval import STUDY
-from uajax.runs.folder import MANIFEST, UNFINISHED
+from uajax.runs.folder import MANIFEST, SWEEP, UNFINISHED
 
 _RESULTS = (".csv", ".parquet", ".html", ".png")  # which a run's folder holds only as guests
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import uajax
 from uajax.cli.reading import add_reading_flags
-from uajax.cli.values import devices, grid_axis, parser_of
+from uajax.cli.values import devices, grid_axis, metric, parser_of
 from uajax.runs.outcomes import OUTCOMES
 from uajax.runs.settings import DECIDING, PRESETS, SCORES, Settings
 
@@ -92,6 +92,10 @@ def build_parser() -> argparse.ArgumentParser:
     text = "values of a setting, such as dropout=0.1,0.3 or seed=0,1,2"
     axes: dict[str, Any] = {"type": grid_axis, "nargs": "+", "action": "extend", "default": []}
     sweep.add_argument("--grid", metavar="NAME=V1,V2", help=text, **axes)
+    text = "cases on which each member is scored too; repeat the flag for several tables"
+    sweep.add_argument("--test", type=Path, action="append", metavar="DATA", help=text)
+    text = "a further column: one of evaluate's metrics, or your own as MODULE:FUNCTION"
+    sweep.add_argument("--metric", type=metric, action="append", default=[], help=text)
     sweep.add_argument(
         "--folds", type=int, default=1, metavar="K", help="cross-validate, by subject"
     )

@@ -13,7 +13,7 @@ from uajax.runs.folder import SUBJECTS
 from uajax.runs.judged import Decided
 from uajax.runs.measures.alerts import BY_STAY
 from uajax.runs.run import Run
-from uajax.runs.sweeps.results import Sweep, cell_text
+from uajax.studies.sweeps import Sweep, cell_text
 
 _MOST_REASONS = 6
 
@@ -135,11 +135,14 @@ def _rule_text(run: Run) -> str:
 def sweep_text(sweep: Sweep) -> str:
     """The settings, best first."""
     ranking = sweep.ranking()
-    lines = [list(ranking[0])]
+    figures = [name for name in ranking[0] if name not in (*sweep.names, "members")]
+    names = [name for name in ranking[0] if name in sweep.names]
+    lines = [[*names, *figures, "members"]]
     for row in ranking:
-        *values, loss, std, members = row.values()
-        figures = ["diverged" if math.isnan(loss) else f"{loss:.4f}", _show(std, ".4f")]
-        lines.append([*(str(cell_text(v)) for v in values), *figures, ",".join(map(str, members))])
+        shown = [_show(row[name], ".4f") for name in figures]
+        shown[0] = "diverged" if math.isnan(row["validation_loss"]) else shown[0]
+        values = [str(cell_text(row[name])) for name in names]
+        lines.append([*values, *shown, ",".join(map(str, row["members"]))])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 

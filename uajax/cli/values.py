@@ -4,6 +4,7 @@ import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 from dataclasses import fields
+from pkgutil import resolve_name
 from types import UnionType
 from typing import Any, get_args, get_origin
 
@@ -49,6 +50,16 @@ def grid_axis(text: str) -> tuple[str, list[Any]]:
     except (ValueError, KeyError) as error:
         example = {bool: "true", int: 8}.get(_type_of(name), 0.1)
         raise ArgumentTypeError(f"{text!r} needs values such as {example}") from error
+
+
+def metric(text: str) -> str | Callable[..., float]:
+    """The name of a metric, or `MODULE:FUNCTION`."""
+    if ":" not in text:
+        return text.casefold()
+    try:
+        return resolve_name(text)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ArgumentTypeError(f"{error}; install the module, or set PYTHONPATH=.") from error
 
 
 def devices(text: str) -> dict[str, int]:

@@ -1,12 +1,12 @@
 """Naming what is often given in the place of a state or of `Hyper`."""
 
-from typing import Any
+import numpy as np
 
 from uajax.errors import UajaxError
 from uajax.types import Hyper, TrainState
 
 
-def checked_state(state: Any) -> TrainState:
+def checked_state(state: object) -> TrainState:
     """Refuse all but a `TrainState`."""
     if not isinstance(state, TrainState):
         raise UajaxError(
@@ -18,11 +18,16 @@ def checked_state(state: Any) -> TrainState:
     return state
 
 
-def checked_hyper(hyper: Any) -> Hyper:
-    """Refuse all but a `Hyper` of numbers."""
+def checked_hyper(hyper: object, *, is_one: bool = False) -> Hyper:
+    """Refuse all but a `Hyper` of numbers or, unless it `is_one` model's, of arrays."""
     if not isinstance(hyper, Hyper):
         raise UajaxError(f"hyper is a {type(hyper).__name__}; give uajax.Hyper(...)")
     for name, value in hyper._asdict().items():
+        if isinstance(value, list | tuple) or (is_one and np.ndim(value)):
+            raise UajaxError(
+                f"Hyper.{name} takes one value; to try several, write "
+                f"uajax.sweep(key, model, batch, grid={{{name!r}: [...]}})"
+            )
         if callable(value) or isinstance(value, str | None):
             raise UajaxError(
                 f"Hyper.{name} is {value!r}, and must be a number. Only the learning rate can be "

@@ -1,59 +1,26 @@
 """The one way to resume: a file with the progress after the last epoch, and what it was of."""
 
+import hashlib
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from uajax._runtime import archives
 from uajax._runtime.devices import writes_files
 from uajax._runtime.files import write_atomically
-from uajax.core.loop import Callback
+from uajax.core.loop import Hook, Recipe
 from uajax.core.members import Members
-from uajax.core.progress import Progress
-from uajax.errors import UajaxError, warn
+from uajax.core.progress import Callback, Progress
+from uajax.errors import UajaxError
 
 Header = dict[str, Any]
 REMEDY = "start again with --overwrite"
-
-
-class Destination(NamedTuple):
-    """What a folder receives, "run" or "sweep", and the patterns of its files."""
-
-    noun: str
-    patterns: tuple[str, ...]
-
-    def files(self, folder: Path) -> list[Path]:
-        """Those that the folder holds."""
-        return [file for pattern in self.patterns for file in folder.glob(pattern)]
-
-    def check(self, folder: Path, *, may_hold: bool) -> None:
-        """Refuse a file, and a folder that holds a result unless it may. Other files are fine."""
-        if folder.exists() and not folder.is_dir():
-            message = f"is a file, and a {self.noun} is a folder; choose another name"
-            raise UajaxError(message, path=folder)
-        if not may_hold and self.files(folder):
-            raise UajaxError(
-                f"already holds a {self.noun}; choose another folder, continue it with --resume, "
-                "or replace it with --overwrite",
-                path=folder,
-            )
-
-    def open(self, out: str | Path | None, *, resume: bool, overwrite: bool) -> Path | None:
-        """The folder to train into, if there is one."""
-        if resume and (overwrite or out is None):
-            raise UajaxError(
-                f"resuming needs the {self.noun}'s folder, and excludes overwriting it"
-            )
-        if out is None:
-            return None
-        self.check(folder := Path(out), may_hold=resume or overwrite)
-        if resume and not self.files(folder):
-            warn(f"{folder}: there is nothing to resume, so the {self.noun} starts anew")
-        return folder
 
 
 class Resumable(NamedTuple):
@@ -106,6 +73,7 @@ class Resumable(NamedTuple):
         *,
         callback: Callback | None,
         show: bool,
+        hook: Hook | None = None,
         check: Callable[[Progress], None] = lambda progress: None,
     ) -> Progress:
         """`Members.train`. An epoch at which `check` raises is not written."""
@@ -115,7 +83,7 @@ class Resumable(NamedTuple):
             self.write(now)
             return callback and callback(now)
 
-        return self.members.train(self.start, callback=after_epoch, show=show)
+        return self.members.train(self.start, callback=after_epoch, hook=hook, show=show)
 
 
 def read_checkpoint(path: Path) -> tuple[Header, dict[str, np.ndarray]]:
@@ -125,6 +93,30 @@ def read_checkpoint(path: Path) -> tuple[Header, dict[str, np.ndarray]]:
         header = json.loads(arrays.pop("header").tobytes())
         archives.check_version(header, path)
         return header, arrays
+
+
+def fingerprint(teams: Sequence[Members], description: object) -> str:
+    """What tells a training from any other, but for its number of epochs.
+
+    First states count by their shapes only, since their values differ from device to device.
+    """
+    digest = hashlib.sha256(repr(description).encode())
+    arrays: list[PyTree] = list({id(team.data): team.data for team in teams}.values())
+    for team in teams:
+        pace = (team.schedule.patience, team.schedule.batch_size)
+        digest.update(repr((pace, jax.tree.map(np.shape, team.states))).encode())
+        arrays += [team.splits, team.states.hyper, [jax.random.key_data(key) for key in team.keys]]
+    for leaf in jax.tree.leaves(arrays):
+        digest.update(np.ascontiguousarray(leaf).tobytes())
+    return digest.hexdigest()
+
+
+def describe(recipe: Recipe) -> list[str]:
+    """A recipe without the addresses of its functions, which change from process to process."""
+    objective = recipe.objective
+    parts = (objective.model, recipe.optimizer, *objective[1:-1], *objective.faults)
+    texts = (getattr(part, "__name__", str(part)) for part in (*parts, recipe.averaging))
+    return [re.sub(r" at 0x[0-9a-f]+", "", text, flags=re.IGNORECASE) for text in texts]
 
 
 def _name(place: jax.tree_util.KeyPath) -> str:

@@ -11,8 +11,7 @@ from uajax._runtime.batching import size, stack, take, with_ids
 from uajax._runtime.chunks import cut, take_chunk
 from uajax._runtime.devices import put
 from uajax._runtime.threads import side_by_side
-from uajax.core.epoch import Recipe
-from uajax.core.loop import Epoch, Hook, report_steps
+from uajax.core.loop import Epoch, Hook, Recipe, report_steps
 from uajax.core.progress import History, Progress
 from uajax.core.refitting import Refitter
 from uajax.core.shared_step import shared_step
@@ -57,7 +56,8 @@ def evidence_epoch(
             state = state._replace(params=own.refit(key, state.params)[0])
         rng = np.random.default_rng([*np.asarray(jax.random.key_data(key)), number])
         before, (state, infos) = state.step, _steps(rng, key, state, own, split, recipe)
-        report_steps(hook, before, infos)
+        if hook:
+            report_steps(hook, before, infos)
         info = jax.tree.map(np.mean, infos)
         loss = np.float32(np.inf)
         if np.isfinite(info.loss) and all(

@@ -14,9 +14,9 @@ from uajax._runtime.batching import inputs_only, stack, take
 from uajax._runtime.compiling import tuned
 from uajax._runtime.jaxprs import last_used
 from uajax._runtime.threads import blas_threads
+from uajax.core.cases import Feed, Source
 from uajax.core.contract import Resolved, resolve
 from uajax.core.draws import as_ensemble, count_members
-from uajax.core.feeds import Feed, Source
 from uajax.core.fitted import Fitted, as_fitted, of_chosen
 from uajax.core.forms import as_model
 from uajax.core.objective import Objective, usable_cases

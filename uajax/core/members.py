@@ -11,10 +11,9 @@ from jaxtyping import PyTree
 from uajax._runtime.batching import concatenate, size, stack, with_ids
 from uajax._runtime.ragged import is_ragged
 from uajax.core.contract import resolve
-from uajax.core.epoch import Recipe, gradient_epoch
 from uajax.core.evidence_epoch import evidence_epoch
-from uajax.core.loop import Callback, Hook, Schedule, run_epochs
-from uajax.core.progress import Progress
+from uajax.core.loop import FromFeeds, Hook, InMemory, Recipe, Schedule, gradient_epoch, run_epochs
+from uajax.core.progress import Callback, Progress
 from uajax.core.splits import Split
 from uajax.core.step import init
 from uajax.errors import UajaxError
@@ -25,7 +24,8 @@ class Members(NamedTuple):
     """Fresh models, each with its own key, rows of `data`, state and team.
 
     A team's members keep the epoch with their lowest mean validation loss. For folds of one model
-    that is far less noisy than each fold's own best.
+    that is far less noisy than each fold's own best. A single member may learn from `feeds`
+    in place of `data`.
     """
 
     recipe: Recipe
@@ -35,6 +35,7 @@ class Members(NamedTuple):
     keys: Sequence[Array]
     states: TrainState
     teams: np.ndarray
+    feeds: FromFeeds | None = None
 
     @classmethod
     def team(
@@ -65,16 +66,17 @@ class Members(NamedTuple):
     ) -> Progress:
         """Train, from `start` if given, until every member has stopped or the epochs run out."""
         recipe, schedule = self.recipe, self.schedule
-        check_options(recipe, schedule, self.states.hyper)
-        refits = resolve(recipe.objective.model).has_linear_readout
-        epoch = (evidence_epoch if refits else gradient_epoch)(
-            recipe, self.data, self.splits, self.keys, schedule.batch_size, hook
-        )
+        _check_options(recipe, schedule, self.states.hyper)
+        in_memory = (self.data, self.splits, self.keys, schedule.batch_size)
+        if resolve(recipe.objective.model).has_linear_readout:
+            epoch = evidence_epoch(recipe, *in_memory, hook)
+        else:
+            epoch = gradient_epoch(recipe, self.feeds or InMemory(*in_memory), self.keys, hook)
         start = start or Progress.start(self.states)
         return run_epochs(epoch, start, schedule, self.teams, callback=callback, show=show)
 
 
-def check_options(recipe: Recipe, schedule: Schedule, hyper: Hyper) -> None:
+def _check_options(recipe: Recipe, schedule: Schedule, hyper: Hyper) -> None:
     """Refuse counts, and the members' rates, that are out of range."""
     if min(*schedule, recipe.objective.samples) < 1 or not 0 <= recipe.averaging < 1:
         raise UajaxError("epochs, patience, batch size and samples must be ≥ 1, and averaging < 1")
@@ -89,12 +91,12 @@ def fresh_state(
 ) -> TrainState:
     """`init` on a split's training cases. They are chosen by weight, so it compiles once."""
     weights = np.bincount(split.train, minlength=size(data)).astype(np.float32)
-    own = data._replace(weights=weights if data.weights is None else weights * data.weights)
+    cases = data._replace(weights=weights if data.weights is None else weights * data.weights)
     model, likelihood = recipe.objective.model, recipe.objective.likelihood
     return init(
         key,
         model,
-        own,
+        cases,
         hyper=hyper,
         params=params,
         optimizer=recipe.optimizer,

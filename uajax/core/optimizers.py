@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,8 @@ from uajax.errors import UajaxError
 from uajax.types import Hyper, TrainState
 
 # A factory such as `optax.adam`, which is given the traced learning rate, or a finished optimiser.
-Optimizer: TypeAlias = Callable[[Any], optax.GradientTransformation] | optax.GradientTransformation
+Factory: TypeAlias = Callable[..., optax.GradientTransformation]
+Optimizer: TypeAlias = Factory | optax.GradientTransformation
 
 
 def is_finished(optimizer: Optimizer) -> bool:
@@ -26,10 +27,10 @@ def is_finished(optimizer: Optimizer) -> bool:
 class Scheduled:
     """A factory whose learning rate multiplies a schedule."""
 
-    factory: Any
-    schedule: Callable[[Any], Any]
+    factory: Factory
+    schedule: optax.Schedule
 
-    def __call__(self, rate: Any) -> optax.GradientTransformation:
+    def __call__(self, rate: jax.Array) -> optax.GradientTransformation:
         return self.factory(lambda step: rate * self.schedule(step))
 
 
@@ -39,7 +40,7 @@ def without_schedule(optimizer: Optimizer, hyper: Hyper) -> tuple[Optimizer, Hyp
         if is_finished(optimizer):
             raise UajaxError("a finished optimiser ignores the schedule; give a factory instead")
         optimizer, hyper = Scheduled(optimizer, schedule), hyper._replace(learning_rate=1.0)
-    return optimizer, checked_hyper(hyper)
+    return optimizer, checked_hyper(hyper, is_one=True)
 
 
 def first_step(optimizer: Optimizer) -> jax.Array:
@@ -58,31 +59,31 @@ def optimizer_of(state: TrainState | None, given: Optimizer | None) -> Optimizer
     return optax.adam if given is None else given
 
 
-def transformation(optimizer: Any, hyper: Hyper) -> optax.GradientTransformationExtraArgs:
+def transformation(optimizer: Optimizer, hyper: Hyper) -> optax.GradientTransformationExtraArgs:
     """It takes extra arguments, and its state holds keys as plain arrays, which NumPy can keep."""
     try:
-        own = optimizer if is_finished(optimizer) else optimizer(hyper.learning_rate)
+        finished = optimizer if is_finished(optimizer) else optimizer(hyper.learning_rate)
     except jax.errors.TracerBoolConversionError:
         raise UajaxError(
             "the optimiser's factory tests its learning rate, which is traced; for a schedule "
             "write `lambda rate: optax.adam(lambda step: rate * schedule(step))`"
         ) from None
-    own = optax.with_extra_args_support(own)
+    finished = optax.with_extra_args_support(finished)
 
     def update(
-        gradient: PyTree, state: PyTree, params: PyTree, **extra: Any
+        gradient: PyTree, state: PyTree, params: PyTree, **extra: object
     ) -> tuple[PyTree, PyTree]:
-        like = jax.eval_shape(own.init, params)
+        like = jax.eval_shape(finished.init, params)
         if jax.tree.structure(like) != jax.tree.structure(state):  # type: ignore[operator]
             raise UajaxError(
                 "the state is not of this optimiser; make one that is with uajax.init(key, model, "
                 "batch, params=state.params, optimizer=...)"
             )
         state = jax.tree.map(_wrap_key, like, state)
-        updates, state = own.update(gradient, state, params, **extra)
+        updates, state = finished.update(gradient, state, params, **extra)
         return updates, _unwrap_keys(state)
 
-    return optax.GradientTransformationExtraArgs(lambda p: _unwrap_keys(own.init(p)), update)
+    return optax.GradientTransformationExtraArgs(lambda p: _unwrap_keys(finished.init(p)), update)
 
 
 def _is_key(leaf: PyTree) -> bool:

@@ -1,11 +1,10 @@
 """What training has done so far: enough to report on it, stop it or resume it."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import PyTree
 
 from uajax._runtime.arithmetic import at_least_float32
@@ -26,21 +25,21 @@ class History(NamedTuple):
             that stop together.
     """
 
-    train_loss: Any
-    validation_loss: Any
-    sigma_mean: Any
-    sigma_std: Any
-    criterion: Any
+    train_loss: np.ndarray
+    validation_loss: np.ndarray
+    sigma_mean: np.ndarray
+    sigma_std: np.ndarray
+    criterion: np.ndarray
 
     @property
-    def best_epoch(self) -> Any:
+    def best_epoch(self) -> np.ndarray:
         """The index of the epoch that is kept: without validation, the last."""
         ran = _ran(self)
         later = np.where(ran, -np.cumsum(ran, axis=0), np.nan)
         return np.nanargmin(np.where(np.isnan(self.criterion), later, self.criterion), axis=0)
 
     @property
-    def diverged(self) -> Any:
+    def diverged(self) -> np.ndarray:
         """Whether the loss blew up or stopped being finite."""
         return np.isinf(self.validation_loss).any(axis=0)
 
@@ -103,20 +102,12 @@ class Progress(NamedTuple):
         )
 
 
+# It is called after each epoch, and stops training by returning True.
+Callback = Callable[[Progress], bool | None]
+
+
 def _ran(history: History) -> np.ndarray:
     return ~(np.isnan(history.train_loss) & np.isnan(history.validation_loss))
-
-
-def averaged(state: TrainState, average: PyTree, decay: float) -> PyTree:
-    """The running average of the parameters after this state's step. It forgets its start fast."""
-    new, age = jax.tree.map(at_least_float32, state.params), state.step.astype(jnp.float32)
-    rate = 1 - jnp.minimum(decay, age / (age + 9))
-
-    def mix(own: jax.Array, old: jax.Array) -> jax.Array:
-        is_real = jnp.issubdtype(own.dtype, jnp.inexact)
-        return optax.incremental_update(own, old, rate) if is_real else own
-
-    return jax.tree.map(mix, new, average) if decay else new
 
 
 def with_params(state: TrainState, average: PyTree) -> TrainState:

@@ -10,10 +10,9 @@ from jaxtyping import Array, Bool, Int
 from uajax._runtime.chunks import take_chunk
 from uajax._runtime.compiling import tuned
 from uajax._runtime.processes import total
-from uajax.core.gradient import StepInputs, whole_gradient
 from uajax.core.objective import LossInfo, Objective
 from uajax.core.optimizers import Optimizer
-from uajax.core.step import step_kernel
+from uajax.core.step import StepInputs, step_kernel, whole_gradient
 from uajax.types import Batch, TrainState
 
 _gradient_kernel = partial(jax.jit, static_argnames="objective")(whole_gradient)

@@ -1,29 +1,24 @@
 """A fresh training state, and one step of training."""
 
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 from uajax._runtime.batching import as_batch, ragged_part, size, take, with_ids
-from uajax._runtime.chunks import gradient_chunk, sum_chunks, take_chunk
+from uajax._runtime.chunks import gradient_chunk, sum_chunks, take_chunk, take_weighted
 from uajax._runtime.compiling import is_traced, tuned
 from uajax._runtime.keys import for_mesh
 from uajax.core.arguments import checked_hyper, checked_state
 from uajax.core.contract import resolve
 from uajax.core.fitted import Fitted, as_fitted
-from uajax.core.forms import as_model, form_of, is_nnx
-from uajax.core.gradient import (
-    StepInputs,
-    chunk_gradient,
-    merge_figures,
-    step_loss,
-    whole_gradient,
-)
-from uajax.core.objective import Bound, LossInfo, Objective, usable_cases
+from uajax.core.forms import as_model, form_of, is_module
+from uajax.core.forms.function import overlay
+from uajax.core.objective import Bound, LossInfo, Objective, estimate, usable_cases
 from uajax.core.optimizers import (
     Optimizer,
     first_step,
@@ -34,6 +29,16 @@ from uajax.errors import UajaxError
 from uajax.faults import Faults, as_tuple
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.types import Batch, Hyper, Model, TrainState
+
+
+class StepInputs(NamedTuple):
+    """The arrays of a step, as `train_step` describes them."""
+
+    key: Array
+    state: TrainState
+    batch: Batch
+    num_train: int | Array
+    total_weight: float | Array | None = None
 
 
 def init(
@@ -50,8 +55,8 @@ def init(
 
     Args:
         key: seeds the parameters.
-        model: a Linen or NNX module, or an apply function together with `params`. An NNX module
-            starts from its own values, and is never changed.
+        model: a Linen, NNX or Equinox module, or an apply function together with `params`. An NNX
+            or Equinox module starts from its own values, and is never changed.
         batch: the training cases. Most models take only shapes from them; ours also start
             from their base rate and from each input's relevance to the label.
         hyper: stored in the state.
@@ -63,9 +68,9 @@ def init(
     """
     key, model = for_mesh(key), as_model(model)
     resolve(model)  # names an unhashable model before JAX stumbles on it
-    if callable(params) and jax.tree_util.all_leaves([params]) and not is_nnx(params):
+    if callable(params) and jax.tree_util.all_leaves([params]) and not is_module(params):
         params = params(key)
-    if params is None or is_nnx(params):
+    if params is None or is_module(params):
         params = form_of(model if params is None else params).given_params()
     params = form_of(model).as_params(params)
     params = as_fitted(params.params if isinstance(params, TrainState) else params).params
@@ -171,9 +176,60 @@ def step_kernel(
         value_fn=lambda trained: step_loss(trained, inputs, objective)[0],
     )
     new = optax.apply_updates(trained, updates)
-    for name in model.fixed_params:  # weight decay needs no gradient to move one
-        new = {**new, name: trained[name]}
+
+    def unless_fixed(place: jax.tree_util.KeyPath, moved: Array, old: Array) -> Array:
+        return old if jax.tree_util.keystr(place[:1], simple=True) in model.fixed_params else moved
+
+    new = jax.tree.map_with_path(unless_fixed, new, trained)  # weight decay needs no gradient
     params = jax.tree.map(
         lambda a, b: a.astype(b.dtype), model.form.join(new, carried), state.params
     )
     return state._replace(params=params, opt_state=opt_state, step=state.step + 1), info
+
+
+def step_loss(
+    trained: PyTree, inputs: StepInputs, objective: Objective
+) -> tuple[Array, tuple[LossInfo, PyTree]]:
+    """The step's loss at these trained parameters, its parts, and the carried arrays after it."""
+    key, state, batch, num_train, total_weight = inputs
+    form = resolve(objective.model).form
+    carried = form.split(state.params)[1]
+    key, params = jax.random.fold_in(key, state.step), form.join(trained, carried)
+    info, new = estimate(key, params, batch, state.hyper, num_train, total_weight, objective)
+    return info.loss, (info, overlay(carried, new or {}))
+
+
+def whole_gradient(
+    inputs: StepInputs, objective: Objective
+) -> tuple[PyTree, tuple[LossInfo, PyTree]]:
+    """`step_loss`'s gradient at the state's parameters, and the rest of its result."""
+    trained = resolve(objective.model).form.split(inputs.state.params)[0]
+    return jax.grad(step_loss, has_aux=True)(trained, inputs, objective)
+
+
+@partial(jax.jit, static_argnames="objective")
+def chunk_gradient(
+    inputs: StepInputs, rows: Int[Array, " chunk"], *, objective: Objective
+) -> tuple[PyTree, tuple[LossInfo, Array]]:
+    """What the cases at `rows` add to the gradient; and their figures and total weight.
+
+    Noise follows a case's id, so the chunks add up to the whole batch's gradient.
+    """
+    batch, weights = usable_cases(resolve(objective.model), with_ids(inputs.batch))
+    chunk, hyper = take_weighted(batch._replace(weights=weights), rows), inputs.state.hyper
+    share = jnp.sum(rows >= 0, dtype=jnp.float32) / len(weights)
+    part = inputs._replace(
+        batch=chunk,
+        state=inputs.state._replace(hyper=hyper._replace(penalty=share * hyper.penalty)),
+        total_weight=jnp.sum(weights) if inputs.total_weight is None else inputs.total_weight,
+    )
+    gradient, (info, _) = whole_gradient(part, objective)
+    return gradient, (info, jnp.sum(chunk.weights))
+
+
+def merge_figures(info: LossInfo, weights: Float[Array, " chunks"]) -> LossInfo:
+    """The whole batch's figures, from those of its chunks."""
+    weights /= jnp.maximum(jnp.sum(weights), 1e-30)
+    mean = weights @ info.sigma_mean
+    variance = weights @ (info.sigma_std**2 + (info.sigma_mean - mean) ** 2)
+    return jax.tree.map(jnp.sum, info)._replace(sigma_mean=mean, sigma_std=jnp.sqrt(variance))

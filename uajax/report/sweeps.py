@@ -19,14 +19,18 @@ _Rows = Sequence[Mapping[str, Any]]
 def write_sweep_plot(
     path: Path, names: Sequence[str], rows: _Rows, histories: Sequence[History | None]
 ) -> None:
-    """A panel of validation losses for each name that varies, and one of the learning curves."""
+    """A panel of validation losses for each name that varies, and one of any learning curves."""
     varied = [name for name in names if len({row[name] for row in rows}) > 1]
-    columns = min(len(varied) + 1, 3)
-    lines = -(-(len(varied) + 1) // columns)
+    has_curves = any(history is not None and len(history.criterion) for history in histories)
+    varied = varied or ([] if has_curves else ["member"])
+    panels = len(varied) + has_curves
+    columns = min(panels, 3)
+    lines = -(-panels // columns)
     figure = Figure(figsize=(4 * columns, 3.4 * lines), layout="constrained")
     for place, name in enumerate(varied, start=1):
         _plot_values(figure.add_subplot(lines, columns, place), name, rows)
-    _plot_curves(figure.add_subplot(lines, columns, len(varied) + 1), rows, histories)
+    if has_curves:
+        _plot_curves(figure.add_subplot(lines, columns, panels), rows, histories)
     write_atomically(path, style.png(figure))
 
 
@@ -49,7 +53,7 @@ def _plot_values(ax: Axes, name: str, rows: _Rows) -> None:
 def _plot_curves(ax: Axes, rows: _Rows, histories: Sequence[History | None]) -> None:
     losses = np.nan_to_num([row["validation_loss"] for row in rows], nan=np.inf)
     for number, history in enumerate(histories):
-        if history is not None:
+        if history is not None and len(history.criterion):
             look: dict[str, Any] = {"color": style.BLUE, "alpha": 0.4, "linewidth": 1}
             if number == np.argmin(losses):
                 look = {"color": style.VERMILION, "zorder": 3, "label": f"member {number}"}

@@ -13,9 +13,8 @@ from jax import Array
 
 from uajax._runtime.batching import concatenate, take
 from uajax._runtime.devices import writes_files
-from uajax._runtime.files import to_json, write_atomically, write_csv
+from uajax._runtime.files import Destination, to_json, write_atomically, write_csv
 from uajax._runtime.locks import one_at_a_time
-from uajax.core.checkpoints import Destination
 from uajax.core.splits import folds as make_folds
 from uajax.data.dataset import Dataset
 from uajax.errors import UajaxError, warn

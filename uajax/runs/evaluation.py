@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from uajax._runtime.batching import as_batch, size, take
-from uajax.core.arrays import check_cases
+from uajax.core.cases import check_cases
 from uajax.core.contract import resolve
 from uajax.data.dataset import Dataset, Events
 from uajax.data.sharded.source import Shards

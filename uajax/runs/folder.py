@@ -1,10 +1,9 @@
-"""The files in a run's folder."""
+"""The files in the folder of a run, and of a sweep."""
 
 import re
 from pathlib import Path
 
-from uajax._runtime.files import PARTIAL
-from uajax.core.checkpoints import Destination
+from uajax._runtime.files import PARTIAL, Destination
 
 MANIFEST = "run.json"
 CHECKPOINT = "checkpoint.npz"
@@ -12,6 +11,12 @@ SUBJECTS = "subjects.json"  # the only file with ids, so that a run can be share
 UNFINISHED = "unfinished"  # an empty file, there from the start of a training until it is saved
 WEIGHTS = re.compile(r"weights-[0-9a-f]{12}\.npz")
 RUN = Destination("run", (MANIFEST, CHECKPOINT))
+SWEEP_TABLE, SWEEP_PLOT = "sweep.csv", "sweep.png"
+# All that a sweep writes, and so all that overwriting one deletes.
+SWEEP = Destination(
+    "sweep",
+    (SWEEP_TABLE, SWEEP_PLOT, "checkpoint-*.npz", "member-*/run.json", "member-*/weights-*.npz"),
+)
 
 
 def tidy(folder: Path, keep: str) -> None:

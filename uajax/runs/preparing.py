@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import optax
 from jaxtyping import PyTree
 
 from uajax._runtime.batching import inputs_only, take
 from uajax.core.contract import resolve
 from uajax.core.draws import output_shapes
-from uajax.core.epoch import Recipe
 from uajax.core.forms import as_model
-from uajax.core.loop import Schedule
+from uajax.core.loop import Recipe, Schedule
 from uajax.core.members import Members, fresh_state
 from uajax.core.objective import Bound, Objective
+from uajax.core.optimizers import Optimizer
 from uajax.core.splits import Split, folds, hold_out
 from uajax.core.step import init
 from uajax.data.dataset import Dataset, concatenate
@@ -54,6 +55,7 @@ class Job(NamedTuple):
     labels: np.ndarray
     units: Units | None
     own: tuple[Model, PyTree] | None = None
+    optimizer: Optimizer = optax.adam
 
     @property
     def model(self) -> Model:
@@ -78,7 +80,9 @@ class Job(NamedTuple):
         s, likelihood = self.settings, self.outcome.likelihood
         bound: Bound = "elbo" if s.bound == "elbo" else "multi-sample"
         objective = Objective(as_model(self.model), likelihood, s.train_samples, bound=bound)
-        return Recipe(objective, averaging=0.99 if s.averaging is None else s.averaging)
+        return Recipe(
+            objective, self.optimizer, averaging=0.99 if s.averaging is None else s.averaging
+        )
 
     def for_own(self, model: Model, params: PyTree) -> "Job":
         """With a model of the user's in place of ours, and no damaged copy if it has no σ."""

@@ -11,30 +11,31 @@ from jaxtyping import PyTree
 from uajax._runtime.archives import as_type
 from uajax._runtime.batching import take
 from uajax.core.fitted import Fitted, as_fitted
-from uajax.core.forms import form_of, is_nnx
+from uajax.core.forms import form_of, is_module, library_of
 from uajax.errors import UajaxError, name_some, warn
 from uajax.types import Model
 
 OWN, _UNNAMED = "own", "unnamed"
+_PLAIN = (bool, int, float, str)
 _MODES = ("deterministic", "use_running_average")  # which `train()` and `eval()` switch
 
 
 def describe(model: Model | None) -> dict[str, Any]:
     """Its name, and those of its attributes and its layers' that are plain values or functions."""
     found = dict(getattr(model, "keywords", None) or getattr(model, "__dict__", {}))
-    if is_nnx(model):
+    if library_of(model) == "flax.nnx":
         from flax import nnx
 
-        layers = [(path, own) for path, own in nnx.iter_graph(model) if is_nnx(own)]
-        found = {"/".join(map(str, (*p, k))): v for p, own in layers for k, v in vars(own).items()}
+        layers = [(path, node) for path, node in nnx.iter_graph(model) if is_module(node)]
+        found = {"/".join(map(str, (*p, k))): v for p, m in layers for k, v in vars(m).items()}
     options = {
-        name: own if type(own) in (bool, int, float, str) else own.__name__
-        for name, own in found.items()
-        if type(own) in (bool, int, float, str) or (callable(own) and hasattr(own, "__name__"))
+        name: value if type(value) in _PLAIN else value.__name__
+        for name, value in found.items()
+        if type(value) in _PLAIN or (callable(value) and hasattr(value, "__name__"))
         if not (last := name.rpartition("/")[2]).startswith("_") and last not in _MODES
     }
-    own = getattr(model, "func", model)
-    name = _UNNAMED if model is None else getattr(own, "__name__", type(own).__name__)
+    inner = getattr(model, "func", model)
+    name = _UNNAMED if model is None else getattr(inner, "__name__", type(inner).__name__)
     return {"type": OWN, "name": name, "options": options}
 
 
@@ -49,7 +50,7 @@ def pack(params: PyTree) -> tuple[dict[str, Any], dict[str, Any]]:
     layout = {"tree": tree, "types": [leaf.dtype.name for leaf in leaves]}
     parts = {"own": leaves, "root": fitted.root or (), "line": fitted.line or ()}
     arrays = {
-        name: {str(n): own for n, own in enumerate(part) if own is not None}
+        name: {str(n): leaf for n, leaf in enumerate(part) if leaf is not None}
         for name, part in parts.items()
     }
     return {**layout, "shapes": _shapes(take(fitted.params, 0))}, arrays
@@ -83,7 +84,7 @@ def template_params(saved: Mapping[str, Any], model: Model | None, params: PyTre
             f"holds a model of your own, {saved['name']}, and loading runs no code; in Python, "
             "give one to uajax.load(path, model=...)"
         )
-    then, now = ({"name": own["name"], **own["options"]} for own in (saved, describe(model)))
+    then, now = ({"name": d["name"], **d["options"]} for d in (saved, describe(model)))
     odd = [f"{name} was {then[name]!r}" for name in now if then.get(name, now[name]) != now[name]]
     if odd and saved["name"] != _UNNAMED:
         warn(f"the model differs from the one that was saved, whose {name_some(odd)}")
@@ -91,12 +92,10 @@ def template_params(saved: Mapping[str, Any], model: Model | None, params: PyTre
 
 
 def with_weights(model: Model, params: PyTree) -> Model:
-    """An NNX template as a copy that holds a single member's values; any other model as it is."""
-    if not is_nnx(model) or len(jax.tree.leaves(params)[0]) > 1:
+    """A copy that holds a single member's values, if the model is of a kind that holds any."""
+    if not is_module(model) or len(jax.tree.leaves(params)[0]) > 1:
         return model
-    from uajax.core.nnx_form import restored
-
-    return restored(model, take(as_fitted(params).params, 0))
+    return form_of(model).with_values(take(as_fitted(params).params, 0))
 
 
 def _shapes(params: PyTree) -> dict[str, list[int]]:
@@ -111,9 +110,9 @@ def _skeleton(tree: Any) -> Any:
     if tree is None or type(tree) is int:
         return {"leaf": tree}
     if isinstance(tree, Mapping) and all(type(key) in (str, int) for key in tree):
-        return {"dict": [[key, _skeleton(own)] for key, own in tree.items()]}
+        return {"dict": [[key, _skeleton(child)] for key, child in tree.items()]}
     if type(tree) in (list, tuple):
-        return {type(tree).__name__: [_skeleton(own) for own in tree]}
+        return {type(tree).__name__: [_skeleton(child) for child in tree]}
     raise TypeError(type(tree))
 
 
@@ -122,5 +121,5 @@ def _filled(skeleton: Any, leaves: list[Any]) -> PyTree:
     if kind == "leaf":
         return None if content is None else leaves[content]
     if kind == "dict":
-        return {key: _filled(own, leaves) for key, own in content}
-    return (tuple if kind == "tuple" else list)(_filled(own, leaves) for own in content)
+        return {key: _filled(child, leaves) for key, child in content}
+    return (tuple if kind == "tuple" else list)(_filled(child, leaves) for child in content)

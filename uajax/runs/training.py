@@ -12,9 +12,10 @@ from jaxtyping import Array, PyTree
 from uajax._runtime.devices import has_mesh
 from uajax._runtime.locks import one_at_a_time
 from uajax.core.checkpoints import REMEDY, Header, Resumable, read_checkpoint
-from uajax.core.fitting import raise_if_diverged
-from uajax.core.forms import is_nnx_class
-from uajax.core.loop import Callback
+from uajax.core.fit import raise_if_diverged
+from uajax.core.forms import is_module_class, variant
+from uajax.core.optimizers import Optimizer
+from uajax.core.progress import Callback
 from uajax.data.dataset import Dataset
 from uajax.data.sharded.source import Shards
 from uajax.data.sharded.store import Store, Stored
@@ -26,7 +27,6 @@ from uajax.runs.preparing import prepare, training_parts
 from uajax.runs.run import Run, seed_key
 from uajax.runs.settings import OPERATING, Settings
 from uajax.runs.storing import save
-from uajax.runs.sweeps.variants import variant
 from uajax.runs.templates import describe, pack
 from uajax.types import Model
 
@@ -47,6 +47,7 @@ def train(
     *,
     model: Any = None,
     params: PyTree = None,
+    optimizer: Optimizer | None = None,
     validation: Dataset | None = None,
     out: str | Path | None = None,
     resume: bool = False,
@@ -62,8 +63,11 @@ def train(
         settings: the model and how to train it; with `resume`, by default the saved ones.
         model: one of your own, as `fit` takes it, in place of the settings'. A case's x is
             [steps, variables, channels]. It is one member, with `Hyper`'s rates, unless the
-            settings say otherwise. Given an NNX class, each member is built anew, as in `sweep`.
+            settings say otherwise. Given a class, each member is built anew, as in `sweep`.
         params: as for `fit`.
+        optimizer: as for `fit`, in place of Adam: an Optax factory, which gets the settings'
+            `learning_rate`, or a finished optimiser such as `optax.adam(schedule)`. It is not
+            saved, so give it again to resume.
         validation: your own validation cases, in place of a split of `data`.
         out: a folder for a checkpoint after each epoch, and for the run.
         resume: go on from the checkpoint in `out`. Only `epochs` and the settings of prediction
@@ -86,7 +90,7 @@ def train(
     if isinstance(model, str):
         settings, model = settings.changed(model=model), None
     data, validation = training_parts(data, validation)
-    if is_nnx_class(model):  # so that each member starts from weights of its own
+    if is_module_class(model):  # so that each member starts from weights of its own
         params = partial(_built, model)
         model = params(seed_key(0))
     if model is not None:
@@ -97,6 +101,10 @@ def train(
         if isinstance(data, Stored) and settings.model != "events":
             raise UajaxError(_ONLY_EVENTS, path=data.source)
         job = prepare(data, settings, validation)
+    if optimizer is not None:
+        if settings.model == "events" and settings.pooling != "learnt":
+            raise UajaxError("the default model needs an optimizer only with pooling='learnt'")
+        job = job._replace(optimizer=optimizer)
     splits = json.dumps([split.validation.tolist() for split in job.splits])
     header: Header = {
         "task": data.task,
@@ -105,6 +113,8 @@ def train(
         "splits": hashlib.sha256(splits.encode()).hexdigest(),
         "settings": asdict(settings),
     }
+    if optimizer is not None:
+        header["optimizer"] = getattr(optimizer, "__name__", type(optimizer).__name__)
     members = job.members()
     if model is not None:
         header["model"] = {**describe(model), "shapes": pack(members.states.params)[0]["shapes"]}
@@ -135,7 +145,7 @@ def _stored(
     return store.of(store.cases)
 
 
-def _built(kind: Any, key: Array) -> Model:
+def _built(kind: Model, key: Array) -> Model:
     return variant(key, kind, None, {})[0]
 
 
@@ -179,6 +189,7 @@ def _difference(saved: Header, header: Header) -> str | None:
         "data": "other cases or labels, --validation included",
         "splits": "other validation cases",
         "model": "another model",
+        "optimizer": "another optimizer",
     }
     other = next((why for name, why in causes.items() if saved.get(name) != header.get(name)), None)
     cause = ", ".join(changed) or other

@@ -1,6 +1,6 @@
 """`fit`: train one model on arrays or on a feed of batches, with validation and early stopping."""
 
-from typing import Any
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -8,27 +8,33 @@ from jax import Array
 from jaxtyping import PyTree
 
 from uajax._runtime.batching import take
+from uajax._runtime.files import Destination
 from uajax._runtime.keys import for_mesh
-from uajax.core.arrays import choose_splits, gather_cases, is_share
-from uajax.core.epoch import Recipe
-from uajax.core.feeds import Feed, Source, is_feed, train_on_feed
+from uajax._runtime.locks import one_at_a_time
+from uajax.core.cases import Feed, Source, choose_splits, gather_cases, is_feed, is_share
+from uajax.core.checkpoints import Header, Resumable, describe, fingerprint
 from uajax.core.forms import as_model
-from uajax.core.loop import Callback, Hook, Schedule
+from uajax.core.loop import FromFeeds, Hook, Recipe, Schedule
 from uajax.core.members import Members, fresh_state
 from uajax.core.objective import Bound, Objective
 from uajax.core.optimizers import Optimizer, optimizer_of, without_schedule
-from uajax.core.progress import History, Progress
+from uajax.core.progress import Callback, History, Progress
+from uajax.core.splits import Split
 from uajax.core.step import check_trainable, init
 from uajax.errors import DivergedError, UajaxError
 from uajax.faults import Faults, as_tuple
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.types import Batch, Hyper, Model, TrainState
 
+CHECKPOINT = "fit.npz"
+_TRAINING = Destination("training", (CHECKPOINT,))
+
 
 class _Usual(float):
     """A default that can be told from the same value given."""
 
 
+@one_at_a_time
 def fit(
     key: Array,
     model: Model,
@@ -49,6 +55,9 @@ def fit(
     noise_samples: int | None = None,
     bound: Bound = "elbo",
     faults: Faults = None,
+    out: str | Path | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
     callback: Callback | None = None,
     on_step: Hook | None = None,
     progress: bool = True,
@@ -57,7 +66,7 @@ def fit(
 
     Args:
         key: seeds the parameters, the split, the order of cases and all noise.
-        model: a Linen or NNX module, or an apply function together with `params`.
+        model: a Linen, NNX or Equinox module, or an apply function together with `params`.
         train: the training cases, with their `weights` if any. Or a feed: a function that gives
             one epoch's batches, or a dataset that can be gone through again, such as Grain's.
         validation: your own validation cases, or the share of `train` to hold out, by subject.
@@ -79,6 +88,10 @@ def fit(
         noise_samples: see `negative_elbo`.
         bound: see `negative_elbo`.
         faults: damage each step's cases, to train σ; see `uajax.faults`.
+        out: a folder for a checkpoint after each epoch.
+        resume: go on from the checkpoint in `out`. Only `epochs` may differ; a change inside a
+            function, an optimiser or a feed is not noticed.
+        overwrite: replace a checkpoint that `out` already holds.
         callback: called with the `Progress` after each epoch; returning True stops training.
         on_step: called with each step's number and a dictionary of its `LossInfo`. An epoch on
             arrays is one compiled program, so its calls come when it ends.
@@ -87,6 +100,7 @@ def fit(
     Raises:
         DivergedError: if the loss blows up or stops being finite.
     """
+    folder = _TRAINING.open(out, resume=resume, overwrite=overwrite)
     resumed = start if isinstance(start, Progress) else None
     state = take(start.state, 0) if isinstance(start, Progress) else start
     if state is not None:
@@ -107,18 +121,21 @@ def fit(
     objective = Objective(model, likelihood, samples, noise_samples, bound, as_tuple(faults))
     recipe = Recipe(objective, optimizer, averaging)
     init_key, split_key, train_key = jax.random.split(for_mesh(key), 3)
-    hooks: dict[str, Any] = {"callback": callback, "hook": on_step, "show": progress}
 
     if is_feed(train):
-        if is_share(validation) and not isinstance(validation, _Usual | None):
-            raise UajaxError("a feed cannot be split; give validation cases, another feed or None")
-        feed = Feed(train, objective)
-        held = None if is_share(validation) else Feed(validation, objective, batch_size)
-        if state is None:
-            options: dict[str, Any] = {"optimizer": optimizer, "likelihood": likelihood}
-            state = init(init_key, model, feed.peek().batch, hyper=rates, params=params, **options)
-        begun = resumed or Progress.start(take(jax.device_get(state), None))
-        done = train_on_feed(train_key, recipe, schedule, feed, held, num_train, begun, **hooks)
+        feeds, first = _feeds(train, validation, num_train, objective, batch_size)
+        state = state or init(
+            init_key,
+            model,
+            first,
+            hyper=rates,
+            params=params,
+            optimizer=optimizer,
+            likelihood=likelihood,
+        )
+        unsplit = Split(np.arange(0), np.arange(0))
+        members = Members.team(recipe, schedule, Batch(None), [(unsplit, train_key, state)])
+        members = members._replace(feeds=feeds)
     else:
         if num_train is not None or is_feed(validation):
             raise UajaxError("num_train and a feed for validation go with a feed for training")
@@ -126,9 +143,42 @@ def fit(
         (split,) = choose_splits(split_key, data, given)
         state = state or fresh_state(init_key, recipe, data, split, rates, params)
         members = Members.team(recipe, schedule, data, [(split, train_key, state)])
-        done = members.train(resumed, **hooks)
-    raise_if_diverged(done)
+
+    header = {"fit": folder and fingerprint([members], (describe(recipe), num_train))}
+    path = folder and folder / CHECKPOINT
+    training = Resumable.open(members, path, header, resume=resume, difference=_difference)
+    if resumed and resumed.epoch > training.start.epoch:
+        training = training._replace(start=resumed)
+    training.write(training.start)
+    done = training.train(callback=callback, hook=on_step, show=progress, check=raise_if_diverged)
     return take(done.best, 0), take(done.history, np.s_[:, 0])
+
+
+def _feeds(
+    train: Source,
+    validation: Batch | Source | float | None,
+    num_train: int | None,
+    objective: Objective,
+    batch_size: int,
+) -> tuple[FromFeeds, Batch]:
+    """The checked feeds, and the first training batch."""
+    if is_share(validation) and not isinstance(validation, _Usual | None):
+        raise UajaxError("a feed cannot be split; give validation cases, another feed or None")
+    feed = Feed(train, objective)
+    held = None if is_share(validation) else Feed(validation, objective, batch_size)
+    first = feed.peek().batch
+    if num_train is None or num_train < 1:
+        raise UajaxError("a feed needs `num_train`, the number of cases in one epoch")
+    return FromFeeds(feed, held, num_train), first
+
+
+def _difference(saved: Header, header: Header) -> str | None:
+    if saved.get("fit") == header["fit"]:
+        return None
+    return (
+        "holds a training with another model, key, options or cases; resume with the same (only "
+        "the epochs may rise)"
+    )
 
 
 def raise_if_diverged(progress: Progress) -> None:

@@ -1,7 +1,6 @@
 """An NNX module as a pure function of its arrays and two keys."""
 
 from functools import cache
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,30 +8,34 @@ from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, PyTree
 
-from uajax.core.forms import Function, Mode, across_cases, changed, from_the_end, overlay
+from uajax.core.forms.function import (
+    Carried,
+    Function,
+    Mode,
+    Result,
+    across_cases,
+    changed,
+    from_the_end,
+    overlay,
+)
 from uajax.errors import UajaxError, name_some
-from uajax.types import Keys
+from uajax.types import Batch, Hyper, Keys, Model, Output
 
 
 class Nnx(Function):
     """Its parameters are its variables' values by path, as `nnx.update` takes them, but for the
     random streams. Modules of one structure are equal, whatever their values."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: nnx.Module) -> None:
         model = nnx.clone(model)
         nnx.pop(model, nnx.Intermediate)
         self.model, (self._graph, state) = model, nnx.split(model)
         flat = dict(nnx.to_flat_state(state))
-        self._trained = frozenset(path for path, own in flat.items() if isinstance(own, nnx.Param))
+        self._trained = frozenset(path for path, v in flat.items() if isinstance(v, nnx.Param))
         self._streams = tuple(
-            (
-                path,
-                isinstance(own, nnx.RngKey),
-                own.tag == "noise" or "noise_rngs" in path,
-                own.shape,
-            )
-            for path, own in flat.items()
-            if isinstance(own, nnx.RngState)
+            (path, isinstance(v, nnx.RngKey), v.tag == "noise" or "noise_rngs" in path, v.shape)
+            for path, v in flat.items()
+            if isinstance(v, nnx.RngState)
         )
         self._paths = frozenset(flat) - {stream[0] for stream in self._streams}
 
@@ -45,8 +48,8 @@ class Nnx(Function):
     def __repr__(self) -> str:
         return f"{type(self.model).__name__}({self._graph.attributes})"
 
-    def __call__(self, params: PyTree, keys: Keys, *inputs: Any) -> Any:
-        return self.call(params, keys, *inputs, mode="sampling")[0]
+    def __call__(self, params: PyTree, keys: Keys, case: Batch, hyper: Hyper) -> Array | Output:
+        return self.call(params, keys, case, hyper, mode="sampling")[0]
 
     @property
     def _key(self) -> tuple[object, ...]:
@@ -58,49 +61,60 @@ class Nnx(Function):
     def as_params(self, given: PyTree) -> PyTree:
         if not isinstance(given, nnx.State):
             return given
-        own = nnx.filter_state(given, nnx.Not((nnx.RngState, nnx.Intermediate)))
-        return overlay(self.given_params(), nnx.to_pure_dict(own))
+        state = nnx.filter_state(given, nnx.Not((nnx.RngState, nnx.Intermediate)))
+        return overlay(self.given_params(), nnx.to_pure_dict(state))
 
-    def split(self, params: PyTree) -> tuple[PyTree, dict[Any, Any]]:
+    def split(self, params: PyTree) -> tuple[PyTree, Carried]:
         flat = self._flat(params)
-        carried = {path: own for path, own in flat.items() if path not in self._trained}
+        carried = {path: value for path, value in flat.items() if path not in self._trained}
         return unflatten_dict({path: flat[path] for path in self._trained}), unflatten_dict(carried)
 
-    def join(self, trained: PyTree, carried: dict[Any, Any]) -> PyTree:
+    def join(self, trained: PyTree, carried: Carried) -> PyTree:
         return overlay(trained, carried)
 
-    def _flat(self, params: PyTree) -> dict[tuple[Any, ...], Any]:
+    def _flat(self, params: PyTree) -> dict[tuple[str | int, ...], Array]:
         flat = flatten_dict(params) if isinstance(params, dict) else {}
         if odd := flat.keys() ^ self._paths:
             places = name_some(sorted("/".join(map(str, path)) for path in odd))
             raise UajaxError(f"the parameters are not of this module; they differ at {places}")
         return flat
 
-    def call(self, params: PyTree, keys: Keys, *inputs: Any, mode: Mode) -> tuple[Any, Any]:
+    def call(self, params: PyTree, keys: Keys, case: Batch, hyper: Hyper, *, mode: Mode) -> Result:
         flat = self._flat(params)
         # Each stream gets a key of its own, or two layers would draw the same numbers.
         for number, (path, is_key, is_noise, shape) in enumerate(self._streams):
             key = jax.random.fold_in(keys.noise if is_noise else keys.dropout, 2**31 + number)
             flat[path] = jax.random.split(key, shape) if is_key else jnp.zeros(shape, jnp.uint32)
         module = nnx.merge(self._graph, unflatten_dict(flat))
-        norms = [own for _, own in nnx.iter_graph(module) if isinstance(own, nnx.BatchNorm)]
-        frozen = [mode != "training" or bool(own.use_running_average) for own in norms]
+        norms = [node for _, node in nnx.iter_graph(module) if isinstance(node, nnx.BatchNorm)]
+        frozen = [mode != "training" or bool(norm.use_running_average) for norm in norms]
         (module.train if mode == "training" else module.eval)()
         module.set_attributes(deterministic=mode == "plainly", raise_if_not_found=False)
         for layer, is_frozen in zip(norms, frozen, strict=True):
             layer.use_running_average = is_frozen
             object.__setattr__(layer, "__class__", _across(type(layer)))
         before = self.split(_values(module))[1]
-        result = module(keys, *inputs)
+        result = module(keys, case, hyper)
         return result, changed(_values(module), before)
+
+    def with_values(self, params: PyTree) -> Model:
+        nnx.update(module := nnx.clone(self.model), jax.tree.map(jnp.asarray, params))
+        return module
+
+    def options(self) -> list[str]:
+        return []  # changing an attribute would not rebuild its layers
 
 
 @cache
-def _across(kind: Any) -> type:
+def _across(kind: type[nnx.BatchNorm]) -> type:
     """A batch normalisation that takes its statistics across the cases."""
 
     def call(
-        layer: Any, x: Array, use_running_average: bool | None = None, *, mask: Any = None
+        layer: nnx.BatchNorm,
+        x: Array,
+        use_running_average: bool | None = None,
+        *,
+        mask: Array | None = None,
     ) -> Array:
         if use_running_average or layer.use_running_average:
             return kind.__call__(layer, x, True, mask=mask)
@@ -111,11 +125,5 @@ def _across(kind: Any) -> type:
     return type(kind)(kind.__name__, (kind,), {"__call__": call})
 
 
-def _values(module: nnx.Module) -> dict[Any, Any]:
+def _values(module: nnx.Module) -> Carried:
     return nnx.to_pure_dict(nnx.state(module, nnx.Not((nnx.RngState, nnx.Intermediate))))
-
-
-def restored(template: Any, params: PyTree) -> nnx.Module:
-    """A copy of the module that holds these values."""
-    nnx.update(module := nnx.clone(template), jax.tree.map(jnp.asarray, params))
-    return module

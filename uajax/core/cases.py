@@ -1,26 +1,40 @@
-"""Checking and splitting the arrays that `fit` and `sweep` are given."""
+"""The cases that `fit` and `sweep` are given: arrays to check and split, or a feed of batches."""
 
-from typing import Any
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
+from typing import NamedTuple, TypeAlias
 
 import jax
 import numpy as np
 from jax import Array
 
-from uajax._runtime.batching import as_batch, check_times, concatenate, size, steps_shape, with_ids
+from uajax._runtime.batching import (
+    as_batch,
+    check_times,
+    concatenate,
+    size,
+    steps_shape,
+    take,
+    with_ids,
+)
 from uajax._runtime.ragged import is_ragged
 from uajax.core.contract import resolve
+from uajax.core.objective import Objective
 from uajax.core.splits import Split, folds, hold_out
 from uajax.errors import UajaxError
 from uajax.likelihoods import Likelihood, check_labels
 from uajax.types import Batch, Model
 
+# A function that gives an epoch's batches, of nothing or of the epoch's number; or those batches.
+Source: TypeAlias = Callable[..., Iterable[object]] | Iterable[object]
+
 
 def gather_cases(
-    model: Model, train: Any, validation: Any, likelihood: Likelihood
+    model: Model, train: object, validation: object, likelihood: Likelihood
 ) -> tuple[Batch, Split | float]:
     """All cases as one batch, and their split or the share to hold out."""
-    held = validation if is_share(validation) else jax.device_get(as_batch(validation))
-    data, given = _join(jax.device_get(as_batch(train)), held)
+    data, given = _join(jax.device_get(as_batch(train)), validation)
     check_cases(model, data, likelihood)
     return data, given
 
@@ -41,14 +55,15 @@ def choose_splits(key: Array, data: Batch, given: Split | float, count: int = 1)
     return [hold_out(rng, subjects, data.y, given)]
 
 
-def _join(train: Batch, validation: Batch | float | None) -> tuple[Batch, Split | float]:
+def _join(train: Batch, validation: object) -> tuple[Batch, Split | float]:
     cases = size(train)
     if train.y is None:
         raise UajaxError("the training batch has no labels; give Batch(x, y)")
     if validation is None:
         return train, Split(np.arange(cases), np.arange(0))
-    if not isinstance(validation, Batch):
-        return train, float(validation)
+    if is_share(validation):
+        return train, float(np.asarray(validation))
+    validation = jax.device_get(as_batch(validation))
     parts = [
         _with_defaults(train, train, validation),
         _with_defaults(validation, train, validation),
@@ -104,3 +119,68 @@ def check_cases(model: Model, data: Batch, likelihood: Likelihood, *, is_all: bo
                 f"x is not finite at {tuple(np.argwhere(bad)[0].tolist())}; impute missing "
                 "values, or mark padding with Batch.mask"
             )
+
+
+def is_feed(cases: object) -> bool:
+    """Whether it gives batches, and is not one."""
+    if isinstance(cases, list | tuple):
+        return not isinstance(cases, Batch) and all(isinstance(c, tuple | Mapping) for c in cases)
+    is_one = hasattr(cases, "__array__") or isinstance(cases, Mapping | str)
+    return not is_one and (callable(cases) or isinstance(cases, Iterable))
+
+
+class Part(NamedTuple):
+    """A padded batch, and how many of its cases are real."""
+
+    batch: Batch
+    cases: int
+
+
+class Feed:
+    """Checked batches. Short ones are padded to the longest so far, and so compile nothing."""
+
+    def __init__(self, source: object, objective: Objective, chunk: int = 0) -> None:
+        if isinstance(source, Iterator):
+            raise UajaxError(
+                "an iterator is empty after one epoch; give a function that makes a new one"
+            )
+        if resolve(objective.model).takes_batches:
+            raise UajaxError("this model is refitted on all cases at once; give it one Batch")
+        if not is_feed(source):
+            starts = range(0, size(whole := with_ids(as_batch(source))), chunk)
+            source = [take(whole, slice(start, start + chunk)) for start in starts]
+        self.source, self.objective, self.size = source, objective, 0
+        self._begun: Iterator[Part] | None = None
+
+    def peek(self) -> Part:
+        """The first epoch's first batch, which that epoch still gets."""
+        first = next(rest := self.batches(0))
+        self._begun = chain([first], rest)
+        return first
+
+    def batches(self, epoch: int) -> Iterator[Part]:
+        """Those of this epoch."""
+        begun, self._begun = self._begun, None
+        return begun if begun and epoch == 0 else self._read(epoch)
+
+    def _read(self, epoch: int) -> Iterator[Part]:
+        source, batch = self.source, None
+        if callable(source):
+            arguments = inspect.signature(source).parameters.values()
+            plain = [a for a in arguments if a.kind <= a.POSITIONAL_OR_KEYWORD]
+            needs = plain and (plain[0].default is plain[0].empty or plain[0].name == "epoch")
+            source = source(epoch) if needs else source()
+        if isinstance(source, Batch) or not isinstance(source, Iterable):
+            raise UajaxError("a feed's function must give an epoch's batches, as a generator does")
+        for item in source:
+            batch = jax.device_get(with_ids(as_batch(item)))._replace(subjects=None)
+            cases = size(batch)
+            check_cases(self.objective.model, batch, self.objective.likelihood, is_all=False)
+            weights = np.ones(cases) if batch.weights is None else batch.weights
+            self.size = max(self.size, cases)
+            if cases < self.size:
+                batch = take(batch, np.arange(self.size) % cases)
+            weights = np.pad(weights.astype("f4"), (0, self.size - cases))
+            yield Part(batch._replace(weights=weights), cases)
+        if batch is None:
+            raise UajaxError(f"the feed gave no batch in epoch {epoch + 1}; it must start anew")

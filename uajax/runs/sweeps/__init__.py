@@ -1,1 +1,0 @@
-"""Grids of models, trained in as few compiled programs as their shapes allow."""

@@ -1,0 +1,1 @@
+"""Jobs that train many runs, and write their tables and figures."""
