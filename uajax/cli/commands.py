@@ -1,4 +1,4 @@
-"""What each command calls and prints. Matplotlib is imported only by those that draw."""
+"""What each command calls and prints. What draws or trains is imported only where it is used."""
 
 import sys
 from argparse import Namespace
@@ -22,17 +22,15 @@ from uajax.data.options import split_names
 from uajax.data.plan_files import is_plan
 from uajax.data.sharded.source import Shards
 from uajax.errors import UajaxError, warn
-from uajax.runs.crossval import STUDY, without_test_part
 from uajax.runs.deciding import warn_if_silent
 from uajax.runs.defaults import check_model_has
-from uajax.runs.folder import CHECKPOINT, RUN, SUBJECTS, SWEEP
+from uajax.runs.folder import CHECKPOINT, RUN, STUDY, SUBJECTS, SWEEP
 from uajax.runs.judged import decided
 from uajax.runs.predictions import write_predictions
 from uajax.runs.remarks import Remarks
 from uajax.runs.run import Run
 from uajax.runs.settings import DECIDING, Settings
 from uajax.runs.sharded import predict_shards
-from uajax.runs.training import saved_training
 
 _HOLDS_IDS = f"to share it, leave out {SUBJECTS}, which lists the training ids"
 
@@ -63,6 +61,8 @@ def demo(args: Namespace) -> None:
 
 
 def train(args: Namespace) -> None:
+    from uajax.runs.training import saved_training
+
     RUN.check(args.out, may_hold=args.overwrite or args.resume)
     reading, saved = (args.resume and saved_training(args.out)) or (None, None)
     if saved is None or args.preset:
@@ -94,6 +94,8 @@ def sweep(args: Namespace) -> None:
 
 
 def crossval(args: Namespace) -> None:
+    from uajax.runs.training import saved_training
+
     STUDY.check(args.out, may_hold=args.overwrite or args.resume)
     for name in ("predictions.csv", "metrics.csv", "cohort.csv"):
         check_not_input(args.out / name, args)
@@ -233,6 +235,8 @@ def _open(
     data: Any = read_data(args, obstacle, like=run.provenance.get("reading"), **options)
     part = args.part or (part if has_part(data, part) else "all")
     if args.command == "recalibrate" and not args.part:
+        from uajax.runs.crossval import without_test_part
+
         data = without_test_part(data)
     if getattr(args, "id", None) is not None and not args.part:
         part = "all"

@@ -8,8 +8,7 @@ from uajax._runtime.locks import LOCK, check_unlocked
 from uajax.cli.reading import files_read
 from uajax.data.formats.physionet import is_outcomes
 from uajax.errors import UajaxError
-from uajax.runs.crossval import STUDY
-from uajax.runs.folder import MANIFEST, SWEEP, UNFINISHED
+from uajax.runs.folder import MANIFEST, STUDY, SWEEP, UNFINISHED
 
 _RESULTS = (".csv", ".parquet", ".html", ".png")  # which a run's folder holds only as guests
 

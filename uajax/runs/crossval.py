@@ -13,14 +13,14 @@ from jax import Array
 
 from uajax._runtime.batching import concatenate, take
 from uajax._runtime.devices import writes_files
-from uajax._runtime.files import Destination, to_json, write_atomically, write_csv
+from uajax._runtime.files import to_json, write_atomically, write_csv
 from uajax._runtime.locks import one_at_a_time
 from uajax.core.splits import folds as make_folds
 from uajax.data.dataset import Dataset
 from uajax.errors import UajaxError, warn
 from uajax.runs.cohort import cohort_table
 from uajax.runs.evaluation import bootstrap_options, figures
-from uajax.runs.folder import CHECKPOINT
+from uajax.runs.folder import CHECKPOINT, STUDY
 from uajax.runs.judged import Judged
 from uajax.runs.outcomes.base import Metric
 from uajax.runs.outcomes.choosing import infer_outcome
@@ -32,8 +32,6 @@ from uajax.runs.scoring import measure
 from uajax.runs.settings import Settings
 from uajax.runs.training import saved_training, train
 
-_FILES = ("predictions.csv", "metrics.csv", "cohort.csv", "evaluation.json", "report.html")
-STUDY = Destination("cross-validation", (*_FILES, f"fold-*/{CHECKPOINT}"))
 # Each pair of cases in two folds counts twice, since each trained the model that predicts the
 # other. On pure noise that doubles a metric's variance, which resampling the cases does not see.
 WIDENING = math.sqrt(2)

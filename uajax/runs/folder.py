@@ -1,4 +1,4 @@
-"""The files in the folder of a run, and of a sweep."""
+"""The files in the folder of a run, a sweep or a cross-validation."""
 
 import re
 from pathlib import Path
@@ -13,10 +13,10 @@ WEIGHTS = re.compile(r"weights-[0-9a-f]{12}\.npz")
 RUN = Destination("run", (MANIFEST, CHECKPOINT))
 SWEEP_TABLE, SWEEP_PLOT = "sweep.csv", "sweep.png"
 # All that a sweep writes, and so all that overwriting one deletes.
-SWEEP = Destination(
-    "sweep",
-    (SWEEP_TABLE, SWEEP_PLOT, "checkpoint-*.npz", "member-*/run.json", "member-*/weights-*.npz"),
-)
+_OF_MEMBERS = tuple(f"member-*/{name}" for name in (MANIFEST, SUBJECTS, "weights-*.npz"))
+SWEEP = Destination("sweep", (SWEEP_TABLE, SWEEP_PLOT, "checkpoint-*.npz", *_OF_MEMBERS))
+_OF_STUDY = ("predictions.csv", "metrics.csv", "cohort.csv", "evaluation.json", "report.html")
+STUDY = Destination("cross-validation", (*_OF_STUDY, f"fold-*/{CHECKPOINT}"))
 
 
 def tidy(folder: Path, keep: str) -> None:

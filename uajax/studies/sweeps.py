@@ -14,7 +14,6 @@ from uajax._runtime.devices import writes_files
 from uajax._runtime.files import write_csv
 from uajax.core.contract import resolve
 from uajax.core.progress import History
-from uajax.core.sweep import Point
 from uajax.data.dataset import Dataset
 from uajax.errors import DivergedError, UajaxError, name_some, warn
 from uajax.runs.evaluation import predict_labelled, training_overlap
@@ -116,7 +115,7 @@ class Trained(NamedTuple):
         return cls(*finish(), float(history.validation_loss[best].mean()), status, epochs, best + 1)
 
 
-def named_metrics(metrics: Metrics, points: Sequence[Point]) -> dict[str, Metric]:
+def named_metrics(metrics: Metrics, points: Sequence[Row]) -> dict[str, Metric]:
     """The metrics by the names of their columns."""
     if isinstance(metrics, Mapping):
         pairs = list(metrics.items())
@@ -145,7 +144,7 @@ def check_metrics(metrics: Mapping[str, Metric], outcome: Outcome | None) -> Non
 
 
 def run_sweep(
-    points: Sequence[Point],
+    points: Sequence[Row],
     train: Callable[[], Iterable[tuple[int, Trained]]],
     folder: Path | None,
     *,
@@ -242,7 +241,7 @@ def _outcome(run: Run, prediction: Prediction, labels: np.ndarray) -> Outcome | 
     )
 
 
-def _names(points: Sequence[Point]) -> tuple[str, ...]:
+def _names(points: Sequence[Row]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for point in points for name in point))
 
 

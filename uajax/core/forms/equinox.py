@@ -18,7 +18,8 @@ class Equinox(Function):
         self.model = model
         arrays, self._rest = eqx.partition(model, eqx.is_array)
         self._structure = jax.tree.structure(arrays)
-        self._key = self._structure, tuple(jax.tree.leaves(self._rest))
+        self._is_trained = jax.tree.map(eqx.is_inexact_array, arrays)
+        self._key = self._structure, tuple(jax.tree.leaves((self._rest, self._is_trained)))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Equinox) and self._key == other._key
@@ -36,7 +37,7 @@ class Equinox(Function):
         return eqx.filter(self.model, eqx.is_array)
 
     def split(self, params: PyTree) -> tuple[PyTree, Carried]:
-        trained, others = eqx.partition(params, _is_inexact)
+        trained, others = eqx.partition(params, self._is_trained)
         return trained, {"others": others} if jax.tree.leaves(others) else {}
 
     def join(self, trained: PyTree, carried: Carried) -> PyTree:
@@ -55,7 +56,3 @@ class Equinox(Function):
 
     def options(self) -> list[str]:
         return []  # changing a field would not rebuild its layers
-
-
-def _is_inexact(leaf: Array) -> bool:
-    return jnp.issubdtype(leaf.dtype, jnp.inexact)
