@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import pooling, prediction_of
+from tests.readings import read_texts
 from uajax import Run, UajaxError
 from uajax.data import Preprocessor, from_arrays
 from uajax.decisions import UNKNOWN
-from uajax.runs.judged import decided
 
 pytestmark = pytest.mark.filterwarnings("ignore::uajax.UajaxWarning")
 NAMES = ("BUN", "GCS", "Temp", "Mg")
@@ -56,7 +56,7 @@ def renamed(data, name, where=True):
 
 
 def final(data, run=RUN, rows=None):
-    return decided(run, data, prediction_of(np.full(rows or len(data), 0.1)))
+    return run.decide(data, prediction_of(np.full(rows or len(data), 0.1)))
 
 
 @pytest.mark.parametrize(
@@ -136,3 +136,11 @@ def test_a_stay_that_goes_on_past_the_window_is_noted():
     time = np.where(data.events.case == 1, 2 * data.events.time, data.events.time)
     notes = final(replace(data, events=data.events._replace(time=time))).notes
     assert notes[0] == "" and "readings after 3 hours" in notes[1]
+
+
+def test_so_is_one_that_the_reader_cut_at_the_window(tmp_path):
+    rows = "id,time,HR\n1,0,80\n1,20,90\n2,0,70\n2,20,75\n"
+    first = read_texts(tmp_path, rows, labels="id,label\n1,0\n2,1\n", window=24)
+    later = read_texts(tmp_path, rows + "2,30,99\n", labels=False, like=first.reading)
+    notes = final(later, run_of(first)).notes
+    assert notes[0] == "" and "readings after 24 hours" in notes[1]

@@ -16,6 +16,7 @@ _IF_ABSENT = {
     "weights": 1.0,
     "durations": np.nan,
     "unanswered": "",
+    "cut_short": False,
     "entries": 0.0,
     "landmarks": np.nan,
 }
@@ -128,6 +129,7 @@ class Dataset:
             its landmark if it has one. Its label is then 0 if it was censored, and k for cause k.
         unanswered: in data that is read like a run, why each case can have no answer, and "" if
             it can; None if all can.
+        cut_short: whether each case went on past the window it was read with; None if none did.
         causes: the names of causes 1 to K, the one of chief interest first.
         entries: with delayed entry, the hour from which each case was at risk, on the clock of
             `durations`; None if all were from 0.
@@ -160,6 +162,7 @@ class Dataset:
     landmarks: np.ndarray | None = None
     time_unit: str = "hours"
     category_names: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    cut_short: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.ids)

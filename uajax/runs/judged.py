@@ -1,7 +1,7 @@
 """Predictions with all that their run made of them, row by row. Rows of several runs can be joined,
 each with its own rule, as cross-validation needs."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,10 @@ from uajax.data.dataset import Dataset
 from uajax.decisions import UNKNOWN
 from uajax.runs.remarks import Remarks
 from uajax.runs.rows import Rows
-from uajax.runs.run import Run
 from uajax.types import Prediction
+
+if TYPE_CHECKING:
+    from uajax.runs.run import Run
 
 USUAL_THRESHOLD = 0.5
 
@@ -31,7 +33,7 @@ class Decided(NamedTuple):
     notes: np.ndarray
 
 
-def decided(run: Run, data: Dataset | Remarks, prediction: Prediction) -> Decided:
+def decided(run: "Run", data: Dataset | Remarks, prediction: Prediction) -> Decided:
     """The final decisions on `run.predict(data)`. In place of the data, give its `Remarks` if the
     prediction has only some of its rows, or if its measurements are not at hand."""
     made = run.rule(prediction)
@@ -51,7 +53,7 @@ def decided(run: Run, data: Dataset | Remarks, prediction: Prediction) -> Decide
     return Decided(np.where(obstacle == "", made, UNKNOWN), reasons, remarks.note)
 
 
-def _usual_reason(run: Run) -> str:
+def _usual_reason(run: "Run") -> str:
     if run.settings and run.settings.bounds_errors:
         return "an answer this unsure would break the bound on errors"
     if run.rule.score == "interval":
@@ -85,7 +87,9 @@ class Judged(NamedTuple):
     notes: np.ndarray
 
     @classmethod
-    def of(cls, run: Run, prediction: Prediction, rows: Rows, data: Dataset | Remarks) -> "Judged":
+    def of(
+        cls, run: "Run", prediction: Prediction, rows: Rows, data: Dataset | Remarks
+    ) -> "Judged":
         """Those of the rows that have any known label. `data` is as for `decided`."""
         prediction = prediction._replace(logits=None, weights=None)
         known = ~np.isnan(rows.labels).reshape(len(rows.case), -1).all(axis=1)

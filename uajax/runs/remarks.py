@@ -76,7 +76,9 @@ def _past_the_window(preprocessor: Preprocessor, data: Dataset) -> np.ndarray:
     notes = np.full(len(data), "", object)
     if preprocessor.clock is None:
         end, unit = preprocessor.start + preprocessor.hours, data.time_unit
-        notes[data.events.case[data.events.time > end]] = (
+        is_longer = np.zeros(len(data), bool) if data.cut_short is None else data.cut_short.copy()
+        is_longer[data.events.case[data.events.time > end]] = True
+        notes[is_longer] = (
             f"its readings after {from_hours(end, unit):g} {unit}, where the model's window ends, "
             "were not used"
         )

@@ -25,6 +25,7 @@ from uajax.decisions import Rule
 from uajax.errors import UajaxError, name_some
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.runs.explained import Explained
+from uajax.runs.judged import Decided, decided
 from uajax.runs.outcomes.base import Horizon, Outcome
 from uajax.runs.outcomes.choosing import outcome_of
 from uajax.runs.remarks import expected_by
@@ -57,7 +58,8 @@ class Run:
         conformal: the thresholds of `calibration.conformal_sets`, if sets were asked for; for a
             real outcome, those of `calibration.conformal_intervals`.
         history: the training curves.
-        provenance: the task, versions, device, generator, data hash and each split's subjects.
+        provenance: the task, versions, device, generator, data hash and each split's subjects;
+            `save` keeps the last in a file of their own.
         likelihood: the one it was fitted with; needed only if the model has several logits.
         names: of the classes, or of several labels.
         details: what else its outcome keeps, such as the baseline hazards of a time to event.
@@ -195,6 +197,11 @@ class Run:
             options.setdefault("batch_size", prediction_chunk(len(batch.ids)))
             parts.append(rows_first(predict(*arguments, batch, **options), batch.mask))
         return joined(parts)
+
+    def decide(self, data: Dataset, prediction: Prediction) -> Decided:
+        """The decisions on `predict(data)` that `uajax predict` writes, with the reason for each
+        that is declined. Unlike `rule`, it also declines cases whose data has changed."""
+        return decided(self, data, prediction)
 
     def explain(
         self,

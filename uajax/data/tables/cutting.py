@@ -149,6 +149,9 @@ def known_rows(clock: Clock, cuts: Cuts, plan: Plan) -> Timeline:
         raise UajaxError(message, path=source)
     tell = warn if cuts.window and "window" not in plan.given else plan.note
     tell(f"{source}: left out {count} rows after {cuts.limit}")
+    if cuts.window:
+        longer = [keyed.case[own] for (keyed, _), own in zip(clock.series, late, strict=True)]
+        cuts.outcomes = replace(cuts.outcomes, cut_short=np.isin(cuts.case, np.concatenate(longer)))
     return [rows_of(t, ~own) for t, own in zip(clock.series, late, strict=True) if not own.all()]
 
 
