@@ -87,3 +87,8 @@ def test_physionet_2019(follow, tmp_path):
     found, page = follow("PhysioNet 2019")
     assert found["cases"] == 60 and found["per_step"] and "Age" in found["static"]
     assert "SepsisLabel" not in found["variables"] and "O2Sat" in page
+
+
+def test_tongji(follow):
+    found, page = follow("Tongji", "tongji")
+    assert found["cases"] == 375 and found["hours"]["max"] <= 72 and "AUROC" in page

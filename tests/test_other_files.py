@@ -91,7 +91,7 @@ def test_a_stray_cell_far_away_is_refused_before_it_fills_the_memory(tmp_path):
     book = openpyxl.Workbook()
     book.active["A1"], book.active["XFD1048576"] = "id", "x"
     book.save(tmp_path / "a.xlsx")
-    with pytest.raises(UajaxError, match=r"over 20,000,000 cells.*delete stray cells"):
+    with pytest.raises(UajaxError, match=r"over 10,000,000 cells.*delete stray cells"):
         read(tmp_path / "a.xlsx")
 
 
@@ -117,6 +117,14 @@ def test_statistical_files_give_the_cohort(tmp_path, suffix):
     WRITERS[suffix](frame(LONG), series)
     WRITERS[suffix](frame(STATIC).fillna({"sex": ""}), static)
     assert_is_the_cohort(read(series, static=static, labels=frame(LABELS)))
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_a_file_that_is_cut_short_is_refused(tmp_path, suffix):
+    WRITERS[suffix](frame(LONG), path := tmp_path / f"a.{suffix}")
+    path.write_bytes(path.read_bytes()[:-90])
+    with pytest.raises(UajaxError, match="is not a readable"):
+        read(path)
 
 
 def test_value_labels_and_missing_codes(tmp_path):

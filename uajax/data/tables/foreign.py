@@ -12,9 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-MOST_CELLS = 20_000_000
+MOST_CELLS = 10_000_000
 MOST_BYTES = 2**30  # of a file, unpacked
-MOST_MEMORY = 3 * 2**30
+MOST_MEMORY = 2 * 2**30
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 STATISTICS = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".por": "por"}
 STATISTICS |= {".sas7bdat": "sas7bdat", ".xpt": "xport"}
@@ -46,6 +46,8 @@ def _variables(path: Path) -> dict[str, Any]:
     """The columns, in which the file's own codes for missing are null, and their value labels."""
     import pyreadstat
 
+    if path.suffix.casefold() == ".xpt" and path.stat().st_size % 80:  # it counts no rows
+        raise EOFError("it is cut short")
     read = getattr(pyreadstat, f"read_{STATISTICS[path.suffix.casefold()]}")
     options: dict[str, Any] = {"output_format": "dict"}
     about = read(path, metadataonly=True, **options)[1]
