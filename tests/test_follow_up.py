@@ -146,6 +146,14 @@ def test_with_delayed_entry_a_case_is_predicted_when_it_enters(series):
     assert rows(later) == rows(data) and not later.static
 
 
+def test_visits_that_may_or_may_not_count_from_the_entry_are_asked_about():
+    labels, options = ENDS.assign(futime=ENDS.futime + 500, t0=500), DEATH | {"entry": "t0"}
+    with pytest.raises(UajaxError, match="give --origin entry if"):
+        read(SERIES, labels=labels, **options)
+    for origin, days in (("entry", {0}), ("zero", {-500, -300, -100})):
+        assert {*read(SERIES, labels=labels, **options, origin=origin).events.time / DAY} == days
+
+
 @pytest.mark.parametrize("kind", [list, pd.to_datetime])
 def test_a_death_on_the_day_of_admission_is_on_that_day(kind):
     series = pd.DataFrame({"id": [1, 2], "time": ["2031-05-01 09:00", "2031-05-01 10:00"], "K": 4})

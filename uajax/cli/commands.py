@@ -17,11 +17,10 @@ from uajax.cli.reading import files_read, inspect_command, reading_options
 from uajax.cli.sharding import ONLY_SOME, at_hand, check_size, has_part, read_data
 from uajax.cli.tables import answers_text, evaluation_text, recalibration_text, run_text, sweep_text
 from uajax.data import Dataset, read
-from uajax.data.leaks import find_leaks
 from uajax.data.options import split_names
 from uajax.data.plan_files import is_plan
 from uajax.data.sharded.source import Shards
-from uajax.errors import UajaxError, warn
+from uajax.errors import UajaxError
 from uajax.runs.deciding import warn_if_silent
 from uajax.runs.defaults import check_model_has
 from uajax.runs.folder import CHECKPOINT, RUN, STUDY, SUBJECTS, SWEEP
@@ -148,8 +147,6 @@ def _training_data(
     data = read_data(args, obstacle, like=like, **reading_options(args) | {"window": args.window})
     if (parts := at_hand(data).parts) is not None and "test" in parts and "train" in parts:
         print("Leaving the data's own test part for evaluate", file=sys.stderr)
-    for sentence in find_leaks(at_hand(data)):
-        warn(sentence)
     return data, args.validation and _read_beside(args, args.validation, data)
 
 

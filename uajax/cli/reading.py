@@ -16,7 +16,7 @@ _FLAGS: dict[str, tuple[str, Any, str]] = {
     "censored": ("A,B", str, "the labels that mean censored; every other is a competing cause"),
     "entry": ("COLUMN", str, "for delayed entry, the time from which each case was at risk"),
     "landmark": ("T,T", str, "predict from these times, in the durations' unit; or from visits"),
-    "origin": ("WHERE", str, "what times count from: zero, or first for each case's first row"),
+    "origin": ("WHERE", str, "what times count from, if uajax asks: zero, first (row) or entry"),
     "allow_leak": ("A,B", str, "inputs that are known in time, though they look like leaks"),
     "labels": ("FILE", Path, "the label table; by default the labels in or beside DATA"),
     "static": ("FILE", Path, "a table with one row for each case or subject; may be repeated"),

@@ -366,7 +366,9 @@ def _joined_labels(parts: Sequence[Dataset], offsets: list[int], source: str) ->
     is_timed, _, label_names, shape = kinds.pop()
     # Where the parts agree, their order is kept: it may be a model's, and not that of text.
     orders = {parts[i].classes for i in values}
-    classes = orders.pop() if len(orders) == 1 else tuple(sorted(set().union(*orders)))
+    every = set[str]().union(*orders)
+    whole = [order for order in orders if len(order) == len(every)]
+    classes = whole[0] if len(whole) == 1 else tuple(sorted(every))
     for i, value in values.items() if classes else ():
         numbers = np.array([*map(classes.index, parts[i].classes), np.nan])
         values[i] = numbers[np.nan_to_num(value, nan=-1).astype(int)]

@@ -20,7 +20,7 @@ LISTS = ("ignore", "keep", "categorical", "missing", "rename", "convert", "allow
 _HOURS = ("window", "max_gap", "min_stay")
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "time_unit": tuple(HOURS_IN),
-    "origin": ("zero", "first"),
+    "origin": ("zero", "first", "entry"),
     "decimal": (".", ","),
     **dict.fromkeys(["day_first", "per_step", "case_sensitive"], (True, False)),
 }

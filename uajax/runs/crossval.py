@@ -17,6 +17,7 @@ from uajax._runtime.files import to_json, write_atomically, write_csv
 from uajax._runtime.locks import one_at_a_time
 from uajax.core.splits import folds as make_folds
 from uajax.data.dataset import Dataset
+from uajax.data.leaks import refuse_leaks
 from uajax.errors import UajaxError, warn
 from uajax.runs.cohort import cohort_table
 from uajax.runs.evaluation import bootstrap_options, figures
@@ -81,6 +82,7 @@ def crossval(
     """
     folder = STUDY.open(out, resume=resume, overwrite=overwrite)
     data, labels = without_test_part(checked_dataset(data)).labelled()
+    refuse_leaks(data)
     saved = saved_training(folder / "fold-1") if folder and resume else None
     settings = settings or (saved[1] if saved else Settings())
     outcome = infer_outcome(data, labels, settings.outcome, settings.horizon)

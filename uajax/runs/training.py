@@ -17,6 +17,7 @@ from uajax.core.forms import is_module_class, variant
 from uajax.core.optimizers import Optimizer
 from uajax.core.progress import Callback
 from uajax.data.dataset import Dataset
+from uajax.data.leaks import refuse_leaks
 from uajax.data.sharded.source import Shards
 from uajax.data.sharded.store import Store, Stored
 from uajax.errors import UajaxError
@@ -76,6 +77,8 @@ def train(
         callback: called with the `Progress` after each epoch; returning True stops training.
         progress: whether to show progress on standard error.
     """
+    if isinstance(data, Dataset | Shards):
+        refuse_leaks(data.sample if isinstance(data, Shards) else data)
     folder = RUN.open(out, resume=resume, overwrite=overwrite)
     path = folder and _checkpoint(folder, resume)
     if folder is not None:

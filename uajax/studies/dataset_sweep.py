@@ -12,6 +12,7 @@ from uajax.core.progress import Callback, Progress
 from uajax.core.splits import folds as make_folds
 from uajax.core.sweep import Grid, Point, points, train_groups
 from uajax.data.dataset import Dataset, concatenate
+from uajax.data.leaks import refuse_leaks
 from uajax.runs.defaults import settle
 from uajax.runs.finishing import finish, validator
 from uajax.runs.folder import SWEEP
@@ -65,7 +66,8 @@ def train_sweep(
         callback: called with a group's `Progress` after each epoch; True stops that group.
         progress: whether to show progress on standard error.
     """
-    given, (data, validation) = validation, training_parts(checked_dataset(data), validation)
+    refuse_leaks(data := checked_dataset(data))
+    given, (data, validation) = validation, training_parts(data, validation)
     if given is None and validation is not None and folds != 1:
         data, validation = concatenate([data, validation]), None
     names = [field.name for field in fields(Settings)]

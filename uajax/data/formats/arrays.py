@@ -13,6 +13,7 @@ from uajax.data.arrays import from_arrays
 from uajax.data.dataset import Dataset, concatenate
 from uajax.data.finishing import conform
 from uajax.data.formats.contract import OF_EVERY_FORMAT, Format
+from uajax.data.labels import positive_class
 from uajax.data.plan import Plan
 from uajax.errors import UajaxError, name_some, warn
 
@@ -65,7 +66,11 @@ def _read(sources: list[Any], labels: Any, static: list[Any], plan: Plan) -> Dat
         raise UajaxError("its parts differ in their number of variables; check them", path=path)
     order = ["train", "validation", "test", ""]
     parts.sort(key=lambda data: order.index("" if data.parts is None else data.parts[0]))
-    return conform(replace(concatenate(parts), source=str(path)), plan)
+    data = replace(concatenate(parts), source=str(path))
+    if plan.is_first and len(data.classes) == 2 and not positive_class(*data.classes):
+        message = f"y is {' or '.join(data.classes)}; write 1 for the event, and 0 for the other"
+        raise UajaxError(message, path=path)
+    return conform(data, plan)
 
 
 def _by_task(found: _Arrays, path: Path) -> dict[str, dict[str, _Arrays]]:

@@ -9,7 +9,7 @@ from uajax.data.dataset import Dataset
 from uajax.data.plan import Plan
 from uajax.data.tables.table import Table
 
-OF_EVERY_FORMAT = ("task", "window", "ignore", "keep", "rename", "convert")
+OF_EVERY_FORMAT = ("task", "window", "ignore", "keep", "rename", "convert", "allow_leak")
 
 
 class Sharding(NamedTuple):

@@ -97,10 +97,9 @@ class Clock:
         holders = {role: cases.holder(role) for role in ("prediction", *OF_FOLLOW_UP)}
         if holders["prediction"] or plan.event_stream:
             plan.clock.origin = plan.clock.origin or "prediction time"
-        elif "origin" in plan.options and plan.clock.origin != "prediction time":
-            plan.clock.origin = {"zero": "zero", "first": "first row"}[plan.options["origin"]]
-        is_open = plan.clock.origin in (None, "zero", "start") and "origin" not in plan.options
-        if is_open or "start_column" in plan.given:
+        elif plan.options.get("origin") == "first" and plan.clock.origin != "prediction time":
+            plan.clock.origin = "first row"
+        if plan.clock.origin in (None, "zero", "start") or "start_column" in plan.given:
             holders["start"] = cases.holder("start")
         others = {role: (k, self.read(k, role, plan)) for role, k in holders.items() if k}
         labels = cases.holder("label")
@@ -130,6 +129,7 @@ class Clock:
         """Beside times that begin far from 0, such as ages, a duration may be one of them, or the
         length of time since the first."""
         clock, size = self._plan.clock, len(self._cases)
+        is_zero = self._plan.options.get("origin") == "zero"
         are_elapsed = [times.kind == ELAPSED for _, times in self.series]
         duration, start = self.others.get("duration"), self.others.get("start")
         if clock.calendar is None and all(are_elapsed) and duration and duration[1].kind == ELAPSED:
@@ -138,7 +138,7 @@ class Clock:
             end = extent([duration], size)[0]
             if _middle(begin) > _middle(end) / 4 > 0:
                 sooner = np.sum(end < begin) / max(np.sum(~np.isnan(end - begin)), 1)
-                if 0.1 < sooner < 0.9 and not (has_start or clock.origin):
+                if 0.1 < sooner < 0.9 and not (has_start or clock.origin or is_zero):
                     table = duration[0].table
                     raise UajaxError(
                         f"{table.layout.one('duration')} ends before the first row in {sooner:.0%} "
@@ -146,12 +146,11 @@ class Clock:
                         "row, or --origin zero if it is on the clock of the series",
                         path=table.name,
                     )
-                clock.ages = bool(sooner <= 0.1 or clock.origin == "zero")
+                clock.ages = bool(sooner <= 0.1 or is_zero)
                 clock.origin = clock.origin or (None if clock.ages or has_start else "first row")
         if clock.calendar is None:
             numbers = [_counts_from_epoch(t) for _, t in self.series if t.kind == ELAPSED]
-            is_zero = clock.ages or self._plan.options.get("origin") == "zero"
-            clock.calendar = any(numbers) and all(numbers) and not is_zero
+            clock.calendar = any(numbers) and all(numbers) and not (is_zero or clock.ages)
 
     def _make_comparable(self) -> None:
         if self._plan.clock.calendar:

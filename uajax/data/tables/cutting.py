@@ -14,6 +14,7 @@ from uajax.data.tables.columns import unit_in_name, usual_times
 from uajax.data.tables.dates import HOUR, holds_dates
 from uajax.data.tables.ids import ranges
 from uajax.data.tables.pieces import NoneLeftError
+from uajax.data.tables.table import is_text, matches
 from uajax.data.tables.targets import labels_by_case, labels_by_time, moments
 from uajax.data.tables.times import ELAPSED, Times
 from uajax.data.text import fold
@@ -227,9 +228,12 @@ def _check_unused_times(cuts: Cuts, clock: Clock, cases: Cases, plan: Plan) -> N
         "--prediction-column"
     )
     for name in table.layout.all("unused", "end"):
+        column = table.columns[name]
         is_named = re.search(r"time|date|offset$|cutoff", fold(name)) or usual_times([name])
-        if not (is_named or unit_in_name(name) or holds_dates(table.columns[name])):
+        if not (is_named or unit_in_name(name) or holds_dates(column)):
             continue
+        if is_text(column) and matches(column, r"\s*\d\d?:\d\d(:\d\d)?\s*").any():
+            continue  # a time of day
         layout = Layout(columns={name: "duration"}, day_first=table.layout.day_first)
         alone = keyed._replace(table=replace(table, layout=layout))
         try:

@@ -113,8 +113,11 @@ def _followed(clock: Clock, cases: Cases, plan: Plan, is_labelled: bool) -> _Fol
             f"that is after {plan.options['duration']}; write both on one clock, such as the age "
             "at entry and the age at the end",
         )
-        if plan.clock.from_entry is None:
-            plan.clock.from_entry = times.kind == ELAPSED and _count_from_entry(clock, entry, end)
+        if "origin" in plan.options:
+            plan.clock.from_entry = plan.options["origin"] == "entry"
+        elif plan.clock.from_entry is None:
+            are_numbers = times.kind == ELAPSED
+            plan.clock.from_entry = are_numbers and _count_from_entry(clock, entry, end, table.name)
         if plan.clock.from_entry:
             plan.note(f"The times of the series count from {name}.")
             start = start - entry * clock.hour
@@ -123,11 +126,19 @@ def _followed(clock: Clock, cases: Cases, plan: Plan, is_labelled: bool) -> _Fol
     return _FollowUp(start, entry, earliest, end)
 
 
-def _count_from_entry(clock: Clock, entry: np.ndarray, end: np.ndarray) -> bool:
+def _count_from_entry(clock: Clock, entry: np.ndarray, end: np.ndarray, where: str) -> bool:
     """Whether the series begin at 0 when a case enters, as visits in years do beside its ages."""
     first, last = ((own - clock.start) / clock.hour for own in (clock.first, clock.last))
-    fits = (first < entry / 2) & (last <= np.fmax(end - entry + 24, entry / 2))
-    return bool(fits.sum() >= 0.9 * np.sum(~np.isnan(first) & (entry > 0)) > 0)
+    most = max(0.9 * np.sum(~np.isnan(first) & (entry > 0)), 1)
+    if np.sum((first < entry / 2) & (last <= np.fmax(end - entry + 24, entry / 2))) < most:
+        return False
+    if np.sum(last < entry / 2) < most:
+        raise UajaxError(
+            "it is unclear where the times of the series count from; give --origin entry if 0 is "
+            "each case's entry, or --origin zero if they are on the clock of the entries",
+            path=where,
+        )
+    return True
 
 
 def _is_from_the_start(plan: Plan) -> bool:

@@ -13,6 +13,8 @@ from uajax.errors import UajaxError, name_some, warn
 
 def plan_follow_up(drafts: list[Draft], plan: Plan) -> None:
     """One table gives the durations, and one the entries. Their columns are inputs in none."""
+    if plan.options.get("origin") == "entry" and "entry" not in plan.options:
+        raise UajaxError("--origin entry needs the column of entries; give --entry too")
     if "duration" not in plan.options:
         if asked := sorted(plan.given.keys() & {"landmark", "censored", "entry"}):
             raise UajaxError(f"--{asked[0]} is for a time to event; give --duration too")
