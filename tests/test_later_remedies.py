@@ -105,6 +105,7 @@ def test_arrays_are_renamed_and_converted_with_their_errors(tmp_path):
         ({"convert": "HR=0"}, "give a factor"),
         ({"convert": "HR=twice"}, "give a factor"),
         ({"convert": "BUN=2"}, "has no BUN; check the spelling in --convert"),
+        ({"missing": "Puls=-1"}, "has no Puls; check the spelling in --missing"),
         ({"keep": "Puls"}, "has no Puls; check the spelling in --keep"),
     ],
 )

@@ -63,9 +63,18 @@ def test_sheets_are_named_after_their_workbook(tmp_path):
 
 def test_a_title_merged_cells_and_a_sheet_of_notes_change_nothing(tmp_path):
     title = [["Ward 3", None, "made in 2024"], [], ["stay_id", "time", "Vital signs"]]
+    notes = [[], ["Source: the ward's charts"]]
     spans = ["A3:A4", "B3:B4", "C3:D3", "A5:A7", "A8:A9"]
-    book = workbook(tmp_path, spans, data=title + cells(WIDE), about=[["Read me", "first"]])
+    book = workbook(tmp_path, spans, data=title + cells(WIDE) + notes, about=[["Read me", "first"]])
     assert rows(read(book)) == ROWS
+
+
+def test_a_header_of_two_rows_names_every_column(tmp_path):
+    text = "id,time,BP,,Pulse,\n,,high,low,high,rest\n1,0,120,80,90,60\n"
+    book = workbook(tmp_path, data=[line.split(",") for line in text.split()])
+    expected = [("BP high", 120), ("Pulse high", 90), ("low", 80), ("rest", 60)]
+    for data in (read_texts(tmp_path, text), read(book)):
+        assert [row[2:] for row in rows(data)] == expected
 
 
 def test_a_sheets_dates_and_numbers_keep_their_meaning(tmp_path):

@@ -285,6 +285,11 @@ def test_no_patient_is_named_in_a_plan_or_a_variable(tmp_path):
         assert own.variables == ("K",) and set(own.static) <= {"sex"}
 
 
+def test_a_second_number_for_each_patient_is_no_input():
+    table = series(range(20), "K", ref=np.arange(20) * 7919 + 4000001, copy=range(20))
+    assert read(table.assign(K=4, cells=np.arange(20) * 1000 + 150000)).variables == ("K", "cells")
+
+
 def test_one_warning_stands_for_many_columns():
     _, told = with_warnings(read, series(["<1", "2"], a=["<3", "4"], b=[">5", "6"]))
     assert told.count("\n") == 0 and "read 3 bounds in x, a, b" in told

@@ -57,8 +57,9 @@ class Events(_Columns):
         events.error = error
         return events
 
-    def _replace(self, **changes: np.ndarray | None) -> "Events":  # type: ignore[override]
-        return Events(**self._asdict() | {"error": self.error} | changes)
+    def _replace(self, **changes: Any) -> "Events":
+        columns: dict[str, Any] = {**self._asdict(), "error": self.error, **changes}
+        return Events(**columns)
 
     @property
     def columns(self) -> tuple[np.ndarray, ...]:

@@ -89,19 +89,22 @@ def report_unmet(plans: Sequence[Plan], source: str) -> None:
     """Refuse listed names that the data lacks: a misspelt --ignore would leave a leak in.
 
     A name is harmless if the stored plan knows it, or stands in --keep beside one that is found.
+    A sample of shards may lack a rare one.
     """
     met, first = set().union(*(plan.met for plan in plans)), plans[0]
     planned = [n for code, own in (first.series | first.static).items() for n in (code, own.name)]
-    for option in ("ignore", "keep", "categorical", "rename", "convert"):
+    planned += [column for plan in plans for table in plan.tables for column in table.columns]
+    for option in ("ignore", "keep", "categorical", "rename", "convert", "missing"):
         given = [item for plan in plans for item in plan.given.get(option, ())]
         names = [item for item in dict.fromkeys(given) if item not in first.saved.get(option, ())]
-        if option in ("rename", "convert"):
-            names = [item.rpartition("=")[0] for item in names]
+        if option in ("rename", "convert", "missing"):
+            names = [name for item in names if (name := item.rpartition("=")[0])]
         known = {item for own, item in met if own == option}
-        known |= {*map(first.loose, planned)} if option == "ignore" else set()
+        known |= {*map(first.loose, planned)} if option in ("ignore", "missing") else set()
         if unmet := [name for name in names if first.loose(name) not in known]:
             message = f"has no {name_some(unmet, 10)}; check the spelling in --{option}"
-            if not (first.piece or (option == "keep" and known)):  # a sample may lack a rare one
+            is_left_out = option == "missing" and first.options.keys() & {"keep", "ignore"}
+            if not (first.piece or is_left_out or (option == "keep" and known)):
                 raise UajaxError(message, path=source)
             warn(f"{source}: {message}")
 

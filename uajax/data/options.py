@@ -12,8 +12,8 @@ from uajax.data.text import LARGEST
 from uajax.errors import UajaxError
 
 Time = TypeVar("Time", float, np.ndarray)
-NAMED_ROLES = ("subject", "id", "time", "variable", "value", "start", "end", "prediction", "error")
-NAMED_ROLES += ("unit",)
+_FOUND_BY_NAME = ("subject", "id", "time", "variable", "value", "start", "end", "prediction")
+NAMED_ROLES = (*_FOUND_BY_NAME, "unit", "error")
 HOURS_IN = {"seconds": 1 / 3600, "minutes": 1 / 60, "hours": 1.0, "days": 24.0, "weeks": 168.0}
 HOURS_IN |= {"months": 365.25 * 2, "years": 365.25 * 24}
 LISTS = ("ignore", "keep", "categorical", "missing", "rename", "convert", "allow_leak")

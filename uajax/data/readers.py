@@ -19,7 +19,14 @@ if TYPE_CHECKING:
     from uajax.data.formats.contract import Format
 
 # To pass over one of these would give other values or cases than were asked for.
-_OF_TABLES_ALONE = ("missing", "categorical", "min_stay", "prediction_column", "error_column")
+_OF_TABLES_ALONE = (
+    "duration",
+    "missing",
+    "categorical",
+    "min_stay",
+    "prediction_column",
+    "error_column",
+)
 
 
 def read(
@@ -131,13 +138,9 @@ def _read_each(request: Request) -> Dataset:
     for _, (format, own) in sorted(jobs.items()):
         asked = [*given, *(["dictionary"] if files.dictionary else [])]
         unused = [name for name in asked if format.options and name not in format.options]
-        if "duration" in unused:
-            raise UajaxError(
-                "is not a table; a time to event is read from tables", path=str(own[0])
-            )
         if needed := [name for name in unused if name in _OF_TABLES_ALONE]:
-            message = f"is not a table, and --{needed[0].replace('_', '-')} works only on tables"
-            raise UajaxError(f"{message}; leave it out, or convert the data", path=str(own[0]))
+            message = f"is not a table; --{needed[0].replace('_', '-')} is read from tables"
+            raise UajaxError(f"{message}, so leave it out, or convert the data", path=str(own[0]))
         if unused:
             warn(f"{own[0]}: is not a table, so {name_some(sorted(unused), 10)} has no effect")
         plan = Plan(format.name, {k: v for k, v in given.items() if k not in unused}, like)

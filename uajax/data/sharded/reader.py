@@ -15,7 +15,7 @@ from uajax.data.plan import Plan
 from uajax.data.readers import Request, reporting_failure
 from uajax.data.sharded import files
 from uajax.data.sharded.passes import collecting, over_shards
-from uajax.data.sharded.plans import undecided
+from uajax.data.sharded.source import undecided
 from uajax.data.tables.cutting import TooManyEventsError
 from uajax.data.tables.pieces import NoCasesError, NoneLeftError, Piece, among
 from uajax.data.tables.table import coded

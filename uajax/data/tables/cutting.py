@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -90,7 +91,7 @@ def at_prediction_times(clock: Clock, cases: Cases, blank: Dataset, plan: Plan) 
                 "cut the cases; --ignore that column, or give --per-case"
             )
         raise UajaxError(message, path=step[0].table.name)
-    fields = {}
+    fields: dict[str, Any] = {}
     if not times:
         plan.note("Each subject's prediction time is its last event.")
         if not plan.event_stream:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from uajax.data.plan import Plan
-from uajax.data.tables.headers import given_names
+from uajax.data.tables.headers import given_names, joined_header
 from uajax.data.tables.table import Table, as_numpy, matches
 from uajax.data.text import decode, fold
 from uajax.errors import UajaxError
@@ -52,13 +52,13 @@ def read_delimited(
     given = None if needed else given_names(rows, 0, is_key, name, plan)
     if titles := sum(bool(line.strip(_SEPARATORS)) for line in head[:start]):
         plan.note(f"{name}: the table begins on line {start + 1}, below {titles} lines of title.")
-    header, skipped = (given, start) if given else (header, start + 1)
+    header, count = (given, 0) if given else (header, 1) if needed else joined_header(rows, is_key)
+    skipped = start + count
     is_unchanged = text.isascii() and len(text) == len(raw) and b"\r" not in raw
     quoted, raw = '"' in text, raw if is_unchanged else text.encode()
     del text
-    body = pa.py_buffer(raw)[
-        min(len(raw), sum(len(line.encode()) + 1 for line in head[:skipped])) :
-    ]
+    above = sum(len(line.encode()) + 1 for line in head[:skipped])
+    body = pa.py_buffer(raw)[min(len(raw), above) :]
     # A lost field could shift a needed one, unless those come first.
     are_first = needed and {*map(fold, header[: len(needed)])} == {*map(fold, needed)}
     table = Table(name, {}, np.zeros(0, np.int32), separator, tuple(shards))

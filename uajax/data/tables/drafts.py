@@ -189,8 +189,8 @@ def _can_be_input(column: pa.ChunkedArray, is_new: bool) -> bool:
 
 def _holds_ids(table: Table, name: str) -> bool:
     column = table.columns[name]
-    keys = (table.columns[key] for key in table.layout.all("id", "subject", "key"))
-    if names.is_surely_id(name) or (len(table) >= _LEAST_COUNTED and any(map(column.equals, keys))):
+    keys = table.layout.all("id", "subject", "key")
+    if names.is_surely_id(name) or any(_is_second_id(table, name, key) for key in keys):
         return True
     if not (names.may_be_id(name) or len(pc.unique(column[:1000])) == min(len(table), 1000)):
         return False
@@ -199,6 +199,19 @@ def _holds_ids(table: Table, name: str) -> bool:
         return False
     counts = len(table) >= _LEAST_COUNTED and (np.diff(text.cast(pa.int64()).to_numpy()) == 1).all()
     return names.may_be_id(name) or bool(counts and text[0].as_py() in ("0", "1"))
+
+
+def _is_second_id(table: Table, name: str, key: str) -> bool:
+    """Whether a column repeats a key, or gives each of its ids a long number of its own."""
+    column = table.columns[name]
+    if len(table) < _LEAST_COUNTED or column.equals(table.columns[key]):
+        return len(table) >= _LEAST_COUNTED
+    if not matches(column[:_LEAST_COUNTED].cast(pa.string()), r"\d{6,}(\.0)?").all():
+        return False
+    ids, numbers = table.texts(key), table.texts(name)
+    is_one_each = len(ids.paired(numbers)[2]) == len(ids.levels) == len(numbers.levels)
+    is_round = all(number.endswith("00") for number in numbers.levels)
+    return is_one_each and len(ids.levels) >= _LEAST_COUNTED and not is_round
 
 
 def label_like(draft: Draft, plan: Plan) -> list[str]:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
 
 from uajax.data.options import split_names
 from uajax.data.plan import Plan
@@ -22,6 +23,30 @@ def header_row(rows: Mapping[int, Sequence[str]], is_key: Callable[[str], bool])
     named = [n for n, cells in rows.items() if filled[n] > 1 and any(map(is_key, cells))]
     full = [number for number, count in filled.items() if count >= width]
     return next(iter([number for number in named if number in full] or named or full), 0)
+
+
+def joined_header(
+    rows: Sequence[Sequence[str]], is_key: Callable[[str], bool]
+) -> tuple[list[str], int]:
+    """The names in a header that begins with the first of these rows, and how many rows it has.
+
+    A second row belongs to it if it repeats the id's name, or has no id and fills the first's gaps.
+    """
+    top, below = [*rows[0]], [*rows[1], *[""] * len(rows[0])] if rows[1:] else []
+    keys = [(place, cell) for place, cell in enumerate(top) if is_key(cell)]
+    pairs = list(zip(top, below, strict=False))
+    is_repeated = any(below and below[place] == cell for place, cell in keys)
+    fills_gaps = any(own and not group for group, own in pairs) and not any(
+        _NUMBER_OR_TIME.fullmatch(cell) for cell in below
+    )
+    if not (is_repeated or (fills_gaps and keys and not any(below[place] for place, _ in keys))):
+        return top, 1
+    groups = accumulate(top, lambda before, group: group or before)
+    names = [
+        f"{group} {own}" if own and below.count(own) > 1 else own or above
+        for group, (above, own) in zip(groups, pairs, strict=True)
+    ]
+    return names, 2
 
 
 def given_names(

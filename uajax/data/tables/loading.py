@@ -1,5 +1,6 @@
 """A file, a folder of Parquet shards or a data frame as a `Table`."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,8 +21,10 @@ from uajax.data.tables.typed import is_typed, read_typed
 from uajax.data.text import fold_variable
 from uajax.errors import UajaxError, warn
 
-_OTHER_FORMATS = (".rds", ".rdata", ".rda", ".mat", ".h5", ".hdf5", ".pkl", ".pickle", ".feather")
-_OTHER_FORMATS += (".arrow", ".db", ".sqlite", ".duckdb", ".accdb", ".mdb", ".numbers", ".jsonl")
+_OTHER_FORMATS = {".rds", ".rdata", ".rda", ".mat", ".h5", ".hdf5", ".pkl", ".pickle", ".feather"}
+_OTHER_FORMATS |= {".arrow", ".db", ".sqlite", ".duckdb", ".accdb", ".mdb", ".numbers", ".jsonl"}
+_POINT_ZERO = re.compile(r"\.0\b")  # which pandas adds to whole edges beside a gap
+_MOST_FOOTNOTES = 20
 _PACKED = (".gz", ".bz2", ".xz", ".zip")
 
 
@@ -44,7 +47,7 @@ def load(
         else:
             _refuse_other_formats(path)
             header, table = read_delimited(read_file(path), str(path), in_header, plan)
-        return _named(table, header)
+        return _named(_without_footnotes(table, plan), header)
     import pandas as pd
 
     try:
@@ -57,6 +60,20 @@ def load(
             f"{what} is a {type(source).__name__} that cannot be read as a table; give a path or "
             "a data frame, or use from_arrays"
         ) from error
+
+
+def _without_footnotes(table: Table, plan: Plan) -> Table:
+    """Rows at the end that hold a phrase in their first cell, and nothing else."""
+    end = len(table)
+    while end > max(len(table) - _MOST_FOOTNOTES, 1):
+        first, *others = (column[end - 1].as_py() for column in table.columns.values())
+        if len(str(first).split()) < 3 or any(cell not in (None, "") for cell in others):
+            break
+        end -= 1
+    if end == len(table):
+        return table
+    plan.note(f"{table.place(end)}: this and what follows are notes below the table.")
+    return table.take(np.arange(end))
 
 
 def _refuse_other_formats(path: Path) -> None:
@@ -161,10 +178,9 @@ def _from_arrow(arrow: pa.Table, name: str) -> Table:
 def _with_ranges_as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """The intervals that `pandas.cut` makes, as texts such as (18, 65]."""
     if getattr(column.type, "extension_name", "") == "pandas.interval":
-        ranges = [own and (own["left"], own["right"]) for own in column.to_pylist()]
-        left = "[" if column.type.closed in ("left", "both") else "("
-        right = "]" if column.type.closed in ("right", "both") else ")"
-        texts = [own and f"{left}{own[0]:g}, {own[1]:g}{right}" for own in ranges]
+        known = column.is_valid().to_numpy()
+        texts = np.full(len(column), None)
+        texts[known] = [_POINT_ZERO.sub("", str(own)) for own in column.drop_null().to_pandas()]
         return pa.chunked_array([pa.array(texts, pa.string())])
     return column
 

@@ -1,20 +1,17 @@
-"""What an input's numbers mean: their units, pairs such as 120/80, and the codes for missing."""
+"""What an input's numbers mean: texts such as 12 mg/L and 120/80, and the codes for missing."""
 
 import math
 import re
-from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from uajax.data.options import conversion
 from uajax.data.plan import Variable
 from uajax.data.tables.cases import Keyed
-from uajax.data.tables.columns import unit_column
 from uajax.data.tables.table import Coded, Table
-from uajax.data.text import fold_variable
 from uajax.data.vocabulary import Vocabulary
 from uajax.errors import UajaxError
 
@@ -98,7 +95,7 @@ class Values(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Values":
         """The rows at these positions."""
-        parts = (None if part is None else part.take(rows) for part in self[1:])  # type: ignore[union-attr]
+        parts = (None if part is None else part.take(rows) for part in self[1:])
         return Values(self.column, *parts)  # type: ignore[arg-type]
 
 
@@ -203,48 +200,56 @@ def spreads(found: Sequence[Values], *, without: Sequence[float] = ()) -> dict[s
     return dict(zip(codes, map(Spread, *(column.tolist() for column in columns)), strict=True))
 
 
-def without_missing_codes(
-    found: list[Values], planned: Mapping[str, Variable], new: Collection[str], words: Vocabulary
-) -> list[Values]:
-    """Numbers such as -1 and 999 are missing where they stand apart from an input's others."""
-    plan = words.plan
+def plan_missing_codes(
+    found: Sequence[Values],
+    planned: Mapping[str, Variable],
+    new: Collection[str],
+    words: Vocabulary,
+) -> None:
+    """Numbers such as -1 and 999 mean missing where they stand apart from an input's others."""
     seen: dict[str, set[float]] = defaultdict(set)
-    suspects = [np.flatnonzero(np.isin(values.number, MISSING_CODES)) for values in found]
-    for values, rows in zip(found, suspects, strict=True):
-        for pair in np.unique(values.variable.codes[rows] + 1j * values.number[rows]).tolist():
-            seen[values.variable.levels[int(pair.real)]].add(pair.imag)
-    exempt = [item[:-1] for item in plan.options.get("missing", ()) if item.endswith("=")]
-    for code, spread in spreads(found, without=MISSING_CODES).items() if new else ():
-        if code in new and spread.count and (seen[code] or spread.count >= _ENOUGH):
-            apart = [own for own in MISSING_CODES if _stands_apart(own, spread)]
-            apart = apart if spread.count >= _ENOUGH else [*seen[code].intersection(apart)]
-            sides = ([own for own in apart if own < 0], [own for own in apart if own > 0])
-            planned[code].missing = [min(side, key=abs) for side in sides if side]
-            is_exempt = any(is_called(name, code, words) for name in exempt)
-            if not is_exempt and _is_in_doubt(planned[code].missing, spread, len(seen)):
-                raise UajaxError(
-                    f"{planned[code].missing[0]:g} may be a value of {code}, or mean missing; "
-                    f"give --missing {code}={planned[code].missing[0]:g} if it is a code, and "
-                    f"--missing {code}= if it is a value",
-                    path=found[0].column.keyed.table.name,
-                )
-    for values, rows in zip(found, suspects, strict=True):
-        for index in np.unique(values.variable.codes[rows]):
-            code = values.variable.levels[index]
-            if not planned[code].missing or any(is_called(name, code, words) for name in exempt):
-                continue
-            own = rows[values.variable.codes[rows] == index]
-            own = own[(values.number[own, None] / planned[code].missing >= 1).any(axis=1)]
-            if own.size:
-                plan.count(
-                    values.column.keyed.table.place(values.row[own[0]]),
-                    "read {n} values as missing, since they are codes that stand apart from the "
-                    "rest ({names}); to keep those of an input, give --missing NAME=",
-                    f"{code}={values.number[own[0]]:g}",
-                    len(own),
-                )
-                values.number[own] = np.nan
-    return found
+    for values in found:
+        for code, rows in _rows_with_codes(values):
+            seen[code].update(values.number[rows].tolist())
+    for code, others in spreads(found, without=MISSING_CODES).items():
+        if code not in new or not others.count:
+            continue
+        possible = MISSING_CODES if others.count >= _ENOUGH else seen.get(code, ())
+        apart = [own for own in possible if _stands_apart(own, others)]
+        sides = ([own for own in apart if own < 0], [own for own in apart if own > 0])
+        nearest = planned[code].missing = [min(side, key=abs) for side in sides if side]
+        if _is_in_doubt(nearest, others, len(seen)) and not _has_no_codes(code, words):
+            raise UajaxError(
+                f"{nearest[0]:g} may be a value of {code}, or mean missing; give --missing "
+                f"{code}={nearest[0]:g} if it is a code, and --missing {code}= if it is a value",
+                path=found[0].column.keyed.table.name,
+            )
+
+
+def drop_missing_codes(values: Values, planned: Mapping[str, Variable], words: Vocabulary) -> None:
+    """Those that the plan has, and any that lie beyond them."""
+    for code, rows in _rows_with_codes(values):
+        rows = rows[(values.number[rows, None] / planned[code].missing >= 1).any(axis=1)]
+        if rows.size and not _has_no_codes(code, words):
+            words.plan.count(
+                values.column.keyed.table.place(values.row[rows[0]]),
+                "read {n} values as missing, since they are codes that stand apart from the rest "
+                "({names}); to keep those of an input, give --missing NAME=",
+                f"{code}={values.number[rows[0]]:g}",
+                len(rows),
+            )
+            values.number[rows] = np.nan
+
+
+def _rows_with_codes(values: Values) -> Iterator[tuple[str, np.ndarray]]:
+    rows = np.flatnonzero(np.isin(values.number, MISSING_CODES))
+    inputs = values.variable.codes[rows]
+    return ((values.variable.levels[own], rows[inputs == own]) for own in np.unique(inputs))
+
+
+def _has_no_codes(code: str, words: Vocabulary) -> bool:
+    items = words.plan.options.get("missing", ())
+    return any(item.endswith("=") and is_called(item[:-1], code, words) for item in items)
 
 
 def _stands_apart(code: float, others: Spread) -> bool:
@@ -259,132 +264,9 @@ def _stands_apart(code: float, others: Spread) -> bool:
 
 
 def _is_in_doubt(codes: list[float], others: Spread, inputs: int) -> bool:
-    """A few small values, such as 0.5 and 2, may as well be of a difference, which can be -1."""
+    """A few small values, such as 0.5 and 2, may as well be of a difference, which can be -1.
+
+    Where many inputs have such codes, one that rare is not worth a question.
+    """
     is_small = bool(codes) and -10 < codes[0] < 0 and others.low <= 3
     return is_small and others.count < _ENOUGH and inputs < _ENOUGH
-
-
-def by_unit(
-    found: list[Values], planned: Mapping[str, Variable], new: Collection[str], words: Vocabulary
-) -> list[Values]:
-    """An input has one unit, its commonest. Numbers in another are an input of their own."""
-    plan, stated = words.plan, [_stated_units(values) for values in found]
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    plain = Counter[str]()  # numbers that have no unit in a table that has no column of them
-    for values, units in zip(found, stated, strict=True):
-        if units is not None:
-            _, index, pairs = values.variable.paired(units)
-            for (code, unit), count in zip(pairs, np.bincount(index).tolist(), strict=True):
-                counts[code][unit] += count
-            if not unit_column(values.column.keyed.table, values.column.name):
-                plain.update(values.variable.tally(~np.isnan(values.number) & (units.codes < 0)))
-    converted: dict[tuple[str, str], tuple[float, float]] = {}
-    for code, own in counts.items() if "convert" in plan.options else ():
-        for unit in list(own):
-            if text := plan.paired("convert", [f"{name} ({unit})" for name in words.aliases(code)]):
-                converted[code, unit] = conversion(text)
-                del own[unit]
-    others = {
-        (code, unit): f" ({usual})"
-        for code, own in counts.items()
-        for unit, usual in _other_units(
-            code, own, plain.get(code), planned[code], code in new, words, found
-        ).items()
-    }
-    mixed = any(planned[code].is_mixed for code in counts)
-    if not (others or converted or mixed):
-        return found
-    return [
-        values if units is None else _split(values, units, others, converted, planned)
-        for values, units in zip(found, stated, strict=True)
-    ]
-
-
-def _stated_units(values: Values) -> Coded | None:
-    """Each number's unit: that in its cell, or else that in the column of units."""
-    table, in_cell = values.column.keyed.table, values.unit
-    if not (name := unit_column(table, values.column.name)):
-        return in_cell if in_cell is not None and in_cell.levels else None
-    codes, levels = table.texts(name).take(values.row)
-    if in_cell is not None:
-        codes = np.where(in_cell.codes >= 0, in_cell.codes + len(levels), codes)
-        levels = [*levels, *in_cell.levels]
-    return Coded(np.where(np.isnan(values.number), -1, codes), levels)
-
-
-def _spelling(unit: str) -> str:
-    return fold_variable(unit).replace("μ", "u").replace("mcg", "ug").replace("°", "")
-
-
-def _other_units(
-    code: str,
-    counts: Counter[str],
-    plain: int | None,
-    variable: Variable,
-    is_new: bool,
-    words: Vocabulary,
-    found: Sequence[Values],
-) -> dict[str, str]:
-    """Plan an input's unit. Returns the others among these, each in its commonest spelling."""
-    plan, usual, totals = words.plan, dict[str, str](), Counter[str]()
-    for unit in sorted(counts, key=lambda unit: (-counts[unit], unit)):
-        totals[usual.setdefault(_spelling(unit), unit)] += counts[unit]
-    if not totals:
-        return {}
-    unit, count = totals.most_common(1)[0]
-    is_alone = len(totals) == 1 and plain is None
-    asked = [item.rpartition("=")[0] for item in plan.given.get("convert", ())]
-    is_converted = any(is_called(name, code, words) for name in asked)
-    is_first = is_new and plan.version > 1 and count >= (plain or 0)
-    if is_first or (is_alone and not variable.unit) or is_converted:
-        variable.unit = unit
-    others = {
-        own: usual[_spelling(own)] for own in counts if _spelling(own) != _spelling(variable.unit)
-    }
-    if not others:
-        return {}
-    name, example = words.name(code), next(iter(others.values()))
-    source = next(own for own in found if code in own.variable.levels).column.keyed.table.name
-    if plan.version < 2:
-        plan.count(source, "{names} come in several units; convert each to one", name)
-        return {}
-    if len(others) == len(counts) and not (is_new or plain or variable.is_mixed or plan.piece):
-        raise UajaxError(
-            f"{name} is in {example}, and was in {variable.unit or 'no stated unit'} in training; "
-            f"give --convert '{name} ({example})=FACTOR', with a factor of 1 if they are the same",
-            path=source,
-        )
-    variable.is_mixed |= is_new and bool(variable.unit)
-    plan.count(
-        source,
-        "kept apart the values in a second unit, as {names}; to join them to the rest, "
-        "give --convert 'NAME (UNIT)=FACTOR'",
-        f"{name} ({example})",
-    )
-    return others
-
-
-def _split(
-    values: Values,
-    units: Coded,
-    others: Mapping[tuple[str, str], str],
-    converted: Mapping[tuple[str, str], tuple[float, float]],
-    planned: Mapping[str, Variable],
-) -> Values:
-    variable, size = values.variable, len(values.row)
-    rows, index, pairs = variable.paired(units)
-    codes = np.full(size, -1, np.int32)
-    codes[rows] = index
-    is_mixed = variable.map([planned[code].is_mixed for code in variable.levels], False)
-    codes[is_mixed & (units.codes < 0) & ~np.isnan(values.number)] = len(pairs)
-    suffix = Coded(codes, []).renamed([*map(others.get, pairs), " (no unit)"])
-    values = values._replace(
-        suffix=suffix if values.suffix is None else values.suffix.suffixed(suffix)
-    )
-    if not converted:
-        return values
-    factor, offset = np.ones(size), np.zeros(size)
-    factor[rows], offset[rows] = np.reshape([converted.get(p, (1, 0)) for p in pairs], (-1, 2))[
-        index
-    ].T
-    return values._replace(number=values.number * factor + offset, factor=factor)

@@ -16,7 +16,7 @@ import pyarrow as pa
 from uajax.data.plan import Plan
 from uajax.data.tables import foreign
 from uajax.data.tables.columns import holds_quantity
-from uajax.data.tables.headers import given_names, header_row
+from uajax.data.tables.headers import given_names, header_row, joined_header
 from uajax.data.tables.table import Table
 from uajax.errors import UajaxError, name_some
 
@@ -51,13 +51,13 @@ def read_typed(path: Path, is_key: Callable[[str], bool], plan: Plan) -> tuple[l
         if name in found["single"]:
             cells = _as_written(cells)
         labels = dict(found["labels"].get(name, ()))
-        known = set(cells) - {None, ""} if labels else set()
-        if known and known <= labels.keys() and not holds_quantity(name, plan):
-            cells = [labels.get(cell) for cell in cells]
-            categories.add(name)
-        elif labels and _was_category(name, plan):
+        absent = {code for code, text in labels.items() if _NO_ANSWER.search(str(text))}
+        known = set(cells) - absent - {None, ""} if labels else set()
+        is_labelled = 2 * len(known & labels.keys()) > len(known)
+        if labels and not holds_quantity(name, plan) and (is_labelled or _was_text(name, plan)):
             cells = [labels.get(cell, cell) for cell in cells]
-        elif absent := {code for code, text in labels.items() if _NO_ANSWER.search(str(text))}:
+            categories.add(name)
+        elif absent:
             cells = [None if cell in absent else cell for cell in cells]
         columns.append(_column(cells, is_single=name in found["single"]))
     if categories:
@@ -66,9 +66,10 @@ def read_typed(path: Path, is_key: Callable[[str], bool], plan: Plan) -> tuple[l
     return list(found["columns"]), Table(str(path), _numbered(columns), lines)
 
 
-def _was_category(name: str, plan: Plan) -> bool:
+def _was_text(name: str, plan: Plan) -> bool:
     planned = plan.series.get(name) or plan.static.get(name)
-    return bool(planned and planned.type in ("text", "category"))
+    names_things = any(name in table.all("variable", "unit") for table in plan.known_tables)
+    return names_things or bool(planned and planned.type in ("text", "category"))
 
 
 def _as_written(cells: list[Any]) -> list[Any]:
@@ -134,11 +135,9 @@ def _read_workbook(
     start = header_row(dict(enumerate(head)), is_key)
     rows = dict(enumerate(sheets[name][start:], first_row + start))
     if not (header := given_names(head, start, is_key, str(path), plan)):
-        keys = [(i, cell) for i, cell in enumerate(head[start]) if is_key(cell)]
-        while any(row[i] == cell for row in head[start + 1 : start + 2] for i, cell in keys):
-            start += 1  # a header of several rows, whose last has the names
-        header, again = head[start], sheets[name][start]
-        rows = {n: row for n, row in rows.items() if n > first_row + start and row != again}
+        header, count = joined_header(head[start:], is_key)
+        again = sheets[name][start : start + count]
+        rows = {number: row for number, row in rows.items() if row not in again}
     body = {number: row for number, row in rows.items() if any(cell != "" for cell in row)}
     columns = [_column(cells) for cells in zip(*body.values(), strict=True)]
     return header, Table(str(path), _numbered(columns), np.array(list(body), np.int32))

@@ -19,6 +19,7 @@ from uajax.data.tables.columns import names_codes
 from uajax.data.tables.numbers import read_cells
 from uajax.data.tables.quantities import VALUE, Column, Spread, Values
 from uajax.data.tables.table import Coded, Table
+from uajax.data.tables.units import by_unit
 from uajax.data.text import is_missing, tidy
 from uajax.data.vocabulary import Vocabulary
 from uajax.errors import UajaxError, name_some
@@ -63,8 +64,11 @@ def read_values(
     found = [_with_none(own, planned, plan) for own in found]
     if plan.version > 1:
         found = [quantities.with_measures(own, planned, words, is_static) for own in found]
-        found = quantities.without_missing_codes(found, planned, undecided, words)
-    found = quantities.by_unit(found, planned, new, words)
+        if undecided:
+            quantities.plan_missing_codes(found, planned, undecided, words)
+        for values in found:
+            quantities.drop_missing_codes(values, planned, words)
+    found = by_unit(found, planned, new, words)
     _leave_out_notes(found, planned, undecided - declared, cases, plan, is_static)
     return _spelt([_used(own, planned) for own in found], planned, words)
 
@@ -118,6 +122,7 @@ def _drop_missing(values: Values, table: Table, words: Vocabulary) -> None:
     for item in plan.options.get("missing", ()):
         name, _, code = item.rpartition("=")
         own = [quantities.is_called(name, level, words) for level in variable.levels]
+        plan.met |= {("missing", plan.loose(name))} if any(own) else set()
         if code == _ANY_TEXT:
             found = text.map([not quantities.measure(t).is_read for t in text.levels], False)
         else:
@@ -245,7 +250,9 @@ def _leave_out_notes(
     is_static: bool,
 ) -> None:
     """Texts that are each one person's teach nothing, and would name people in a saved run."""
-    texts = {code: own for code, own in _text_counts(found).items() if code in codes}
+    texts = {
+        code: own for code, own in _text_counts(found if codes else []).items() if code in codes
+    }
     many = {code for code, own in texts.items() if len(own) >= _MANY}
     many = {code for code in many if planned[code].type != "number"}
     unused = {code for code in many if is_static and len(texts[code]) > MAX_CATEGORIES}
