@@ -105,10 +105,9 @@ def test_columns_that_lost_their_content_are_reported(tmp_path):
     with pytest.raises(UajaxError, match=r"value is empty; check the export.*--ignore value"):
         read_texts(tmp_path, lost)
     assert rows(read_texts(tmp_path, lost, ignore="value")) == [("1", 0, "HR", 1)]
-    with pytest.warns(
-        UajaxWarning, match="admittime holds no dates, so times do not count from it"
-    ):
-        read_texts(tmp_path, "id,time,HR\n1,2024-01-31,80\n", labels="id,admittime,y\n1,45322,0\n")
+    series, labels = "id,time,HR\n1,2024-01-31,80\n", "id,admittime,y\n1,45322,0\n"
+    _, told = with_warnings(read_texts, tmp_path, series, labels=labels)
+    assert "admittime holds no dates, so times do not count from it" in told
 
 
 def test_windows_letters(tmp_path):
