@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -55,3 +56,29 @@ def test_sample_weights_move_the_risk_and_calibration_keeps_that(options):
     assert len(fitted.run_.provenance["subjects"]["fitted"]) == 180
     with pytest.raises(ValueError, match="sample_weight must be 200 numbers"):
         fitted.fit(X, y, sample_weight=-weights)
+
+
+def long_frame():
+    case, step, variable = np.nonzero(~np.isnan(X))
+    columns = {"id": 1000 - case, "time": step, "variable": np.array(["a", "b"])[variable]}
+    frame = pd.DataFrame(columns | {"value": X[case, step, variable]})
+    return frame.sample(frac=1, random_state=0), pd.Series(Y > 0, 1000 - np.arange(len(Y)))
+
+
+def test_a_long_frame_is_matched_with_its_labels_by_id():
+    frame, y = long_frame()
+    fitted = UAClassifier(**SMALL).fit(frame, y)
+    assert fitted.score(frame, y) > 0.85
+    assert np.mean(fitted.predict(frame) == y[frame.id.unique()]) == fitted.score(frame, y)
+    assert fitted.score(frame, frame.id.map(y)) == fitted.score(frame, y)
+    cases = [case for _, case in frame.groupby("id")]
+    assert fitted.score(cases, y.sort_index().to_numpy()) == fitted.score(frame, y)
+    assert cross_val_score(fitted, cases, y.sort_index(), cv=2).min() > 0.8
+
+
+def test_labels_that_cannot_be_matched_with_a_frames_cases_are_refused():
+    frame, y = long_frame()
+    with pytest.raises(ValueError, match="Series whose index is the ids"):
+        UAClassifier().fit(frame, y.to_numpy())
+    with pytest.raises(ValueError, match="varies within the ids"):
+        UAClassifier().fit(frame, frame.value > 0)

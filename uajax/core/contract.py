@@ -138,8 +138,8 @@ class Resolved(Contract):
             return apply_fitted(own, params)
         mode: Mode = "sampling" if self.mc_dropout and not plainly else "plainly"
         mode = "training" if training else mode
-        with reporting.listening(hyper.noise_scale) as reports:
-            result, carried = self.form.call(params, keys, case, hyper, mode=mode)
+        call = partial(self.form.call, params, keys, case, hyper, mode=mode)
+        (result, carried), reports = reporting.listen(call, hyper.noise_scale)
         if isinstance(result, tuple | list | dict | None) and not isinstance(result, Output):
             raise UajaxError(
                 f"the model returned a {type(result).__name__}; return logits, or uajax.Output"

@@ -153,7 +153,7 @@ def estimate(
     elif batch.sigma_prior is not None:
         warn(
             "the model gives no σ, so the damaged cases teach it nothing; return Output(logits, "
-            "sigma=...), or use a layer of uajax.layers outside any scan or jit"
+            "sigma=...), or use a layer of uajax.layers"
         )
     if batch.damaged is not None and batch.sigma_prior is None:
         kl = resolved.fault_loss(params, batch.damaged)

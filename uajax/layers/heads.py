@@ -95,7 +95,7 @@ def attend_heads(
     if is_noisy(sigma_scale):
         factor = report(Report(*sigma, masks[0] if masks else None))
         if isinstance(sigma_scale, int | float):  # a traced one is the model's own business
-            sigma = sigma[0] * jnp.asarray(factor, jnp.float32), sigma[1]
+            sigma = sigma[0] * factor, sigma[1]
     result = attend_pairs(
         noise_rng,
         query,
