@@ -120,8 +120,11 @@ def _step(
 def _scan(
     equation: JaxprEqn, noise_scale: ArrayLike, inputs: list[Array]
 ) -> tuple[Sequence[Array], Heard]:
-    params = equation.params
-    shared, carried = params["num_consts"], params["num_carry"]
+    params, inner = equation.params, equation.params["jaxpr"].jaxpr
+    # The arguments are shared, carried and stacked, and the results carried and stacked. Releases
+    # of JAX record their numbers differently, but only the stacked ones have a further axis.
+    carried = _unstacked(equation.outvars, inner.outvars)
+    shared = _unstacked(equation.invars, inner.invars) - carried
 
     def body(carry: list[Array], x: list[Array]) -> tuple[list[Array], tuple[list[Array], Heard]]:
         results, heard = _run(params["jaxpr"], noise_scale, *inputs[:shared], *carry, *x)
@@ -131,6 +134,10 @@ def _scan(
     options = {name: params[name] for name in ("length", "reverse", "unroll")}
     carry, (ys, heard) = jax.lax.scan(body, start, xs, **options)
     return [*carry, *ys], heard
+
+
+def _unstacked(outer: Sequence[Var | Literal], inner: Sequence[Var | Literal]) -> int:
+    return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, inner, strict=True))  # type: ignore[attr-defined]
 
 
 def _name(equation: JaxprEqn) -> str | None:
