@@ -78,22 +78,25 @@ class _Estimator(BaseEstimator):
 
     def _cases(
         self, X: Cases, *columns: ArrayLike | None, is_new: bool = True
-    ) -> tuple[Dataset | np.ndarray, list[ArrayLike | None]]:
+    ) -> tuple[Dataset | np.ndarray, list[Any]]:
         """A frame's cases in the order of their first rows, and the columns in that order."""
         if not is_new:
             check_is_fitted(self, "run_")
-        is_split = isinstance(X, list | pd.Series) and isinstance(next(iter(X), 0), pd.DataFrame)
+        parts = list(X) if isinstance(X, list | pd.Series) else []
+        is_split = bool(parts) and isinstance(parts[0], pd.DataFrame)
         if not is_split and not hasattr(X, "__arrow_c_stream__"):
             return np.asarray(X), list(columns)
-        frame = pd.concat(list(X)) if is_split else X
+        frame = pd.concat(parts) if is_split else X
         frame = frame if isinstance(frame, pd.DataFrame) else pa.table(frame).to_pandas()
         like = None if is_new else self.run_.provenance["reading"]
         data = read(frame, labels=False, like=like, **(self.reading or {}))
         roles = data.reading["tables"][0]["columns"]
         ids = frame[next(name for name in frame if roles.get(str(name).strip()) == "id")]
         order = _places(data, ids.dropna().unique())
-        if is_split and len(order) != len(X):
-            raise UajaxError(f"X has {len(X)} frames and {len(order)} ids; give each case a frame")
+        if is_split and len(order) != len(parts):
+            raise UajaxError(
+                f"X has {len(parts)} frames and {len(order)} ids; give each case a frame"
+            )
         is_sorted = bool(np.all(np.diff(order) > 0)) or ids.is_monotonic_increasing
         if not is_split:
             columns = tuple(c if c is None else _by_case(c, ids, is_sorted) for c in columns)
@@ -138,7 +141,7 @@ class _Estimator(BaseEstimator):
         return self.run_.predict(_by_content(np.asarray(X, float)))
 
 
-def _places(data: Dataset, ids: ArrayLike) -> np.ndarray:
+def _places(data: Dataset, ids: np.ndarray) -> np.ndarray:
     """Where the dataset, whose ids are text, has the cases of a frame's ids."""
     texts = [str(int(i) if isinstance(i, float) and i % 1 == 0 else i).strip() for i in ids]
     places = pd.Index(data.ids).get_indexer(texts)
@@ -148,7 +151,7 @@ def _places(data: Dataset, ids: ArrayLike) -> np.ndarray:
     return places
 
 
-def _by_case(column: ArrayLike, ids: pd.Series, is_sorted: bool) -> ArrayLike:
+def _by_case(column: Any, ids: pd.Series, is_sorted: bool) -> np.ndarray:
     """A value for each case, from one for each row, a Series by id, or one for each case."""
     cases, is_series = pd.Index(ids.dropna().unique()), isinstance(column, pd.Series)
     if np.ndim(column) == 0:

@@ -63,11 +63,8 @@ def _join(train: Batch, validation: object) -> tuple[Batch, Split | float]:
         return train, Split(np.arange(cases), np.arange(0))
     if is_share(validation):
         return train, float(np.asarray(validation))
-    validation = jax.device_get(as_batch(validation))
-    parts = [
-        _with_defaults(train, train, validation),
-        _with_defaults(validation, train, validation),
-    ]
+    held = jax.device_get(as_batch(validation))
+    parts = [_with_defaults(train, train, held), _with_defaults(held, train, held)]
     shapes = [jax.tree.map(lambda leaf: leaf.shape[1:], part, is_leaf=is_ragged) for part in parts]
     differing = [name for name, a, b in zip(Batch._fields, *shapes, strict=True) if a != b]
     if differing:
@@ -75,7 +72,7 @@ def _join(train: Batch, validation: object) -> tuple[Batch, Split | float]:
             f"the training and validation batches differ in {', '.join(differing)}; give both "
             "the same fields, padded to the same number of steps"
         )
-    return concatenate(parts), Split(np.arange(cases), cases + np.arange(size(validation)))
+    return concatenate(parts), Split(np.arange(cases), cases + np.arange(size(held)))
 
 
 def _with_defaults(batch: Batch, *both: Batch) -> Batch:

@@ -1,8 +1,8 @@
 """Which settings each model has, and their defaults for each kind of labels."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any, cast
 
 from uajax.data.dataset import Dataset
 from uajax.errors import UajaxError
@@ -51,6 +51,23 @@ _STEPS_BY_LABELS: dict[str, dict[str, Any]] = {
 _GIVE_RETAIN = "give --model retain (in Python, model='retain')"
 
 
+if TYPE_CHECKING:
+
+    @dataclass(frozen=True, kw_only=True)
+    class Settled(Settings):
+        """What `settle` gives: these fields have a value for every model."""
+
+        steps: int
+        learning_rate: float
+        penalty: float
+        train_samples: int
+        batch_size: int
+        epochs: int
+        patience: int
+        ensemble: int
+        samples: int
+
+
 def default_preset(data: Dataset, outcome: str = "auto") -> str:
     """The preset that suits this data's labels."""
     if data.timed is not None:
@@ -58,15 +75,17 @@ def default_preset(data: Dataset, outcome: str = "auto") -> str:
     return "default" if data.labels is None else outcome_type(data, data.labels, outcome).preset
 
 
-def settle(settings: Settings, data: Dataset) -> Settings:
+def settle(settings: Settings, data: Dataset) -> "Settled":
     """With the model named, and its defaults for these labels in place of None.
 
     What the model does not have stays None, and so does a limit that it does not set.
     """
     check_model_has(settings)
     defaults = _defaults(settings, default_preset(data, settings.outcome))
-    missing = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
-    return replace(settings, model=_model(settings), **missing)
+    missing: dict[str, Any] = {
+        name: value for name, value in defaults.items() if getattr(settings, name) is None
+    }
+    return cast("Settled", replace(settings, **{"model": _model(settings), **missing}))
 
 
 def for_custom_model(settings: Settings) -> Settings:

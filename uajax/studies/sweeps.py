@@ -120,7 +120,7 @@ def named_metrics(metrics: Metrics, points: Sequence[Row]) -> dict[str, Metric]:
     if isinstance(metrics, Mapping):
         pairs = list(metrics.items())
     else:
-        listed = metrics if isinstance(metrics, list | tuple) else [metrics]
+        listed: Sequence[Any] = metrics if isinstance(metrics, list | tuple) else [metrics]
         pairs = [(str(cell_text(getattr(metric, "func", metric))), metric) for metric in listed]
     taken = {"member", "members", "std", *_OF_TRAINING, *_UNCERTAINTY, *_names(points)}
     for name, metric in pairs:
@@ -260,7 +260,7 @@ def _write(folder: Path, sweep: Sweep) -> None:
             save(folder / f"member-{number}", run, overwrite=True)
     shown = [{name: cell_text(value) for name, value in row.items()} for row in sweep.table]
     write_csv(folder / SWEEP_TABLE, list(shown[0]), [list(row.values()) for row in shown])
-    histories = [run and run.history for run in sweep.runs]
+    histories = [run.history if run else None for run in sweep.runs]
     write_sweep_plot(folder / SWEEP_PLOT, sweep.names, shown, histories)
 
 

@@ -9,7 +9,7 @@ imported only when it is met.
 
 import inspect
 import sys
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cache, partial
 from pkgutil import resolve_name
 
@@ -56,7 +56,7 @@ def as_model(model: Model) -> Model:
             "`__call__(keys, case, hyper)`, or a function of (params, keys, case, hyper)"
         )
     library = library_of(model)
-    if library and not _takes_three(type(model)):
+    if library and not _takes_three(type(model).__call__):
         raise UajaxError(
             f"{type(model).__name__} must be called as (keys, case, hyper); wrap it in a module "
             "that is, and that gives it case.x"
@@ -65,9 +65,9 @@ def as_model(model: Model) -> Model:
 
 
 @cache
-def _takes_three(kind: type) -> bool:
+def _takes_three(call: Callable[..., object]) -> bool:
     try:
-        inspect.signature(kind.__call__).bind(*[None] * 4)
+        inspect.signature(call).bind(*[None] * 4)
     except TypeError:
         return False
     return True

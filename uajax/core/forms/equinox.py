@@ -48,7 +48,7 @@ class Equinox(Function):
         return module(keys, case, hyper), {}
 
     def with_values(self, params: PyTree) -> Model:
-        if jax.tree.structure(params) != self._structure:
+        if jax.tree.structure(params) != self._structure:  # type: ignore[operator]
             raise UajaxError(
                 "the parameters are not of this module; give eqx.filter(module, eqx.is_array)"
             )

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
+from flax.typing import PathParts
 from jaxtyping import Array, PyTree
 
 from uajax.core.forms.function import (
@@ -25,6 +26,8 @@ from uajax.types import Batch, Hyper, Keys, Model, Output
 class Nnx(Function):
     """Its parameters are its variables' values by path, as `nnx.update` takes them, but for the
     random streams. Modules of one structure are equal, whatever their values."""
+
+    model: nnx.Module  # type: ignore[assignment]
 
     def __init__(self, model: nnx.Module) -> None:
         model = nnx.clone(model)
@@ -72,7 +75,7 @@ class Nnx(Function):
     def join(self, trained: PyTree, carried: Carried) -> PyTree:
         return overlay(trained, carried)
 
-    def _flat(self, params: PyTree) -> dict[tuple[str | int, ...], Array]:
+    def _flat(self, params: PyTree) -> dict[PathParts, Array]:
         flat = flatten_dict(params) if isinstance(params, dict) else {}
         if odd := flat.keys() ^ self._paths:
             places = name_some(sorted("/".join(map(str, path)) for path in odd))
@@ -122,7 +125,7 @@ def _across(kind: type[nnx.BatchNorm]) -> type:
         vars(twin).update(vars(layer), axis=from_the_end(layer.axis, x))
         return across_cases(twin, x, mask)
 
-    return type(kind)(kind.__name__, (kind,), {"__call__": call})
+    return type(kind)(kind.__name__, (kind,), {"__call__": call})  # type: ignore[misc]
 
 
 def _values(module: nnx.Module) -> Carried:
