@@ -48,6 +48,7 @@ nav:
       - outcomes.md
       - declining.md
       - study.md
+      - survival.md
   - Evidence:
       - results.md
       - claims.md

@@ -23,6 +23,7 @@ from experiments.events import claims as events_claims
 from experiments.events import faults, intervals, reasons, study
 from experiments.images import comparison
 from experiments.pretrained import comparison as pretrained
+from experiments.survival import landmarks, references, simulation
 
 STAGES = {
     "reasons": reasons.run,
@@ -32,7 +33,10 @@ STAGES = {
     "coverage": coverage.run,
     "second-site": study.second_site,
     "noise": study.pure_noise,
-    "survival": study.survival,
+    "survival-references": references.run,
+    "survival-simulation": simulation.run,
+    "pbcseq": landmarks.on_pbcseq,
+    "turbofan-failure": landmarks.on_turbofan,
     # The rest are of RETAIN, the transformer and the layers.
     "cross-validation": headline.run_cross_validation,
     "ablation": ablation.run,

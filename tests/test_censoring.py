@@ -15,7 +15,7 @@ from uajax import UajaxError
 from uajax.core.splits import folds
 from uajax.data import from_arrays
 from uajax.likelihoods import PERIODS, Hazard, to_link
-from uajax.runs.cox import cox_risks
+from uajax.runs.follow_up.cox import cox_risks
 from uajax.runs.measures.censoring import FollowUp, as_asked
 from uajax.runs.outcomes.survival import Survival
 

@@ -1,4 +1,4 @@
-"""A whole study: an operating point and a second site, cross-validation, and a time to event."""
+"""A whole study: an operating point, a second site, and cross-validation."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,22 +6,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 import uajax
 from experiments import tables
 from experiments.benchmark.predictions import of_peer
-from experiments.common import DATA, Arrays, cached, trained
+from experiments.common import Arrays, cached, trained
 from experiments.estimates import Estimate, estimate, mean
 from experiments.events import studies
 from experiments.events.studies import predicted
 from uajax.data import Dataset
-from uajax.runs.measures.censoring import c_index
 
-SENSITIVITY, NEW_STAYS, LANDMARK = 0.8, 1000, 730
-PBC = DATA.parent / "pbc" / "pbcseq.csv"
+SENSITIVITY, NEW_STAYS = 0.8, 1000
 
 
 def gains(case: np.ndarray, time: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -114,40 +109,3 @@ def pure_noise() -> None:
     found = (cached(f"events/crossval-noise-{seed}", partial(figures, seed)) for seed in range(3))
     rows = {f"seed {n}": {"AUROC": own["auroc"].round(5).tolist()} for n, own in enumerate(found)}
     tables.save("study-noise", rows)
-
-
-def _cox(data: Dataset, fold: np.ndarray) -> np.ndarray:
-    """Each case's risk within the folds, from its last values; skewed ones are logged. The ridge
-    penalty is tuned inside each fold."""
-    from sklearn.model_selection import GridSearchCV
-    from sksurv.linear_model import CoxPHSurvivalAnalysis
-    from sksurv.util import Surv
-
-    events = pd.DataFrame(data.events._asdict()).sort_values("time", kind="stable")
-    x = events.groupby(["case", "variable"])["value"].last().unstack().reindex(range(len(data)))
-    x = x.apply(lambda own: np.log(own) if own.min() > 0 and own.skew() > 1 else own)
-    x = x.apply(lambda own: own.notna() if own.nunique() == 1 else own).to_numpy(float)  # sex
-    y, risks = Surv.from_arrays(data.labels, data.durations), np.zeros(len(data))
-    for held in (fold == number for number in np.unique(fold)):
-        model = make_pipeline(SimpleImputer(), StandardScaler(), CoxPHSurvivalAnalysis())
-        grid = {"coxphsurvivalanalysis__alpha": [1, 10, 30, 100, 300]}
-        best = GridSearchCV(model, grid).fit(x[~held], y[~held]).best_estimator_
-        risks[held] = [1 - own(3 * 365) for own in best.predict_survival_function(x[held])]
-    return risks
-
-
-def survival() -> None:
-    """Death in primary biliary cirrhosis, from a landmark at two years. A transplant censors."""
-    options: dict[str, Any] = {"duration": "futime", "censored": "0,1", "landmark": LANDMARK}
-    data = uajax.data.read(PBC, task="status", **options)
-
-    def risks(seed: int) -> Arrays:
-        found = uajax.crossval(data, uajax.Settings(seed=seed), progress=False).predictions
-        return {"uajax": found["probability"], "Cox": _cox(data, found["fold"])}
-
-    found = [cached(f"events/pbc-{seed}", partial(risks, seed)) for seed in range(3)]
-    assert data.durations is not None
-    times = np.where(np.asarray(data.labels), data.durations, -data.durations)
-    rows = {name: estimate(c_index, [own[name] for own in found], times) for name in found[0]}
-    rows["Δ uajax − Cox"] = rows["uajax"] - rows["Cox"]
-    tables.save("study-survival", {name: {"C-index": own} for name, own in rows.items()})

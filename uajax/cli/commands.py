@@ -23,7 +23,7 @@ from uajax.data.sharded.source import Shards
 from uajax.errors import UajaxError
 from uajax.runs.deciding import warn_if_silent
 from uajax.runs.defaults import check_model_has
-from uajax.runs.folder import CHECKPOINT, RUN, STUDY, SUBJECTS, SWEEP
+from uajax.runs.folder import OF_CAUSES, CHECKPOINT, RUN, STUDY, SUBJECTS, SWEEP
 from uajax.runs.judged import decided
 from uajax.runs.predictions import write_predictions
 from uajax.runs.remarks import Remarks
@@ -96,7 +96,7 @@ def crossval(args: Namespace) -> None:
     from uajax.runs.training import saved_training
 
     STUDY.check(args.out, may_hold=args.overwrite or args.resume)
-    for name in ("predictions.csv", "metrics.csv", "cohort.csv"):
+    for name in ("predictions.csv", "metrics.csv", "cohort.csv", *OF_CAUSES):
         check_not_input(args.out / name, args)
     reading, saved = (args.resume and saved_training(args.out / "fold-1")) or (None, None)
     if saved is None or args.preset:

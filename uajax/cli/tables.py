@@ -16,6 +16,12 @@ from uajax.runs.run import Run
 from uajax.studies.sweeps import Sweep, cell_text
 
 _MOST_REASONS = 6
+_BY_CAUSE = {
+    "concordance": "concordance",
+    "auroc": "AUROC",
+    "brier": "Brier score",
+    "observed_expected": "observed / expected",
+}
 
 
 def evaluation_text(run: Run, result: dict[str, Any]) -> str:
@@ -41,6 +47,7 @@ def evaluation_text(run: Run, result: dict[str, Any]) -> str:
         for key in own["intervals"]:
             line = _figure(run.outcome.metrics[key].name, own, key)
             lines.append(f"{line:49}{_figure('', own['difference'], key, '+.3f').strip()}")
+    lines += _causes_lines(result)
     for label, own in result.get("by_label", {}).items():
         lines.append(f"{label}: AUROC {_show(own['auroc'], '.3f')}, ECE {_show(own['ece'], '.3f')}")
     decisions, pattern = result["decisions"], run.outcome.words.error_format
@@ -82,6 +89,29 @@ def _reason_lines(counts: Mapping[str, int]) -> list[str]:
     lines = [f"Declined {count} because {reason}" for reason, count in counts.items()]
     rest = sum([*counts.values()][_MOST_REASONS:])
     return lines[:_MOST_REASONS] + [f"Declined {rest} for other reasons"] * bool(rest)
+
+
+def _causes_lines(result: dict[str, Any]) -> list[str]:
+    """A time to an event's figures for each cause, landmark and horizon, if it has several."""
+    cells = [
+        (name, cell) for name, own in result.get("causes", {}).items() for cell in own["table"]
+    ]
+    if len(cells) < 2:
+        return []
+    rows = [["cause", "landmark", "horizon", "cases", "events", *_BY_CAUSE.values()]]
+    for cause, cell in cells:
+        place = [cause, cell["landmark"], f"{cell['horizon']:g}", cell["n"], cell["positives"]]
+        ends = ([_show(end, ".2f") for end in cell["intervals"][key]] for key in _BY_CAUSE)
+        values = (_show(cell[key], ".3f") for key in _BY_CAUSE)
+        figures = (f"{v} ({low}, {high})" for v, (low, high) in zip(values, ends, strict=True))
+        rows.append([*map(str, place), *figures])
+    unit = result["unit"] and f"; times are in {result['unit']}"
+    return ["", f"By cause, with 95% intervals{unit}", *_aligned(rows)]
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _figure(name: str, result: dict[str, Any], key: str, pattern: str = ".3f") -> str:

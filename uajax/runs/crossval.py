@@ -22,9 +22,12 @@ from uajax.errors import UajaxError, warn
 from uajax.runs.cohort import cohort_table
 from uajax.runs.evaluation import bootstrap_options, figures
 from uajax.runs.folder import CHECKPOINT, STUDY
+from uajax.runs.follow_up import tables as follow_up
+from uajax.runs.follow_up.ratios import hazard_ratios
 from uajax.runs.judged import Judged
 from uajax.runs.outcomes.base import Metric
 from uajax.runs.outcomes.choosing import infer_outcome
+from uajax.runs.outcomes.survival import Survival
 from uajax.runs.peers import predict_peers
 from uajax.runs.predictions import prediction_columns, write_columns
 from uajax.runs.preparing import check_settings, checked_dataset, strata
@@ -43,7 +46,8 @@ class CrossValidation:
     """What `crossval` returns.
 
     Attributes:
-        result: as from `evaluate`, with `folds` and any `baselines`.
+        result: as from `evaluate`, with `folds`, any `baselines`, and for a time to event its
+            `hazard_ratios`.
         predictions: the columns of `predictions.csv`; `pandas.DataFrame` takes them.
         runs: each fold's.
     """
@@ -132,6 +136,8 @@ def crossval(
             name: _compared(runs[0], data, judged, scored)
             for name, scored in reversed(peer.items())
         }
+    if isinstance(outcome, Survival):
+        result["hazard_ratios"] = hazard_ratios(runs, data, settings.seed)
     study = CrossValidation(result, _in_order(tables, data), runs)
     if folder and writes_files():
         _write(folder, study, data, judged, splits[0].validation)
@@ -207,6 +213,8 @@ def _write(
         rows += [[model, name, own[name], *ends] for name, ends in own["intervals"].items()]
     write_columns(folder / "predictions.csv", study.predictions)
     write_csv(folder / "metrics.csv", ["model", "metric", "value", "low", "high"], rows)
+    if isinstance(outcome := study.runs[0].outcome, Survival):
+        follow_up.write_tables(folder, outcome, data, judged, study.result)
     header, *rest = cohort_table(data)
     write_csv(folder / "cohort.csv", header, rest)
     write_atomically(folder / "evaluation.json", to_json(study.result) + "\n")

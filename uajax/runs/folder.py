@@ -16,7 +16,8 @@ SWEEP_TABLE, SWEEP_PLOT = "sweep.csv", "sweep.png"
 _OF_MEMBERS = tuple(f"member-*/{name}" for name in (MANIFEST, SUBJECTS, "weights-*.npz"))
 SWEEP = Destination("sweep", (SWEEP_TABLE, SWEEP_PLOT, "checkpoint-*.npz", *_OF_MEMBERS))
 _OF_STUDY = ("predictions.csv", "metrics.csv", "cohort.csv", "evaluation.json", "report.html")
-STUDY = Destination("cross-validation", (*_OF_STUDY, f"fold-*/{CHECKPOINT}"))
+OF_CAUSES = ("causes.csv", "curves.csv", "hazard-ratios.csv")  # for a time to an event
+STUDY = Destination("cross-validation", (*_OF_STUDY, *OF_CAUSES, f"fold-*/{CHECKPOINT}"))
 
 
 def tidy(folder: Path, keep: str) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from uajax.core.splits import Split, folds
 from uajax.data.dataset import Dataset
 from uajax.data.summaries import SUMMARIES, static_features, summary_features
-from uajax.runs.cox import cox_risks
+from uajax.runs.follow_up.cox import cox_risks
 from uajax.runs.outcomes.survival import Survival
 from uajax.runs.run import Run
 

@@ -2,20 +2,17 @@
 
 Labels have the columns of `FollowUp`. Cause 1 is the one that is scored, and times are in units of
 the horizon. An event comes before a tied censoring, and a case is at risk only after its entry.
+Weights are [N, resamples]. The work is mostly sorting, which takes less time than compiling it.
 """
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
-Column = TypeVar("Column", np.ndarray, Array)
-_TINY = 1e-30
+_TINY = 1e-9
 
 
-class FollowUp(NamedTuple, Generic[Column]):
+class FollowUp(NamedTuple):
     """The columns of labels, as `FollowUp(*labels.T)` gives them.
 
     Attributes:
@@ -25,12 +22,12 @@ class FollowUp(NamedTuple, Generic[Column]):
         entry: from which it was at risk, if any case entered late.
     """
 
-    cause: Column
-    time: Column
-    landmark: Column
-    entry: Column | None = None
+    cause: np.ndarray
+    time: np.ndarray
+    landmark: np.ndarray
+    entry: np.ndarray | None = None
 
-    def status(self) -> tuple[Column, Column]:
+    def status(self) -> tuple[np.ndarray, np.ndarray]:
         """Whether the event came by the horizon, and whether that was seen."""
         ended = (self.cause > 0) & (self.time <= 1)
         known = ended | (self.time >= 1)
@@ -45,113 +42,112 @@ def as_asked(labels: np.ndarray, cause: int = 1, horizon: float = 1.0) -> np.nda
     return np.column_stack([causes, own.time / scale, own.landmark, *entries]).astype(np.float32)
 
 
-def _from_on(times: Array, weights: Array, at: Array) -> Array:
-    """The weight of the times at or after each of `at`."""
-    order = jnp.argsort(times)
-    sums = jnp.append(jnp.cumsum(weights[order][::-1])[::-1], 0)
-    return sums[jnp.searchsorted(times[order], at)]
+def at_risk(cases: FollowUp, values: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """[times, C], the sums of values [N, C] over the cases that are at risk at each time."""
+
+    def from_on(own: np.ndarray) -> np.ndarray:
+        order = np.argsort(own)
+        return _running(values[order[::-1]])[len(own) - np.searchsorted(own[order], times)]
+
+    return from_on(cases.time) - (0 if cases.entry is None else from_on(cases.entry))
 
 
-def _rank(own: FollowUp, times: Array, is_late: Array | bool) -> Array:
-    """Times as whole numbers, in which the late ones follow the others at the same time."""
-    return 2 * jnp.searchsorted(jnp.sort(own.time), times) + jnp.asarray(is_late, jnp.int32)
+def _running(values: np.ndarray) -> np.ndarray:
+    """The sums of the first 0 to N rows."""
+    sums = np.zeros((len(values) + 1, values.shape[1]))
+    np.cumsum(values, axis=0, out=sums[1:])
+    return sums
 
 
-def _masses(own: FollowUp, weights: Array) -> tuple[Array, Array]:
+def masses(cases: FollowUp, weights: np.ndarray) -> np.ndarray:
     """The share of the population that a unit of weight stands for at each case's end, which is
-    Kaplan and Meier's S(t−) over the weight at risk; and S at the horizon."""
-    at_risk = _from_on(own.time, weights, own.time)
-    if own.entry is not None:
-        at_risk -= _from_on(own.entry, weights, own.time)
-    events = jnp.where(own.cause > 0, weights, 0)
-    order = jnp.argsort(own.time)
-    times, so_far = own.time[order], jnp.append(0, jnp.cumsum(events[order]))
-    first, after = (jnp.searchsorted(times, times, side=side) for side in ("left", "right"))
-    is_last = after == jnp.arange(len(times)) + 1  # of its ties, whose events it takes together
-    hazard = (so_far[after] - so_far[first]) / jnp.maximum(at_risk[order], _TINY)
-    free = jnp.append(1, jnp.cumprod(1 - jnp.where(is_last, jnp.minimum(hazard, 1), 0)))
-    before = free[jnp.searchsorted(times, own.time)]
-    masses = jnp.where(at_risk > 0, before / jnp.maximum(at_risk, _TINY), 0)
-    return masses, free[jnp.searchsorted(times, 1, side="right")]
+    Kaplan and Meier's S(t−) over the weight at risk. Summed over a cause's events up to a time,
+    it is Aalen and Johansen's estimate of that cause's risk."""
+    times, place = np.unique(cases.time, return_inverse=True)
+    order, count = np.argsort(place), at_risk(cases, weights, times)
+    events = (weights * (cases.cause > 0)[:, None])[order]
+    events = np.add.reduceat(events, np.searchsorted(place[order], np.arange(len(times))))
+    each = np.where(count > _TINY, 1 / np.maximum(count, _TINY), 0)
+    each[1:] *= np.cumprod(np.maximum(1 - events * each, 0), axis=0)[:-1]
+    return each[place]
 
 
-def censoring_weights(labels: Float[Array, "N C"], weights: Array | None = None) -> Array:
+def censoring_weights(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each case's weight, over its chance to be under observation when its status at the horizon
-    showed; 0 if it was not (Graf et al. 1999). The weighted share with the event is Aalen and
-    Johansen's estimate."""
-    own = FollowUp(*labels.T)
-    weights = jnp.ones_like(own.time) if weights is None else weights
-    masses, free = _masses(own, weights)
-    ended = (own.cause > 0) & (own.time <= 1)
-    spared = jnp.where(own.status()[1] & ~ended, weights, 0)
-    shares = jnp.where(ended, weights * masses, free * spared / jnp.maximum(spared.sum(), _TINY))
-    return shares * weights.sum()
+    showed; 0 if it was not (Graf et al. 1999). They fall short of the weights' sum only if
+    follow-up ends before the horizon."""
+    cases = FollowUp(*labels.T)
+    ended = (cases.cause > 0) & (cases.time <= 1)
+    shares = weights * ended[:, None] * masses(cases, weights)
+    spared = weights * (cases.status()[1] & ~ended)[:, None]
+    free = np.maximum(1 - shares.sum(axis=0), 0)
+    return (shares + spared * free / np.maximum(spared.sum(axis=0), _TINY)) * weights.sum(axis=0)
 
 
-def is_followed(labels: Float[Array, "N C"], weights: Array | None = None) -> Array:
-    """Whether follow-up reaches the horizon, or else nobody is left without an event."""
-    total = len(labels) if weights is None else weights.sum()
-    return censoring_weights(labels, weights).sum() > 0.9999 * total
-
-
-def c_index(risks: Array, labels: Array, *, weights: Array | None = None) -> Array:
+def c_index(risks: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Harrell's C over all of follow-up: how often a case has a higher risk than one that was still
     without the event when its own came. A case with another cause stays without it for ever
     (Wolbers et al. 2009)."""
-    own = FollowUp(*labels.T)
-    weights = jnp.ones_like(risks) if weights is None else weights
-    events = jnp.where(own.cause == 1, weights, 0)
-    return _concordance(risks, own, weights, events, jnp.ones_like(weights))
+    cases = FollowUp(*labels.T)
+    return _concordance(risks, cases, cases.cause == 1, weights, np.ones((len(risks), 1)))
 
 
-def concordance(risks: Array, labels: Array, *, weights: Array | None = None) -> Array:
+def concordance(risks: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The same for events by the horizon, with each pair weighted by the inverse of its chance to
     be seen, so that censoring does not bias it (Uno et al. 2011; Wolbers et al. 2014)."""
-    own = FollowUp(*labels.T)
-    weights = jnp.ones_like(risks) if weights is None else weights
-    unseen = _masses(own, weights)[0] * weights.sum()
-    events = jnp.where(own.status()[0], weights * unseen, 0)
-    return _concordance(risks, own, weights, events, unseen)
+    cases = FollowUp(*labels.T)
+    unseen = masses(cases, weights) * weights.sum(axis=0)
+    return _concordance(risks, cases, cases.status()[0], weights, unseen)
+
+
+class _Points(NamedTuple):
+    """One side of pairs: the ranks of risks and of times, and weights."""
+
+    risk: np.ndarray
+    time: np.ndarray
+    weights: np.ndarray
+
+    def where(self, chosen: np.ndarray) -> "_Points":
+        return _Points(*(own[chosen] for own in self))
 
 
 def _concordance(
-    risks: Array, own: FollowUp, weights: Array, events: Array, unseen: Array
-) -> Array:
-    """Two ranks first differ at one bit, so the pairs are counted bit by bit, in N log² N.
+    risks: np.ndarray, cases: FollowUp, events: np.ndarray, weights: np.ndarray, unseen: np.ndarray
+) -> np.ndarray:
+    """`unseen` is the inverse of the chance to be under observation at each case's end."""
+    rank, (times, place) = (
+        np.unique(risks, return_inverse=True)[1],
+        np.unique(cases.time, return_inverse=True),
+    )
+    seen = weights * unseen
+    first = _Points(rank, 2 * place, seen * unseen).where(events)
+    pairs = _pairs(first, _Points(rank, 2 * place + (cases.cause == 0), weights))
+    if cases.entry is not None:  # a case is no match for the events before its entry
+        entered = 2 * np.searchsorted(times, cases.entry, side="right") - 1
+        pairs -= _pairs(first, _Points(rank, entered, weights).where(entered > 0))
+    back = 2 * (len(times) - place)  # those who had another cause by then
+    competed = _Points(rank, back + 1, seen).where(cases.cause > 1)
+    pairs += _pairs(_Points(rank, back, seen).where(events), competed)
+    return pairs[0] / np.where(pairs[1] > _TINY, pairs[1], np.nan)
 
-    `unseen` is the inverse of the chance to be under observation at each case's end.
+
+def _pairs(first: _Points, second: _Points) -> np.ndarray:
+    """Of the pairs whose second has the later time: the weight of those in which it has the lower
+    risk, with half of the ties, and the weight of all.
+
+    Two ranks first differ at one bit, so the pairs are counted bit by bit, in N log² N.
     """
-    rank, time = jnp.searchsorted(jnp.sort(risks), risks), _rank(own, own.time, own.cause == 0)
-    competing = jnp.where(own.cause > 1, weights * unseen, 0)
-    if own.entry is not None:  # an entry takes its case away again from all earlier events
-        last_before = jnp.searchsorted(jnp.sort(own.time), own.entry, side="right")
-        rank, time = jnp.tile(rank, 2), jnp.append(time, 2 * last_before - 1)
-        weights, unseen = jnp.append(weights, -weights), jnp.tile(unseen, 2)
-        events, competing = (jnp.append(part, 0 * part) for part in (events, competing))
 
-    def pairs(group: Array, is_case: Array | bool, is_control: Array | bool) -> Array:
-        later, so_far = _around(group, time, weights * is_control, competing * is_control)
-        return jnp.sum(events * is_case * (unseen * later + so_far))
+    def alike(first: _Points, second: _Points, bits: int) -> np.ndarray:
+        """Those whose ranks agree above so many bits."""
+        keys = (second.risk >> bits << 32) + second.time
+        order, group = np.argsort(keys), first.risk >> bits << 32
+        sums = _running(second.weights[order])
+        now, end = np.searchsorted(keys[order], [group + first.time + 1, group + (1 << 32)])
+        return np.sum(first.weights * (sums[end] - sums[now]), axis=0)
 
-    def concordant(bit: Array) -> Array:
-        is_high = (rank >> bit) % 2 == 1
-        return pairs(rank >> (bit + 1), is_high, ~is_high)
-
-    lower = jax.lax.map(concordant, jnp.arange(len(risks).bit_length(), dtype=rank.dtype)).sum()
-    return (lower + pairs(rank, True, True) / 2) / pairs(0 * rank, True, True)
-
-
-def _around(group: Array, time: Array, later: Array, so_far: Array) -> tuple[Array, Array]:
-    """For each case, among those of its group: the sum of `later` over later times, and of
-    `so_far` over the others."""
-    order, place = jnp.lexsort((time, group)), jnp.arange(len(group))
-    new_group = jnp.diff(group[order]) != 0
-
-    def ends(differs: Array) -> Array:
-        return jax.lax.cummin(jnp.where(jnp.append(differs, True), place, len(place)), reverse=True)
-
-    back = jnp.argsort(order)
-    start = jax.lax.cummax(jnp.where(jnp.append(True, new_group), place, 0))[back]
-    now = ends(new_group | (jnp.diff(time[order]) != 0))[back] + 1
-    later, so_far = (jnp.append(0, jnp.cumsum(part[order])) for part in (later, so_far))
-    return later[ends(new_group)[back] + 1] - later[now], so_far[now] - so_far[start]
+    lower = alike(first, second, 0) / 2
+    for bit in range(int(first.risk.max(initial=0)).bit_length()):
+        is_high, is_low = (first.risk >> bit) % 2 == 1, (second.risk >> bit) % 2 == 0
+        lower += alike(first.where(is_high), second.where(is_low), bit + 1)
+    return np.stack([lower, alike(first, second, 31)])

@@ -306,7 +306,7 @@ class Survival(binary.Binary):
         given = np.flatnonzero(~np.isnan(labels[:, 0]))
         own = labels[given].astype(np.float32)
         happened, known = FollowUp(*own.T).status()
-        weights = np.asarray(jax.jit(censoring_weights)(own))
+        weights = censoring_weights(own, np.ones((len(own), 1)))[:, 0]
         rows = given[known]
         if not rows.size:
             raise UajaxError("no case was followed up to the horizon; give a shorter --horizon")
@@ -423,13 +423,14 @@ class Survival(binary.Binary):
     ) -> tuple[np.ndarray | None, str]:
         """A cause's log hazard ratio, averaged over its baseline hazard up to the horizon."""
         cause = self.position(label)
-        shares = self.baseline.exposures(np.zeros(1), np.array([self.horizon]))[0, cause]
-        direction = self.along(cause, shares + 1e-12 * (np.arange(PERIODS) == 0))
+        direction = self.along(cause, 0, self.horizon)
         what = f"the hazard of {self.cause_name(cause)}" if self.competing else "the risk"
         return direction if self.outputs else None, what
 
-    def along(self, cause: int, shares: np.ndarray) -> np.ndarray:
-        """How the logits combine into a cause's mean log ratio over these shares of its periods."""
+    def along(self, cause: int, start: float, end: float) -> np.ndarray:
+        """How the logits combine into a cause's mean log ratio between two times."""
+        shares = self.baseline.exposures(np.array([start]), np.array([end]))[0, cause]
+        shares[np.searchsorted(self.cuts[cause], end)] += 1e-12  # should no event lie between them
         is_own = np.arange(len(self.causes)) == cause
         return np.outer(is_own, self._basis @ shares / shares.sum()).ravel()
 

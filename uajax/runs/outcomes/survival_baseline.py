@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from uajax.likelihoods import PERIODS, Incidence
-from uajax.runs.measures.censoring import FollowUp
+from uajax.runs.measures.censoring import FollowUp, at_risk
 
 _KNOTS = 200  # by events, and as many by risk
 _SLACK = 1e-6  # of a time, so that rounding cannot move an event past a horizon that it is on
@@ -83,17 +83,6 @@ def period_cuts(cases: FollowUp, causes: int) -> np.ndarray:
         if (own := cases.time[cases.cause == k + 1]).size:
             cuts[k] = np.quantile(own, levels, method="lower")
     return cuts * (1 + _SLACK)
-
-
-def at_risk(cases: FollowUp, values: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """[times, C], the sums of values [N, C] over the cases that are at risk at each time."""
-
-    def from_on(own: np.ndarray) -> np.ndarray:
-        order = np.argsort(own)
-        sums = np.cumsum(values[order[::-1]], axis=0)[::-1]
-        return np.pad(sums, ((0, 1), (0, 0)))[np.searchsorted(own[order], times)]
-
-    return from_on(cases.time) - (0 if cases.entry is None else from_on(cases.entry))
 
 
 def summed_ratios(

@@ -6,14 +6,16 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from uajax._runtime.compiling import tuned
-from uajax.metrics import bootstrap
+from uajax.metrics import MetricFunction, auroc, brier_score
 from uajax.runs.measures import censoring
 from uajax.runs.measures.censoring import FollowUp
+from uajax.runs.measures.usefulness import calibration_slope
 from uajax.runs.outcomes import binary
 from uajax.runs.outcomes.base import OURS, Metric
 
@@ -21,10 +23,44 @@ _MOST_LANDMARKS = 6
 _RESAMPLES = 256
 
 
-def _weights(labels: Array, weights: Array | None) -> Array:
-    """Past the end of follow-up nothing is known, so every score is NaN."""
+def _followed(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The censoring weights. Past the end of follow-up nothing is known, so they are NaN."""
     own = censoring.censoring_weights(labels, weights)
-    return jnp.where(censoring.is_followed(labels, weights), own, jnp.nan)
+    return np.where(own.sum(axis=0) > 0.9999 * weights.sum(axis=0), own, np.nan)
+
+
+def _on_host(
+    function: Callable[..., np.ndarray],
+    shape: tuple[int, ...],
+    *arrays: Array,
+    weights: Array | None,
+) -> Array:
+    """A function of `measures/censoring.py` inside a program, with all resamples in one call."""
+
+    def call(*given: np.ndarray) -> np.ndarray:
+        *fixed, counts = map(np.asarray, given)
+        mapped = counts.shape[:-1]
+        fixed = [own.reshape(own.shape[len(mapped) :]) for own in fixed]
+        found = function(*fixed, np.array(counts.reshape(-1, counts.shape[-1]).T, float, order="C"))
+        return found.T.reshape(*mapped, *shape).astype(np.float32)
+
+    weights = jnp.ones(len(arrays[0]), jnp.float32) if weights is None else weights
+    result = jax.ShapeDtypeStruct(shape, jnp.float32)
+    return jax.pure_callback(call, result, *arrays, weights, vmap_method="expand_dims")
+
+
+def _weights(labels: Array, weights: Array | None) -> Array:
+    return _on_host(_followed, labels.shape[:1], labels, weights=weights)
+
+
+def _happened(labels: Array) -> Array:
+    return jnp.asarray(FollowUp(*labels.T).status()[0], jnp.float32)  # type: ignore[arg-type]
+
+
+def _of_pairs(function: Callable[..., np.ndarray]) -> MetricFunction:
+    return lambda risks, labels, weights=None: _on_host(
+        function, (), risks, labels, weights=weights
+    )
 
 
 def _at_horizon(metric: Metric) -> Metric:
@@ -34,28 +70,22 @@ def _at_horizon(metric: Metric) -> Metric:
     def weighted(
         own: Callable[..., Any], scored: Array, labels: Array, weights: Array | None = None
     ) -> Any:
-        happened = FollowUp(*labels.T).status()[0].astype(scored.dtype)
-        return own(scored, happened, weights=_weights(labels, weights))
+        return own(scored, _happened(labels), weights=_weights(labels, weights))
 
     bins = metric.bins and partial(weighted, metric.bins)
     return metric._replace(function=partial(weighted, metric.function), bins=bins)
 
 
-def _observed(scored: Array, labels: Array, *, weights: Array | None = None) -> Array:
-    """Aalen and Johansen's risk."""
-    happened = FollowUp(*labels.T).status()[0].astype(scored.dtype)
-    return jnp.average(happened, weights=_weights(labels, weights))
-
-
-def _expected(scored: Array, labels: Array, *, weights: Array | None = None) -> Array:
-    """The mean risk, censored cases included. Those who enter late are survivors, so they are
-    weighted to stand for all who began."""
-    is_late = FollowUp(*labels.T).entry is not None
-    return jnp.average(scored[:, 0], weights=_weights(labels, weights) if is_late else weights)
+def _levels(risks: Array, labels: Array, weights: Array | None, seen: Array) -> tuple[Array, Array]:
+    """Aalen and Johansen's risk, and the mean risk with censored cases included. Those who enter
+    late are survivors, so they too are weighted as they were `seen`, to stand for all who began."""
+    is_late = labels.shape[1] == len(FollowUp._fields)
+    expected = jnp.average(risks, weights=seen if is_late else weights)
+    return jnp.average(_happened(labels), weights=seen), expected
 
 
 def _observed_expected(scored: Array, labels: Array, *, weights: Array | None = None) -> Array:
-    return _observed(scored, labels, weights=weights) / _expected(scored, labels, weights=weights)
+    return jnp.divide(*_levels(scored[:, 0], labels, weights, _weights(labels, weights)))
 
 
 METRICS = {
@@ -63,23 +93,22 @@ METRICS = {
         "C-index",
         "How often, of two cases, the one whose event came first has the higher risk. Chance is "
         "0.5.",
-        censoring.c_index,
+        _of_pairs(censoring.c_index),
     ),
     "concordance": Metric(
         "Concordance",
         "The same for events by the horizon, weighted so that censoring does not bias it.",
-        censoring.concordance,
+        _of_pairs(censoring.concordance),
     ),
     **{key: _at_horizon(binary.METRICS[key]) for key in ("auroc", "brier", "ece")},
 }
 CLINICAL = {key: _at_horizon(own) for key, own in binary.CLINICAL.items()} | {
     "observed_expected": binary.CLINICAL["observed_expected"]._replace(function=_observed_expected)
 }
-_OF_RISKS = {key: METRICS[key].function for key in ("c_index", "concordance", "auroc", "brier")}
-_OF_SCORED = {"observed": _observed, "expected": _expected} | {
-    key: CLINICAL[key].function for key in ("observed_expected", "calibration_slope")
-}
-TABULATED = (*_OF_RISKS, *_OF_SCORED)
+TABULATED = (
+    *("c_index", "concordance", "auroc", "brier"),
+    *("observed", "expected", "observed_expected", "calibration_slope"),
+)
 
 
 def by_cause(
@@ -94,13 +123,14 @@ def by_cause(
     """Each cause's figures by the first horizon, and in its `table` those of every landmark and
     horizon. `risks` [N, horizons, causes] are each model's, and `tail` lies beyond an interval."""
     found, landmarks = {}, dict(landmark_groups(FollowUp(*labels.T).landmark))
+    counts = resampled(np.random.default_rng(np.asarray(jax.random.key_data(key))), groups)
     for k, cause in enumerate(causes):
         table = []
         for h, horizon in enumerate(horizons):
             asked = censoring.as_asked(labels, k + 1, horizon / horizons[0])
             for landmark, rows in landmarks.items():
                 own = {name: risk[rows, h, k] for name, risk in risks.items()}
-                cell = _cell(key, own, asked[rows], groups[rows], tail)
+                cell = _cell(own, asked[rows], counts[rows], tail)
                 table.append({"landmark": landmark, "horizon": horizon, **cell})
         found[cause] = {**table[0], "table": table}
     return found
@@ -118,15 +148,37 @@ def landmark_groups(landmarks: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
             yield " to ".join(ends), rows
 
 
+def resampled(rng: np.random.Generator, subjects: np.ndarray) -> np.ndarray:
+    """[N, 1 + resamples]: ones, and then how often each row's subject is drawn."""
+    count = subjects.max() + 1
+    drawn = rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES)
+    return np.c_[np.ones(count), drawn.T][subjects]
+
+
+def tabulated(risks: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """[resamples, metrics], the `TABULATED` ones under each column of counts."""
+    rows = np.arange(max(2 ** (len(risks) - 1).bit_length(), 512))  # so that few programs serve
+    real, rows = (rows < len(risks))[:, None], rows % len(risks)
+    weights = (np.float32(own[rows] * real).T for own in (counts, _followed(labels, counts)))
+    pairs = (own(risks, labels, counts) for own in (censoring.c_index, censoring.concordance))
+    return np.column_stack([*pairs, tuned(_at_the_horizon)(risks[rows], labels[rows], *weights)])
+
+
+def _at_the_horizon(risks: Array, labels: Array, counts: Array, seen: Array) -> Array:
+    def one(counts: Array, seen: Array) -> Array:
+        happened, (observed, expected) = _happened(labels), _levels(risks, labels, counts, seen)
+        slope = calibration_slope(risks[:, None], happened, weights=seen)
+        scores = (own(risks, happened, weights=seen) for own in (auroc, brier_score))
+        return jnp.stack([*scores, observed, expected, observed / expected, slope])
+
+    return jax.vmap(one)(counts, seen)
+
+
 def _cell(
-    key: Array, risks: Mapping[str, np.ndarray], labels: np.ndarray, groups: np.ndarray, tail: float
+    risks: Mapping[str, np.ndarray], labels: np.ndarray, counts: np.ndarray, tail: float
 ) -> dict[str, Any]:
     """Our figures on some rows, and each peer's with ours less them on the same resamples."""
-    count = len(labels)
-    rows = np.arange(_padded(count)) % count  # so that cells of like size share a program
-    subjects = np.unique(groups, return_inverse=True)[1][rows]
-    arrays = labels[rows], subjects, np.arange(len(rows)) < count
-    drawn = {name: np.array(tuned(_drawn)(key, own[rows], *arrays)) for name, own in risks.items()}
+    drawn = {name: tabulated(own, labels, counts) for name, own in risks.items()}
 
     def figures(own: np.ndarray) -> dict[str, Any]:
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # undefined ones
@@ -136,23 +188,10 @@ def _cell(
         return {**dict(zip(TABULATED, own[0].tolist(), strict=True)), "intervals": intervals}
 
     ours = drawn.pop(OURS)
-    cell = {"n": count, "positives": int(FollowUp(*labels.T).status()[0].sum()), **figures(ours)}
+    cell = {
+        "n": len(labels),
+        "positives": int(FollowUp(*labels.T).status()[0].sum()),
+        **figures(ours),
+    }
     peers = {n: {**figures(own), "difference": figures(ours - own)} for n, own in drawn.items()}
     return cell | ({"baselines": peers} if peers else {})
-
-
-def _padded(count: int) -> int:
-    return max(2 ** (count - 1).bit_length(), 512)
-
-
-def _drawn(key: Array, risks: Array, labels: Array, groups: Array, real: Array) -> Array:
-    """[1 + resamples, metrics], on the real rows and then on each resample of them."""
-
-    def every(risks: Array, labels: Array, weights: Array) -> Array:
-        weights = weights * real
-        found = [own(risks, labels, weights=weights) for own in _OF_RISKS.values()]
-        found += [own(risks[:, None], labels, weights=weights) for own in _OF_SCORED.values()]
-        return jnp.stack(found)
-
-    drawn = bootstrap(key, every, risks, labels, groups=groups, resamples=_RESAMPLES)
-    return jnp.vstack([every(risks, labels, jnp.ones_like(risks)), drawn])

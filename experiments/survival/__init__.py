@@ -1,0 +1,1 @@
+"""A time to an event: against references, in a simulation, and beside Cox models."""

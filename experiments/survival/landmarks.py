@@ -1,0 +1,161 @@
+"""One model for several landmarks beside Cox models, cross-validated on pbcseq and on turbofan."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+import uajax
+from experiments import tables
+from experiments.common import DATA, Arrays, cached
+from experiments.estimates import Estimate, average
+from uajax.core.splits import folds
+from uajax.data import Dataset
+from uajax.data.summaries import SUMMARIES, static_features, summary_features
+from uajax.runs.crossval import WIDENING
+from uajax.runs.follow_up.cox import cox_risks
+from uajax.runs.measures.censoring import FollowUp, as_asked
+from uajax.runs.outcomes.choosing import infer_outcome
+from uajax.runs.outcomes.survival_metrics import TABULATED, resampled, tabulated
+from uajax.runs.peers import predict_peers
+from uajax.runs.preparing import strata
+
+SEEDS, FOLDS = range(3), 5
+MAYO = ("age", "bili", "albumin", "protime", "edema")  # Dickson et al.'s choice, on this cohort
+_SCORES = {"concordance": "concordance", "brier": "Brier score"}
+
+
+def pbcseq() -> Dataset:
+    """Death against transplant, from each of the years 1 to 5."""
+    return uajax.data.read(
+        DATA.parent / "pbc" / "pbcseq.csv",
+        task="status",
+        duration="futime",
+        censored=0,
+        event=2,
+        landmark=[365, 730, 1095, 1461, 1826],
+    )
+
+
+def turbofan() -> Dataset:
+    """The engines that ran to failure, some censored at a random cycle. A cycle is an hour."""
+    names = [f"setting {n}" for n in range(1, 4)] + [f"sensor {n}" for n in range(1, 22)]
+    path = DATA.parent / "turbofan" / "train_FD001.txt.gz"
+    table = pd.read_csv(path, sep=r"\s+", names=["id", "time", *names])
+    life = table.groupby("id")["time"].max()
+    end = np.random.default_rng(0).integers(100, 450, len(life))
+    labels = pd.DataFrame({"failed": (life <= end) * 1, "cycles": np.minimum(life, end) + 0.5})
+    return uajax.data.read(
+        table.loc[:, table.nunique() > 2],
+        labels=labels.reset_index(),
+        task="failed",
+        duration="cycles",
+        time_unit="hours",
+        landmark=[100, 125, 150, 175],
+    )
+
+
+def _last_values(data: Dataset) -> pd.DataFrame:
+    """With the static inputs. Skewed ones are logged, as a statistician would."""
+    cases = np.arange(len(data))
+    last = summary_features(data, cases, 0.0 * cases, list(data.variables), -np.inf)[:, ::SUMMARIES]
+    x = pd.DataFrame(last, columns=data.variables)
+    for name in data.static:
+        x[name] = static_features(data, data, [name])[:, 0]
+    x = x.apply(lambda own: np.log(own) if own.min() > 0 and own.skew() > 1 else own)
+    return x.apply(lambda own: own.notna() * 1.0 if own.nunique() == 1 else own)
+
+
+def _at_each_landmark(
+    x: pd.DataFrame, cases: FollowUp, held: np.ndarray, causes: int, horizons: Sequence[float]
+) -> np.ndarray:
+    """A Cox model of its own for each landmark and cause, with a tuned ridge penalty."""
+    risks, is_held = np.zeros((len(x), len(horizons), causes)), np.isin(np.arange(len(x)), held)
+    for landmark in np.unique(cases.landmark):
+        own, other = (np.flatnonzero((cases.landmark == landmark) & m) for m in (~is_held, is_held))
+        scores = ((x - x.iloc[own].mean()) / (x.iloc[own].std() + 1e-9)).fillna(0).to_numpy(float)
+        followed = FollowUp(*(column[own] for column in cases[:3]))
+        inner = folds(np.random.default_rng(0), own, followed.cause, 3)
+        risks[other] = cox_risks([(scores[own], scores[other])], followed, inner, causes, horizons)
+    return risks[held]
+
+
+def _cross_validated(
+    data: Dataset, horizons: tuple[float, ...], chosen: Mapping[str, Sequence[str]], seed: int
+) -> Arrays:
+    """Each model's risks [N, horizons, causes], in the folds that `crossval` makes."""
+    outcome = infer_outcome(data, data.labelled()[1], horizon=horizons)
+    recoded, last, found = outcome.recode(data), _last_values(data), dict[str, np.ndarray]()
+    cases, causes = outcome.follow_up(recoded.labels), len(data.causes)
+    for own, held in folds(np.random.default_rng(seed), data.subject_ids, strata(recoded), FOLDS):
+        train, test = data.take(own), data.take(held)
+        run = uajax.train(train, uajax.Settings(horizon=horizons, seed=seed), progress=False)
+        peers = predict_peers(run, train, test)
+        risks = {
+            "uajax": run.predict(test).risks[:, : len(horizons), :, 0],
+            "Cox, landmarks stacked": peers.pop("Cox"),
+        }
+        for name, columns in chosen.items():
+            x = last[list(columns or last.columns)]
+            risks[name] = _at_each_landmark(x, cases, held, causes, horizons)
+        for name, part in (risks | peers).items():
+            found.setdefault(name, np.zeros((len(data), *part.shape[1:]), "f4"))[held] = part
+    return found | {"labels": recoded.labels}
+
+
+def _estimates(
+    found: Sequence[Arrays], model: str, data: Dataset, cause: int, h: int, ratio: float
+) -> dict[float, list[Estimate]]:
+    """At each landmark, each score's mean over the seeds, on resamples that all models share."""
+    labels = as_asked(found[0]["labels"], cause + 1, ratio)
+    subjects, estimates = np.unique(data.subject_ids, return_inverse=True)[1], {}
+    counts, landmarks = resampled(np.random.default_rng(0), subjects), FollowUp(*labels.T).landmark
+    for landmark in np.unique(landmarks):
+        rows = landmarks == landmark
+        each = [tabulated(own[model][rows, h, cause], labels[rows], counts[rows]) for own in found]
+        means = np.mean(each, axis=0).T[[TABULATED.index(key) for key in _SCORES]]
+        # Widened as in `crossval`, since the cases also train each other's models.
+        estimates[landmark] = [Estimate(m[0], m[0] + (m[1:] - m[0]) * WIDENING) for m in means]
+    return estimates
+
+
+def _compare(
+    found: Sequence[Arrays], data: Dataset, cause: int = 0, h: int = 0, ratio: float = 1.0
+) -> tuple[tables.Table, tables.Table]:
+    """The scores' means over the landmarks, and our lead over the first peer at each."""
+    models = [name for name in found[0] if name != "labels"]
+    each = {name: _estimates(found, name, data, cause, h, ratio) for name in models}
+    means = {n: [average(own) for own in zip(*each[n].values(), strict=True)] for n in models}
+
+    def row(own: Sequence[Estimate], ours: Sequence[Estimate] = ()) -> dict[str, Estimate]:
+        cells = dict(zip(_SCORES.values(), own, strict=True))
+        return cells | {f"Δ {name}": a - cells[name] for name, a in zip(cells, ours, strict=False)}
+
+    overall = {name: row(means[name], means["uajax"] * (name != "uajax")) for name in models}
+    ours, theirs = each["uajax"], each[models[1]]
+    by_landmark = {
+        f"{landmark:g}": row(theirs[landmark], ours[landmark]) | row(ours[landmark])
+        for landmark in ours
+    }
+    return overall, by_landmark
+
+
+def on_pbcseq() -> None:
+    """Write its tables."""
+    data, horizons = pbcseq(), (1826.0, 730.0)
+    chosen = {"Cox at each landmark": (), "Cox at each landmark, Mayo inputs": MAYO}
+    compute = partial(_cross_validated, data, horizons, chosen)
+    found = [cached(f"survival/pbcseq-{seed}", partial(compute, seed)) for seed in SEEDS]
+    overall, by_landmark = _compare(found, data)
+    tables.save("survival-pbcseq", overall)
+    tables.save("survival-pbcseq-landmarks", {f"day {k}": own for k, own in by_landmark.items()})
+    tables.save("survival-pbcseq-soon", _compare(found, data, 0, 1, horizons[1] / horizons[0])[0])
+    tables.save("survival-pbcseq-transplant", _compare(found, data, 1)[0])
+
+
+def on_turbofan() -> None:
+    """Write its table."""
+    compute = partial(_cross_validated, data := turbofan(), (50.0,), {"Cox at each landmark": ()})
+    found = [cached(f"survival/turbofan-{seed}", partial(compute, seed)) for seed in SEEDS]
+    tables.save("survival-turbofan", _compare(found, data)[0])

@@ -1,0 +1,1 @@
+"""What a study of a time to an event reports beside its metrics."""
