@@ -18,6 +18,7 @@ from uajax.likelihoods import PERIODS, Hazard, to_link
 from uajax.runs.follow_up.cox import cox_risks
 from uajax.runs.measures.censoring import FollowUp, as_asked
 from uajax.runs.outcomes.survival import Survival
+from uajax.runs.outcomes.survival_metrics import TABULATED, tabulated
 
 SEEDS = st.integers(0, 10_000)
 N = 150
@@ -35,11 +36,9 @@ def cohort(seed, *, competing=False, late=False, decimals=5):
     return -np.expm1(-rate).astype("f4"), labels.astype("f4")
 
 
-@jax.jit
-def scores(risks, labels, weights=None):
-    found = {k: own.function(risks, labels, weights=weights) for k, own in Survival.metrics.items()}
-    ratio = Survival.clinical["observed_expected"].function(risks[:, None], labels, weights=weights)
-    return found | {"ratio": ratio}
+def scores(risks, labels, weights=1):
+    found = tabulated(risks, labels, np.ones((N, 1)) * np.c_[weights])[0]
+    return dict(zip(TABULATED, found, strict=True))
 
 
 def aalen_johansen(cases, horizon, cause=1):
@@ -64,7 +63,7 @@ def test_with_one_cause_the_scores_are_those_of_scikit_survival(seed):
         "c_index": sksurv.concordance_index_censored(happened, times, risks)[0],
         "concordance": sksurv.concordance_index_ipcw(y, y, risks, tau=1.0)[0],
         "brier": sksurv.brier_score(y, y, 1 - risks, [1.0])[1][0],
-        "ratio": (1 - alive[steps <= 1][-1]) / risks.mean(),
+        "observed_expected": (1 - alive[steps <= 1][-1]) / risks.mean(),
     }
     found = jax.tree.map(float, scores(risks, labels))
     auc = sksurv.cumulative_dynamic_auc(y, y[inner], risks[inner], [1.0])[1]
@@ -91,14 +90,13 @@ def test_with_causes_entries_ties_and_weights_the_scores_are_their_sums_over_pai
     wolbers = events[:, None] * (later * unseen[:, None] + competed * unseen)
     assert found["c_index"] == pytest.approx(np.average(right, weights=harrell), abs=1e-4)
     assert found["concordance"] == pytest.approx(np.average(right, weights=wolbers), abs=1e-4)
-    flat = scores(np.full(N, 0.5, "f4"), labels, counts.astype("f4"))
-    assert flat["ratio"] / 2 == pytest.approx(aalen_johansen(cases, 1), abs=1e-4)
+    assert found["observed"] == pytest.approx(aalen_johansen(cases, 1), abs=1e-4)
 
 
 def test_past_the_end_of_follow_up_no_risk_is_observed():
     risks, labels = cohort(0)
     assert labels[labels[:, 1].argmax(), 0] == 0
-    assert np.isnan(scores(risks, as_asked(labels, horizon=3.5))["ratio"])
+    assert np.isnan(scores(risks, as_asked(labels, horizon=3.5))["observed_expected"])
     data = dataset(labels)
     with pytest.raises(UajaxError, match="follow-up lasts up to"):
         Survival.of_labels(data.labels, data, 3.5)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -15,9 +16,9 @@ from uajax.data import Dataset
 from uajax.data.summaries import SUMMARIES, static_features, summary_features
 from uajax.runs.crossval import WIDENING
 from uajax.runs.follow_up.cox import cox_risks
-from uajax.runs.measures.censoring import FollowUp, as_asked
+from uajax.runs.measures.censoring import FollowUp, as_asked, resampled
 from uajax.runs.outcomes.choosing import infer_outcome
-from uajax.runs.outcomes.survival_metrics import TABULATED, resampled, tabulated
+from uajax.runs.outcomes.survival_metrics import TABULATED, tabulated
 from uajax.runs.peers import predict_peers
 from uajax.runs.preparing import strata
 
@@ -110,7 +111,7 @@ def _estimates(
     """At each landmark, each score's mean over the seeds, on resamples that all models share."""
     labels = as_asked(found[0]["labels"], cause + 1, ratio)
     subjects, estimates = np.unique(data.subject_ids, return_inverse=True)[1], {}
-    counts, landmarks = resampled(np.random.default_rng(0), subjects), FollowUp(*labels.T).landmark
+    counts, landmarks = resampled(jax.random.key(0), subjects), FollowUp(*labels.T).landmark
     for landmark in np.unique(landmarks):
         rows = landmarks == landmark
         each = [tabulated(own[model][rows, h, cause], labels[rows], counts[rows]) for own in found]

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -10,7 +9,7 @@ import uajax
 from experiments import tables
 from experiments.common import Arrays, cached
 from uajax.runs.measures.censoring import as_asked
-from uajax.runs.outcomes.survival_metrics import CLINICAL, METRICS
+from uajax.runs.outcomes.survival_metrics import TABULATED, tabulated
 
 HORIZONS = (30.0, 7.0, 365.0, 3000.0)
 CASES, SEEDS = 3000, range(3)
@@ -79,12 +78,7 @@ def _scores() -> None:
             "brier": brier_score_incidence(y, y, risks, np.ones(1), k)[0],
             "observed_expected": observed / risks.mean(),
         }
-        ours = {
-            key: jax.jit((METRICS | CLINICAL)[key].function)(
-                (risks if key in CLINICAL else risks[:, 0]).astype("f4"), own
-            )
-            for key in theirs
-        }
+        ours = dict(zip(TABULATED, tabulated(risks[:, 0], own, np.ones((1000, 1)))[0], strict=True))
         for name, found in (("uajax", ours), ("reference", theirs)):
             table[f"cause {k}, {name}"] = {f"`{key}`": f"{found[key]:.4f}" for key in theirs}
     tables.save("survival-scores", table)

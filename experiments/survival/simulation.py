@@ -3,6 +3,7 @@
 from functools import partial
 from itertools import product
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -12,8 +13,8 @@ from experiments.common import Arrays, cached
 from experiments.estimates import Estimate
 from uajax.data import Dataset
 from uajax.runs.follow_up.ratios import hazard_ratios
-from uajax.runs.measures.censoring import FollowUp, as_asked
-from uajax.runs.outcomes.survival_metrics import TABULATED, resampled, tabulated
+from uajax.runs.measures.censoring import FollowUp, as_asked, resampled
+from uajax.runs.outcomes.survival_metrics import TABULATED, tabulated
 
 LANDMARKS, HORIZON = (0, 1, 2, 3), 3.0  # years
 TRAINING, TEST, SEEDS = 3000, 4000, range(3)
@@ -73,11 +74,13 @@ def _predicted(seed: int, shuffled: bool) -> Arrays:
 
 def _over_seeds(found: list[Arrays], cause: int, landmark: float) -> dict[str, Estimate]:
     """The means over the seeds, each of which has training and test cohorts of its own."""
-    rng, drawn = np.random.default_rng(0), []
-    for own in found:
+    drawn = []
+    for seed, own in enumerate(found):
         rows = FollowUp(*own["labels"].T).landmark == landmark
         risks, labels = own["risks"][rows, cause - 1], as_asked(own["labels"][rows], cause)
-        drawn.append(tabulated(risks, labels, resampled(rng, np.arange(rows.sum()))))
+        drawn.append(
+            tabulated(risks, labels, resampled(jax.random.key(seed), np.arange(rows.sum())))
+        )
     means = np.mean(drawn, axis=0).T
     return {key: Estimate(own[0], own[1:]) for key, own in zip(TABULATED, means, strict=True)}
 

@@ -23,7 +23,7 @@ from uajax.data.sharded.source import Shards
 from uajax.errors import UajaxError
 from uajax.runs.deciding import warn_if_silent
 from uajax.runs.defaults import check_model_has
-from uajax.runs.folder import OF_CAUSES, CHECKPOINT, RUN, STUDY, SUBJECTS, SWEEP
+from uajax.runs.folder import CHECKPOINT, OF_CAUSES, RUN, STUDY, SUBJECTS, SWEEP
 from uajax.runs.judged import decided
 from uajax.runs.predictions import write_predictions
 from uajax.runs.remarks import Remarks

@@ -173,14 +173,15 @@ def _lead(metric: Metric) -> Metric:
         ours, theirs = (metric.function(both[:, k], labels, weights=weights) for k in range(2))
         return ours - theirs
 
-    return Metric(metric.name, "", function)
+    return Metric(metric.name, "", function, on_host=metric.on_host)
 
 
 @cache
 def _of_second(metric: Metric) -> Metric:
-    return Metric(
-        metric.name, "", lambda both, y, **options: metric.function(both[:, 1], y, **options)
-    )
+    def function(both: Array, labels: Array, *, weights: Array | None = None) -> Array:
+        return metric.function(both[:, 1], labels, weights=weights)
+
+    return Metric(metric.name, "", function, on_host=metric.on_host)
 
 
 def _compared(run: Run, data: Dataset, judged: Judged, scored: np.ndarray) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Metrics with their 95% intervals, from a bootstrap of the subjects."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from statistics import NormalDist
 from typing import Any
 
@@ -10,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from uajax._runtime.batching import take
 from uajax._runtime.compiling import tuned
 from uajax.metrics import ReliabilityBins, bootstrap
+from uajax.runs.measures.censoring import resampled
 from uajax.runs.outcomes.base import Metric, Outcome
 
 _TAIL, _Z = 0.025, 1.96
@@ -49,7 +52,9 @@ def measure(
     widening: float = 1.0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """`score`, for any metrics. `widening` stretches the intervals that are percentiles."""
-    kernel = tuned(_score, chosen=chosen, resamples=resamples)
+    kernel: Callable[..., Any] = tuned(_score, chosen=chosen, resamples=resamples)
+    if chosen[0].on_host:
+        kernel = partial(_score_on_host, chosen=chosen, resamples=resamples)
     values, found, drawn = jax.device_get(kernel(key, scored, labels, groups, member))
     ends = np.full((len(chosen), 2), np.nan)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # undefined metrics
@@ -91,6 +96,27 @@ def _score(
         return values, None, None
     drawn = bootstrap(key, parts, scored, labels, groups=groups, resamples=resamples)
     return values, parts(scored, labels), drawn
+
+
+def _score_on_host(
+    key: Array,
+    scored: np.ndarray,
+    labels: np.ndarray,
+    groups: np.ndarray,
+    member: np.ndarray | None,
+    *,
+    chosen: Sequence[Metric],
+    resamples: int,
+) -> tuple[Any, Any, Any]:
+    weights = resampled(key, groups) if resamples else np.ones((len(labels), 1))
+    if member is not None:
+        scored, labels, weights = scored[member], labels[member], weights[member]
+    parts = [(own.bins or own.function)(scored, labels, weights=weights) for own in chosen]
+    values = [
+        (own.function(scored, labels, weights=weights[:, :1]) if own.bins else part)[0]
+        for own, part in zip(chosen, parts, strict=True)
+    ]
+    return values, take(parts, 0), take(parts, np.s_[1:])
 
 
 def _signed_parts(bins: ReliabilityBins) -> np.ndarray:

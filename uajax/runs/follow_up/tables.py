@@ -8,13 +8,12 @@ import numpy as np
 
 from uajax._runtime.files import write_csv
 from uajax.data.dataset import Dataset
+from uajax.runs.folder import OF_CAUSES
 from uajax.runs.follow_up.curves import Curve, risk_curves
 from uajax.runs.follow_up.ratios import Row
-from uajax.runs.folder import OF_CAUSES
 from uajax.runs.judged import Judged
 from uajax.runs.outcomes.base import OURS
 from uajax.runs.outcomes.survival import Survival
-
 
 
 def write_tables(

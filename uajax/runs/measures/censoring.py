@@ -7,8 +7,10 @@ Weights are [N, resamples]. The work is mostly sorting, which takes less time th
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
+_RESAMPLES = 400
 _TINY = 1e-9
 
 
@@ -40,6 +42,13 @@ def as_asked(labels: np.ndarray, cause: int = 1, horizon: float = 1.0) -> np.nda
     causes = np.select([own.cause == cause, own.cause > 0], [1, 2], own.cause)
     entries = [] if own.entry is None else [own.entry / scale]
     return np.column_stack([causes, own.time / scale, own.landmark, *entries]).astype(np.float32)
+
+
+def resampled(key: jax.Array, subjects: np.ndarray) -> np.ndarray:
+    """Weights: ones, and then how often each row's subject is drawn in each resample."""
+    rng, count = np.random.default_rng(np.asarray(jax.random.key_data(key))), subjects.max() + 1
+    drawn = rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES)
+    return np.c_[np.ones(count), drawn.T][subjects]
 
 
 def at_risk(cases: FollowUp, values: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -27,6 +27,7 @@ class Metric(NamedTuple):
 
     An error of calibration also has a function that gives its `ReliabilityBins`, from which its
     interval is made; it is their mean gap or else their `largest`. A `minor` one is for experts.
+    One that is `on_host` takes NumPy arrays, with the weights of all resamples, [N, resamples].
     """
 
     name: str
@@ -35,6 +36,7 @@ class Metric(NamedTuple):
     bins: Callable[..., metrics.ReliabilityBins] | None = None
     largest: bool = False
     minor: bool = False
+    on_host: bool = False
 
 
 class Answers(NamedTuple):

@@ -7,20 +7,16 @@ from itertools import pairwise
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from uajax._runtime.compiling import tuned
-from uajax.metrics import MetricFunction, auroc, brier_score
 from uajax.runs.measures import censoring
-from uajax.runs.measures.censoring import FollowUp
-from uajax.runs.measures.usefulness import calibration_slope
+from uajax.runs.measures.censoring import FollowUp, resampled
 from uajax.runs.outcomes import binary
 from uajax.runs.outcomes.base import OURS, Metric
 
 _MOST_LANDMARKS = 6
-_RESAMPLES = 256
 
 
 def _followed(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -29,63 +25,41 @@ def _followed(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.where(own.sum(axis=0) > 0.9999 * weights.sum(axis=0), own, np.nan)
 
 
-def _on_host(
-    function: Callable[..., np.ndarray],
-    shape: tuple[int, ...],
-    *arrays: Array,
-    weights: Array | None,
-) -> Array:
-    """A function of `measures/censoring.py` inside a program, with all resamples in one call."""
-
-    def call(*given: np.ndarray) -> np.ndarray:
-        *fixed, counts = map(np.asarray, given)
-        mapped = counts.shape[:-1]
-        fixed = [own.reshape(own.shape[len(mapped) :]) for own in fixed]
-        found = function(*fixed, np.array(counts.reshape(-1, counts.shape[-1]).T, float, order="C"))
-        return found.T.reshape(*mapped, *shape).astype(np.float32)
-
-    weights = jnp.ones(len(arrays[0]), jnp.float32) if weights is None else weights
-    result = jax.ShapeDtypeStruct(shape, jnp.float32)
-    return jax.pure_callback(call, result, *arrays, weights, vmap_method="expand_dims")
-
-
-def _weights(labels: Array, weights: Array | None) -> Array:
-    return _on_host(_followed, labels.shape[:1], labels, weights=weights)
-
-
-def _happened(labels: Array) -> Array:
-    return jnp.asarray(FollowUp(*labels.T).status()[0], jnp.float32)  # type: ignore[arg-type]
-
-
-def _of_pairs(function: Callable[..., np.ndarray]) -> MetricFunction:
-    return lambda risks, labels, weights=None: _on_host(
-        function, (), risks, labels, weights=weights
-    )
-
-
 def _at_horizon(metric: Metric) -> Metric:
     """A binary metric of the event by the horizon, with weights that make up for censoring. A case
     that had another cause is one without the event (Blanche et al. 2013)."""
 
     def weighted(
-        own: Callable[..., Any], scored: Array, labels: Array, weights: Array | None = None
+        own: Callable[..., Any], scored: np.ndarray, labels: np.ndarray, weights: np.ndarray
     ) -> Any:
-        return own(scored, _happened(labels), weights=_weights(labels, weights))
+        rows = np.arange(max(2 ** (len(labels) - 1).bit_length(), 512))  # so few programs serve
+        real, rows = (rows < len(labels))[:, None], rows % len(labels)
+        arrays = scored[rows], _happened(labels)[rows], (_followed(labels, weights)[rows] * real).T
+        return jax.device_get(tuned(_each, function=own)(*map(np.float32, arrays)))
 
     bins = metric.bins and partial(weighted, metric.bins)
-    return metric._replace(function=partial(weighted, metric.function), bins=bins)
+    return metric._replace(function=partial(weighted, metric.function), bins=bins, on_host=True)
 
 
-def _levels(risks: Array, labels: Array, weights: Array | None, seen: Array) -> tuple[Array, Array]:
-    """Aalen and Johansen's risk, and the mean risk with censored cases included. Those who enter
-    late are survivors, so they too are weighted as they were `seen`, to stand for all who began."""
-    is_late = labels.shape[1] == len(FollowUp._fields)
-    expected = jnp.average(risks, weights=seen if is_late else weights)
-    return jnp.average(_happened(labels), weights=seen), expected
+def _each(scored: Array, labels: Array, weights: Array, *, function: Callable[..., Any]) -> Any:
+    return jax.vmap(lambda own: function(scored, labels, weights=own))(weights)
 
 
-def _observed_expected(scored: Array, labels: Array, *, weights: Array | None = None) -> Array:
-    return jnp.divide(*_levels(scored[:, 0], labels, weights, _weights(labels, weights)))
+def _happened(labels: np.ndarray) -> np.ndarray:
+    return FollowUp(*labels.T).status()[0]
+
+
+def _levels(risks: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Aalen and Johansen's risk, the mean risk with censored cases included, and their ratio. Those
+    who enter late are survivors, so they are weighted to stand for all who began."""
+    seen = _followed(labels, weights)
+    counted = weights if FollowUp(*labels.T).entry is None else seen
+    with np.errstate(divide="ignore", invalid="ignore"):
+        observed, expected = (
+            _happened(labels) @ seen / seen.sum(0),
+            risks @ counted / counted.sum(0),
+        )
+        return observed, expected, observed / expected
 
 
 METRICS = {
@@ -93,22 +67,23 @@ METRICS = {
         "C-index",
         "How often, of two cases, the one whose event came first has the higher risk. Chance is "
         "0.5.",
-        _of_pairs(censoring.c_index),
+        censoring.c_index,
+        on_host=True,
     ),
     "concordance": Metric(
         "Concordance",
         "The same for events by the horizon, weighted so that censoring does not bias it.",
-        _of_pairs(censoring.concordance),
+        censoring.concordance,
+        on_host=True,
     ),
     **{key: _at_horizon(binary.METRICS[key]) for key in ("auroc", "brier", "ece")},
 }
-CLINICAL = {key: _at_horizon(own) for key, own in binary.CLINICAL.items()} | {
-    "observed_expected": binary.CLINICAL["observed_expected"]._replace(function=_observed_expected)
-}
-TABULATED = (
-    *("c_index", "concordance", "auroc", "brier"),
-    *("observed", "expected", "observed_expected", "calibration_slope"),
+CLINICAL = {key: _at_horizon(own) for key, own in binary.CLINICAL.items()}
+CLINICAL["observed_expected"] = CLINICAL["observed_expected"]._replace(
+    function=lambda scored, labels, weights: _levels(scored[:, 0], labels, weights)[2]
 )
+_OF_RISKS = ("c_index", "concordance", "auroc", "brier")
+TABULATED = (*_OF_RISKS, "observed", "expected", "observed_expected", "calibration_slope")
 
 
 def by_cause(
@@ -123,7 +98,7 @@ def by_cause(
     """Each cause's figures by the first horizon, and in its `table` those of every landmark and
     horizon. `risks` [N, horizons, causes] are each model's, and `tail` lies beyond an interval."""
     found, landmarks = {}, dict(landmark_groups(FollowUp(*labels.T).landmark))
-    counts = resampled(np.random.default_rng(np.asarray(jax.random.key_data(key))), groups)
+    counts = resampled(key, groups)
     for k, cause in enumerate(causes):
         table = []
         for h, horizon in enumerate(horizons):
@@ -148,30 +123,11 @@ def landmark_groups(landmarks: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
             yield " to ".join(ends), rows
 
 
-def resampled(rng: np.random.Generator, subjects: np.ndarray) -> np.ndarray:
-    """[N, 1 + resamples]: ones, and then how often each row's subject is drawn."""
-    count = subjects.max() + 1
-    drawn = rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES)
-    return np.c_[np.ones(count), drawn.T][subjects]
-
-
 def tabulated(risks: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """[resamples, metrics], the `TABULATED` ones under each column of counts."""
-    rows = np.arange(max(2 ** (len(risks) - 1).bit_length(), 512))  # so that few programs serve
-    real, rows = (rows < len(risks))[:, None], rows % len(risks)
-    weights = (np.float32(own[rows] * real).T for own in (counts, _followed(labels, counts)))
-    pairs = (own(risks, labels, counts) for own in (censoring.c_index, censoring.concordance))
-    return np.column_stack([*pairs, tuned(_at_the_horizon)(risks[rows], labels[rows], *weights)])
-
-
-def _at_the_horizon(risks: Array, labels: Array, counts: Array, seen: Array) -> Array:
-    def one(counts: Array, seen: Array) -> Array:
-        happened, (observed, expected) = _happened(labels), _levels(risks, labels, counts, seen)
-        slope = calibration_slope(risks[:, None], happened, weights=seen)
-        scores = (own(risks, happened, weights=seen) for own in (auroc, brier_score))
-        return jnp.stack([*scores, observed, expected, observed / expected, slope])
-
-    return jax.vmap(one)(counts, seen)
+    found = [METRICS[key].function(risks, labels, counts) for key in _OF_RISKS]
+    slope = CLINICAL["calibration_slope"].function(np.c_[risks, risks], labels, counts)
+    return np.column_stack([*found, *_levels(risks, labels, counts), slope])
 
 
 def _cell(
