@@ -99,6 +99,8 @@ def report_unmet(plans: Sequence[Plan], source: str) -> None:
         names = [item for item in dict.fromkeys(given) if item not in first.saved.get(option, ())]
         if option in ("rename", "convert", "missing"):
             names = [name for item in names if (name := item.rpartition("=")[0])]
+        if not names:
+            continue
         known = {item for own, item in met if own == option}
         known |= {*map(first.loose, planned)} if option in ("ignore", "missing") else set()
         if unmet := [name for name in names if first.loose(name) not in known]:

@@ -7,7 +7,7 @@ kept as JSON in `Dataset.reading`, and so in a run.
 import copy
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from uajax.data.options import HOURS_IN, NAMED_ROLES, NAMES, added, check_choice, checked
@@ -262,14 +262,13 @@ class Plan:
             self.notes.append(sentence)
 
 
-def _lean(record: Any) -> dict[str, Any]:
+def _lean(record: Layout | Variable | Clock) -> dict[str, Any]:
     """The fields that differ from their defaults."""
-    return {
-        f.name: value
-        for f in fields(record)
-        if (value := getattr(record, f.name))
-        != (f.default if f.default_factory is MISSING else f.default_factory())
-    }
+    defaults = _DEFAULTS[type(record)]
+    return {name: value for name, value in vars(record).items() if value != defaults[name]}
+
+
+_DEFAULTS = {kind: vars(kind()) for kind in (Layout, Variable, Clock)}
 
 
 def _distinct(tables: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 import charset_normalizer
 
@@ -9,6 +10,7 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\
 LARGEST = 1e30  # leaves room for sums in float32
 # In order of preference, since the library alone takes UTF-8's "≤" for Windows-1252.
 _ENCODINGS = {"utf_8": 0, "utf_16": 1, "cp1252": 2, "latin_1": 3, "utf_16_le": 4, "utf_16_be": 4}
+_REMEMBERED = 2**14  # names, which are looked up again and again
 _NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}  # East Asian keyboards type those
 # Underscores count between digits, as in q1_1, and in runs, as in REDCap's x___1 and x____1.
 _SPACE_IN_NAME = re.compile(r"\s|(?<![_\d])_(?!_)|(?<!_)_(?![_\d])")
@@ -25,11 +27,13 @@ def decode(raw: bytes) -> str:
     )
 
 
+@lru_cache(_REMEMBERED)
 def fold(name: str) -> str:
     """A column's name without letter case, spaces or punctuation, for matching."""
     return "".join(filter(str.isalnum, name)).casefold()
 
 
+@lru_cache(_REMEMBERED)
 def fold_variable(name: str) -> str:
     """Likewise, but with its punctuation, which tells CD4+ from CD4- and Neut% from Neut#."""
     return _SPACE_IN_NAME.sub("", unicodedata.normalize("NFKC", name).casefold())
@@ -40,6 +44,7 @@ def is_missing(cell: str) -> bool:
     return cell.casefold() in MISSING
 
 
+@lru_cache(_REMEMBERED)
 def tidy(text: str) -> str:
     """A text with single spaces, composed accents, narrow letters and no invisible marks."""
     if text.isascii() and "\0" not in text:

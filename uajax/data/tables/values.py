@@ -24,6 +24,7 @@ from uajax.data.text import is_missing, tidy
 from uajax.data.vocabulary import Vocabulary
 from uajax.errors import UajaxError, name_some
 
+_Texts = Mapping[str, Counter[str]]  # how often each input has each text
 _ANY_TEXT = "*"
 _MANY = 10  # different texts, or subjects, to tell what kind they are
 _LONG_CODE = 100_000  # and above, as SNOMED's are
@@ -69,8 +70,11 @@ def read_values(
         for values in found:
             quantities.drop_missing_codes(values, planned, words)
     found = by_unit(found, planned, new, words)
-    _leave_out_notes(found, planned, undecided - declared, cases, plan, is_static)
-    return _spelt([_used(own, planned) for own in found], planned, words)
+    texts = _text_counts(found)
+    new_texts = {code: own for code, own in texts.items() if code in undecided}
+    _leave_out_notes(found, new_texts, cases, plan, is_static)
+    texts = {code: own for code, own in texts.items() if planned[code].type != "unused"}
+    return _spelt([_used(own, planned) for own in found], texts, planned, words)
 
 
 def _read(column: Column, as_text: Collection[str], words: Vocabulary) -> Values:
@@ -242,33 +246,14 @@ def _with_none(values: Values, planned: Mapping[str, Variable], plan: Plan) -> V
 
 
 def _leave_out_notes(
-    found: Sequence[Values],
-    planned: Mapping[str, Variable],
-    codes: set[str],
-    cases: Cases,
-    plan: Plan,
-    is_static: bool,
+    found: Sequence[Values], texts: _Texts, cases: Cases, plan: Plan, is_static: bool
 ) -> None:
     """Texts that are each one person's teach nothing, and would name people in a saved run."""
-    texts = {
-        code: own for code, own in _text_counts(found if codes else []).items() if code in codes
-    }
-    many = {code for code, own in texts.items() if len(own) >= _MANY}
-    many = {code for code in many if planned[code].type != "number"}
+    planned = plan.static if is_static else plan.series
+    many = {code for code in texts if len(texts[code]) >= _MANY and planned[code].type != "number"}
     unused = {code for code in many if is_static and len(texts[code]) > MAX_CATEGORIES}
     if many - unused and plan.version > 1:
-        subject = np.unique(cases.subject_ids, return_inverse=True)[1]
-        owners: dict[str, dict[str, set[int]]] = {code: defaultdict(set) for code in many - unused}
-        for values in found:
-            rows, index, pairs = values.variable.paired(values.text)
-            wanted = np.array([code in owners for code, _ in pairs], bool)[index]
-            keys = index[wanted].astype(np.int64) * len(cases) + subject[values.case[rows[wanted]]]
-            for pair, own in zip(*np.divmod(np.unique(keys), len(cases)), strict=True):
-                owners[pairs[pair][0]][pairs[pair][1]].add(own)
-        for code, own in owners.items():
-            sizes = np.array([len(subjects) for subjects in own.values()])
-            if len(set().union(*own.values())) >= _MANY and np.sum(sizes == 1) >= 0.9 * sizes.sum():
-                unused.add(code)
+        unused |= _personal(found, many - unused, cases)
     for code in sorted(unused):
         planned[code].type = "unused"
         plan.count(
@@ -277,6 +262,27 @@ def _leave_out_notes(
             f"at most {MAX_CATEGORIES} categories, or write plain numbers",
             code,
         )
+
+
+def _personal(found: Sequence[Values], codes: set[str], cases: Cases) -> set[str]:
+    """Those inputs that many subjects have, and nearly always with a text that no other has."""
+    subject = np.unique(cases.subject_ids, return_inverse=True)[1]
+    owners: dict[str, dict[str, set[int]]] = {code: defaultdict(set) for code in codes}
+    for values in found:
+        if not any(is_wanted := [code in codes for code in values.variable.levels]):
+            continue
+        own = values.take(np.flatnonzero(values.variable.map(is_wanted, False)))
+        rows, index, pairs = own.variable.paired(own.text)
+        held = np.unique(index.astype(np.int64) * len(cases) + subject[own.case[rows]])
+        for pair, owner in (divmod(key, len(cases)) for key in held.tolist()):
+            code, text = pairs[pair]
+            owners[code][text].add(owner)
+
+    def is_personal(texts: Mapping[str, set[int]]) -> bool:
+        sizes = [len(subjects) for subjects in texts.values()]
+        return len(set().union(*texts.values())) >= _MANY and sizes.count(1) >= 0.9 * sum(sizes)
+
+    return {code for code, texts in owners.items() if is_personal(texts)}
 
 
 def _used(values: Values, planned: Mapping[str, Variable]) -> Values:
@@ -289,9 +295,11 @@ def _used(values: Values, planned: Mapping[str, Variable]) -> Values:
     )
 
 
-def _spelt(found: list[Values], planned: Mapping[str, Variable], words: Vocabulary) -> list[Values]:
+def _spelt(
+    found: list[Values], texts: _Texts, planned: Mapping[str, Variable], words: Vocabulary
+) -> list[Values]:
     """With each text in its input's one spelling of it."""
-    spelt = {code: words.texts(planned[code], own) for code, own in _text_counts(found).items()}
+    spelt = {code: words.texts(planned[code], own) for code, own in texts.items()}
     for code, own in spelt.items():
         check_letter_case(own, words.plan, f"the texts of {code}", are_codes=True)
     if all(text == usual for own in spelt.values() for text, usual in own.items()):
