@@ -118,6 +118,13 @@ def test_dates_that_were_stored_as_local_midnights_are_dates(zone, stored):
         assert not hours(read(series[2:], labels=labels, like=data.reading))
 
 
+def test_a_spreadsheets_whole_numbers_are_dates(tmp_path):
+    labels = "id,prediction_time,y\n1,45001.25,1\n"
+    with pytest.warns(UajaxWarning, match="left out 1 on the day of a prediction"):
+        data = read_texts(tmp_path, table(45000, 45001), labels=labels, time_unit="days")
+    assert hours(data) == [pytest.approx(-6, abs=1e-3)]
+
+
 def test_a_code_that_is_always_at_midnight_among_timed_ones_has_only_dates():
     days = pd.date_range("2024-01-01", periods=3)
     times = [*days, days[2], days[2] + pd.Timedelta(hours=5)]

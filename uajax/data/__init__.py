@@ -2,6 +2,7 @@
 
 from uajax.data.arrays import from_arrays
 from uajax.data.dataset import Dataset, Events, TimedLabels
+from uajax.data.options import from_hours, to_hours
 from uajax.data.preprocessing import Preprocessor
 from uajax.data.readers import read, shards
 from uajax.data.simulation import Truth, simulate
@@ -13,7 +14,9 @@ __all__ = [
     "TimedLabels",
     "Truth",
     "from_arrays",
+    "from_hours",
     "read",
     "shards",
     "simulate",
+    "to_hours",
 ]

@@ -9,7 +9,7 @@ from uajax.data.formats.contract import Format, Sharding
 from uajax.data.plan import Plan
 from uajax.data.tables.assembly import read_tables
 from uajax.data.tables.drafts import Draft
-from uajax.data.tables.joins import plan_ids
+from uajax.data.tables.layouts import plan_ids
 from uajax.data.tables.table import Table
 from uajax.data.tables.typed import is_typed
 from uajax.errors import UajaxError, name_some

@@ -154,7 +154,7 @@ class Clock:
 
     def _make_comparable(self) -> None:
         if self._plan.clock.calendar:
-            self.series = [(keyed, _as_dates(times)) for keyed, times in self.series]
+            self.series = [(k, self._from_calendar(k.table, times)) for k, times in self.series]
         every = [times for _, times in [*self.series, *self.others.values()]]
         if offsets := [times.offset for times in every if times.kind == ZONED]:
             self.series = [(keyed, _in_zone(times, min(offsets))) for keyed, times in self.series]
@@ -170,6 +170,16 @@ class Clock:
                 del self.others[role]  # elapsed times already count from the date of admission
             else:
                 check_kind(times, self.kind, keyed.table.name)
+
+    def _from_calendar(self, table: Table, times: Times) -> Times:
+        """A spreadsheet's dates are whole numbers, and stand for their days as any others do."""
+        dates, layout = _as_dates(times), table.layout
+        if times.kind != ELAPSED or self._plan.version == 1:
+            return dates
+        of_day = dates.value % DAY
+        if layout.whole_days is None:
+            layout.whole_days = not (of_day > 0).any() and times.unit in ("days", "seconds")
+        return dates._replace(whole_days=(of_day == 0) & layout.whole_days)
 
     def _without_births(self, keyed: Keyed, times: Times) -> Timed:
         """Fill in `birth`. Its rows are left out, since they would stretch the clock."""
