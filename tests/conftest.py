@@ -1,5 +1,4 @@
 import os
-import shutil
 from pathlib import Path
 
 import jax
@@ -9,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from jaxtyping import install_import_hook
 
 import uajax
+from tests import browsers
 from tests.helpers import TINY
 from uajax.data.formats.physionet import write_physionet
 
@@ -113,28 +113,20 @@ def event_run():
     return uajax.train(data, uajax.Settings(epochs=3), progress=False)
 
 
-@pytest.fixture(scope="module")
-def browser():
-    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
-    if not chromium:
-        pytest.skip("needs chromium on the PATH, or its path in CHROMIUM")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+@pytest.fixture(scope="session")
+def _browsers():
+    started = {}
+    yield started
+    for browser in started.values():
+        browser.quit()
 
 
 @pytest.fixture
-def visit(browser):
-    page, trouble = browser.new_page(), []
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("pageerror", lambda error: trouble.append(str(error)))
-    page.on("request", lambda r: r.is_navigation_request() or trouble.append(r.url))
-
-    def go(path):
-        page.goto(path.as_uri())
-        return page
-
-    yield go
-    page.close()
-    assert [text for text in trouble if not text.startswith("data:")] == []
+def visit(request, _browsers):
+    """Opens a page in Chromium, or in the browser that an indirect parameter names."""
+    name = getattr(request, "param", "chromium")
+    if name not in _browsers:
+        _browsers[name] = browsers.start(name)
+    page = browsers.Page(_browsers[name])
+    yield lambda path, address="": page.open(path.as_uri() + address)
+    page.leave()

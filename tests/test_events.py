@@ -17,7 +17,8 @@ from tests.helpers import call
 from uajax import UajaxError
 from uajax.data import Events
 from uajax.data.records import RecordPreprocessor
-from uajax.runs.explained import DOUBTED, SAME_COHORT
+from uajax.runs.explained import DOUBTED
+from uajax.runs.reasons import SAME_COHORT
 
 TEST, TRUTH = uajax.data.simulate(256, seed=6)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from sklearn import metrics
@@ -122,6 +123,20 @@ def test_the_terms_add_up_to_what_was_predicted_and_name_the_cause(name, model):
     assert ax.get_title("left").endswith(f" of {label}" if label else ("risk", "prediction"))
 
 
+def test_the_curves_keep_the_classes_apart(tmp_path):
+    run, test = trained("multiclass"), cohort("multiclass", 200, seed=1)
+    uajax.report.write_explanation(tmp_path / "curves.csv", run, test, by="value")
+    rows = pd.read_csv(tmp_path / "curves.csv").query("against == 'value' and feature == 'x01'")
+    curves = dict(iter(rows.groupby("target", sort=False)))
+    assert list(curves) == [f"the chance of {name}" for name in run.names]
+    for name, curve in zip(run.names, curves.values(), strict=True):
+        share = np.mean(np.array(test.classes)[test.labels.astype(int)] == name)
+        assert curve["cases"].sum() == 200
+        assert np.average(curve["observed"], weights=curve["cases"]) == pytest.approx(share)
+    home = curves["the chance of home"]
+    assert home["mean"].corr(home["observed"]) > 0.8
+
+
 @every_outcome
 def test_the_report_tells_its_own_figures(name, tmp_path, visit):
     run, test = trained(name), cohort(name, 200, seed=1)
@@ -131,6 +146,7 @@ def test_the_report_tells_its_own_figures(name, tmp_path, visit):
     assert all(f"{result[key]:.3f}" in text for key in result["intervals"])
     (page := visit(tmp_path / "report.html")).wait_for_selector("#map .tile")
     assert "Ward = west" in text and "What happened" in page.inner_text("#summary")
+    assert page.texts("#path strong")[-1] in page.inner_text("#summary")
     assert " nan" not in page.inner_text("body").lower()
 
 

@@ -1,4 +1,4 @@
-"""An operating point, cross-validation, recalibration and the curves of what was learnt."""
+"""An operating point, cross-validation and recalibration."""
 
 import json
 from dataclasses import replace
@@ -98,7 +98,7 @@ def test_the_commands_recalibrate_and_write_labels_and_alerts(run_folder, files,
     assert call("recalibrate", new, files / "set-b", "--out", new, "--overwrite") == 2
 
 
-def test_crossval_fits_inside_each_fold_and_writes_its_tables(tmp_path):
+def test_crossval_fits_inside_each_fold_and_writes_its_tables(tmp_path, visit):
     data = replace(site(300, 6, 2.0, 0.0), subjects=(np.arange(300) // 2).astype(str))
     study = uajax.crossval(data, SETTINGS, folds=3, baseline=True, out=tmp_path, **OWN)
     rows = pd.read_csv(tmp_path / "predictions.csv", dtype={"id": str})
@@ -125,7 +125,13 @@ def test_crossval_fits_inside_each_fold_and_writes_its_tables(tmp_path):
         .lstrip("'")
         .startswith(f"{np.median(data.events.value[::2]):.4g} (")
     )
-    assert "cross-validation in 3 folds" in (tmp_path / "report.html").read_text("utf-8")
+    for fold, run in enumerate(study.runs, start=1):  # each explains the cases that it left out
+        case = data.take([np.argmax(rows["fold"] == fold)])
+        page = visit(tmp_path / "report.html", f"#case={case.ids[0]}")
+        path = run.explain(case).path(case.ids[0], run.predict(case).mean[0])
+        assert page.texts("#path strong") == [risk for _, risk in path]
+    assert page.inner_text("#count").endswith("of 300 cases")
+    assert "cross-validation in 3 folds" in page.inner_text("body")
     with pytest.raises(UajaxError, match="already holds a cross-validation"):
         uajax.crossval(data, SETTINGS, out=tmp_path, **OWN)
     with pytest.raises(UajaxError, match="horizon does not apply"):
@@ -142,16 +148,3 @@ def test_on_pure_noise_crossvals_interval_holds_a_half():
             "intervals"
         ]["auroc"]
         assert 0.25 < low < 0.5 < high < 0.75
-
-
-def test_the_curves_show_the_planted_directions_and_none_for_an_idle_variable(event_run):
-    data, truth = uajax.data.simulate(256, seed=6)
-    rows = pd.DataFrame(event_run.explain(data).curves())
-    curve = dict(iter(rows[rows["against"] == "value"].groupby("feature")))
-    assert curve["Lactate"].iloc[-1]["low"] > 0 > curve["Lactate"].iloc[0]["mean"]
-    assert curve["MAP"].iloc[0]["low"] > 0 and 40 < curve["MAP"].iloc[0]["at"] < 70
-    idle = data.variables[np.argmin(truth.effects.any(axis=(0, 1)))]
-    assert (curve[idle]["low"] < 0).all() and (curve[idle]["high"] > 0).all()
-    timed = rows[(rows["feature"] == "Lactate") & rows["readings"].str.startswith("at least")]
-    assert timed["mean"].iloc[-2:].min() > 0.03 and timed["at"].is_monotonic_increasing
-    assert rows["cases"].min() >= 10

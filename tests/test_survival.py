@@ -56,4 +56,4 @@ def test_its_report_names_the_horizon_and_the_operating_point(tmp_path, visit):
     (page := visit(tmp_path / "report.html")).wait_for_selector("#map .mark")
     assert "(outcome within 5), once censoring" in page.inner_text("#summary-of-results")
     page.select_option("#group", "declined")
-    assert "its interval includes the alert’s risk" in page.inner_text("#summary")
+    assert "its interval includes the threshold" in page.inner_text("#summary")

@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Namespace
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -197,7 +197,11 @@ def evaluate(args: Namespace) -> None:
 
 
 def explain(args: Namespace) -> None:
-    run, data = _open(args, labelled=False)
+    opened = None
+    if args.by == "value":  # its curves show what was observed, if the data has labels
+        with suppress(UajaxError):
+            opened = _open(args)
+    run, data = opened or _open(args, labelled=False)
     options = {"label": args.label, "time": args.time, "by": args.by, **_draws(args)}
     uajax.report.write_explanation(args.out, run, data, args.id, **options)
     print(f"Wrote {args.out}", file=sys.stderr)

@@ -3,17 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from uajax._runtime.batching import take
 from uajax._runtime.files import to_json, write_atomically
 from uajax.data import read, simulate
 from uajax.data.formats.physionet import write_physionet
 from uajax.errors import UajaxError
 from uajax.metrics import auroc
-from uajax.report.page import write_case_picture, write_report
+from uajax.report import write_explanation, write_report
 from uajax.runs.evaluation import assess
-from uajax.runs.judged import decided
 from uajax.runs.predictions import write_predictions
 from uajax.runs.run import Run
 from uajax.runs.settings import Settings
@@ -40,9 +36,6 @@ def run_demo(folder: Path, *, overwrite: bool) -> tuple[Run, dict[str, Any]]:
     }
     write_atomically(folder / "evaluation.json", to_json(result) + "\n")
     write_predictions(folder / "predictions.csv", run, test, prediction)
-    riskiest = test.ids[row := int(np.argmax(prediction.mean))]
-    explained = run.explain(test.take([row]))
-    own, final = take((prediction, decided(run, test, prediction)), [row])
-    write_case_picture(folder / "explanation.png", run, explained, own, final, riskiest)
+    write_explanation(folder / "explanation.png", run, test, test.ids[prediction.mean.argmax()])
     write_report(folder / "report.html", run, test)
     return run, result

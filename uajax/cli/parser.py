@@ -126,12 +126,10 @@ def build_parser() -> argparse.ArgumentParser:
     explain = _on_data(command("explain", "show which inputs drove a prediction, and how surely"))
     explain.add_argument("--id", help="the case; without it, importance over all cases")
     explain.add_argument("--time", type=float, metavar="HOUR", help="of a per-step prediction")
-    text = "the rows of a case's table (step)"
-    text += "; without --id, value gives each input's contribution against its value and time"
-    explain.add_argument(
-        "--by", choices=("step", "measurement", "value"), default="step", help=text
-    )
-    explain.add_argument("--out", type=Path, required=True, metavar="FILE.{csv,html,png}")
+    text = "the rows of a table (step); without --id, value gives what was learnt of each input"
+    choices = ("group", "step", "measurement", "value")
+    explain.add_argument("--by", choices=choices, default="step", help=text)
+    explain.add_argument("--out", type=Path, required=True, metavar="FILE.{csv,html,png,txt}")
 
     report = _on_data(command("report", "write one offline HTML page"))
     report.add_argument("--out", type=Path, required=True, metavar="FILE.html")

@@ -68,6 +68,7 @@ class Explanation(NamedTuple):
         mu: [N, T], the mean of α's scores, averaged over weight draws.
         sigma: [N, T], their standard deviation, likewise.
         measurements: the terms of single measurements, if the model attends to them.
+        groups: [N, groups], the sum of all terms of each group's inputs, if groups were given.
     """
 
     contributions: Term
@@ -80,6 +81,7 @@ class Explanation(NamedTuple):
     mu: np.ndarray
     sigma: np.ndarray
     measurements: Any = None
+    groups: Any = None
 
 
 def explain(
@@ -93,6 +95,7 @@ def explain(
     level: float = 0.9,
     direction: ArrayLike | None = None,
     return_samples: bool = False,
+    groups: ArrayLike | None = None,
     batch_size: int | None = None,
 ) -> Explanation:
     """Split each case's logit into its inputs' shares, with the draws that `predict` makes.
@@ -111,6 +114,7 @@ def explain(
         level: the share of samples inside each interval.
         direction: for a model with C logits, weights [C] or [N, C] that combine them into the one
             to explain. By default every term has a last axis of C.
+        groups: a group's number for each variable, and then for each static input.
         return_samples: also give each term in every sample.
         batch_size: see `predict`.
     """
@@ -127,7 +131,9 @@ def explain(
         direction = np.asarray(direction, np.float32)
         batch = batch._replace(y=np.broadcast_to(direction, (size(batch), direction.shape[-1])))
     kernel = tuned(explain_kernel, model=model, plan=plan)
-    result = map_chunks(kernel, (key, ensemble, each), batch, chunk, then=partial(_summary, term))
+    result = map_chunks(
+        kernel, (key, ensemble, each), batch, chunk, then=partial(_summary, term, groups)
+    )
     if not return_samples:
         return result
     return jax.tree.map(
@@ -139,7 +145,9 @@ def explain(
     )
 
 
-def _summary(term: Callable[[np.ndarray], Term], drawn: tuple[Output, Any]) -> Explanation:
+def _summary(
+    term: Callable[[np.ndarray], Term], groups: ArrayLike | None, drawn: tuple[Output, Any]
+) -> Explanation:
     """Of one chunk, from `explain_kernel`."""
     (outputs, listed), measurements = drawn, None
     own = outputs.measurements
@@ -157,6 +165,7 @@ def _summary(term: Callable[[np.ndarray], Term], drawn: tuple[Output, Any]) -> E
         terms = term(own.measured), term(own.intercept), outputs.unmeasured.mean(axis=(0, 1))
         measurements = MeasurementTerms._make((each, *means, *terms))
     return Explanation(
+        groups=None if groups is None else term(_group_sums(outputs, listed, np.asarray(groups))),
         contributions=cells,
         features=features,
         static=term(outputs.static_contributions),
@@ -168,6 +177,32 @@ def _summary(term: Callable[[np.ndarray], Term], drawn: tuple[Output, Any]) -> E
         sigma=outputs.sigma.mean(axis=(0, 1)),
         measurements=measurements,
     )
+
+
+def _group_sums(
+    outputs: Output, listed: MeasurementOutput | None, groups: np.ndarray
+) -> np.ndarray:
+    """[S, R, N, groups, ...]."""
+    own = outputs.measurements
+    if listed is None:
+        totals = outputs.contributions.sum(axis=3)
+    else:
+        from scipy.sparse import csr_array
+
+        (cases, steps), variables = outputs.weights.shape[2:], own.measured.shape[3]
+        place = listed.cell // (steps * variables) * variables + listed.cell % variables
+        entries = (np.ones(len(place), "f4"), (place, np.arange(len(place))))
+        adder = csr_array(entries, (cases * variables, len(place)))
+        totals = np.reshape(
+            [[adder @ one for one in draws] for draws in own.contributions], own.measured.shape
+        )
+    totals = totals if own is None else totals + own.measured
+    inputs = np.concatenate([totals, outputs.static_contributions], axis=3)
+    if inputs.shape[3] != len(groups):
+        raise NoContributionsError(
+            f"the model explains {inputs.shape[3]} inputs, and there are {len(groups)}"
+        )
+    return np.stack([inputs[:, :, :, groups == g].sum(axis=3) for g in range(groups.max() + 1)], 3)
 
 
 @partial(jax.jit, static_argnames=("model", "plan"))

@@ -12,6 +12,7 @@ from uajax.data.channels import CARRYING, CHANNELS, Cells, describe
 from uajax.data.damage import with_damage
 from uajax.data.dataset import Dataset, Events
 from uajax.data.descriptors import Descriptor, encode_static, known
+from uajax.data.grouping import find_groups
 from uajax.data.scaling import Scale, fit_scales
 from uajax.data.timeline import Clock, fit_clock, fit_window, ranks_within
 from uajax.errors import UajaxError, name_some, warn
@@ -57,6 +58,7 @@ class Preprocessor:
         start: the hour at which the window begins.
         step_hours: the time between two predictions, if there is one at each step.
         shares: for each variable, the share of training cases that had it.
+        groups: the inputs that moved together in the training data, by name.
     """
 
     hours: float
@@ -68,6 +70,7 @@ class Preprocessor:
     start: float = 0.0
     step_hours: float | None = None
     shares: Sequence[float] = ()
+    groups: Sequence[Sequence[str]] = ()
 
     @classmethod
     def fit(
@@ -97,7 +100,8 @@ class Preprocessor:
         }
         zeros = [[0.0] * len(channels)] * len(scales)
         plain = cls(hours, steps, list(channels), scales, zeros, descriptors, start, step_hours)
-        return replace(plain._fitted(data), shares=shares)
+        groups = find_groups(data, [*scales, *descriptors], step_hours and step_hours * steps)
+        return replace(plain._fitted(data), shares=shares, groups=groups)
 
     def _fitted(self, data: Dataset) -> "Preprocessor":
         if not self.channels or not set(self.channels) <= set(CHANNELS):

@@ -9,9 +9,10 @@ from uajax.report.curves import (
     plot_subgroups,
     plot_training,
 )
+from uajax.report.explanation import write_explanation
 from uajax.report.learnt import plot_learnt
 from uajax.report.maps import plot_attention, plot_contributions, plot_importance, plot_totals
-from uajax.report.page import write_explanation, write_report
+from uajax.report.page import write_report
 from uajax.report.readings import plot_readings
 from uajax.report.subgroups import subgroups
 

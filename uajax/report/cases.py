@@ -1,142 +1,135 @@
-"""The case browser's data: JSON for the list, and compressed arrays for the maps."""
+"""The case browser's data: a row for each case, and compressed blocks that are opened on demand."""
 
 import base64
+import json
 import math
+import shlex
 import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from uajax.core.summaries import Term
-from uajax.report.maps import value_text
-from uajax.runs.explained import DOUBTED, Explained
+from uajax.data.options import from_hours
+from uajax.runs import reasons
+from uajax.runs.explained import Explained
 from uajax.runs.outcomes.base import Account
 
-# Limits that keep the page under 10 MB; the page says so when one of them bites.
-MAX_CELLS = 950_000
-MAX_CASES = 5_000
-_LEVELS = 127
+_BLOCK = 100  # cases
 
 
-def choose_cases(declined: np.ndarray, wrong: np.ndarray, cells_each: int) -> np.ndarray:
-    """The rows that fit the page: all, or an equal share of right, declined and wrong ones."""
-    room = max(min(MAX_CASES, MAX_CELLS // cells_each), 1)
-    group = np.where(declined, 0, np.where(wrong, 2, 1))
-    rank = np.zeros(len(group))
-    for number in range(3):
-        rank[group == number] = np.arange(np.sum(group == number))
-    return np.sort(np.argsort(rank, kind="stable")[:room])
+@dataclass
+class Browser:
+    """What `browser.js` reads. Cases are added in parts, which may be of different models."""
+
+    rows: list[tuple[str, str, float, str, int, int]] = field(default_factory=list)
+    models: list[dict[str, Any]] = field(default_factory=list)
+    blocks: list[dict[str, Any]] = field(default_factory=list)
+    brief: int = 0
+
+    def add(self, explained: Explained, account: Account, command: Sequence[str] = ()) -> None:
+        """Add cases with their whole records, or else with the `command` that shows a record."""
+        kinds = np.where(account.declined, "declined", np.where(account.wrong, "wrong", "right"))
+        if account.missed is not None:
+            kinds = np.where(account.wrong, np.where(account.missed, "missed", "alarms"), kinds)
+        digits = _digits(explained)
+        for start in range(0, len(explained.ids), _BLOCK):
+            cases = range(start, min(start + _BLOCK, len(explained.ids)))
+            for place, n in enumerate(cases):
+                row = (str(explained.ids[n]), account.captions[n], float(account.order[n]))
+                self.rows.append((*row, str(kinds[n]), len(self.blocks), place))
+            texts = [_texts(explained, account, n, command) for n in cases]
+            block = {"model": len(self.models), "texts": _pack(json.dumps(texts).encode())}
+            if not command:
+                numbers = _numbers(explained, cases, 10.0 ** -(digits + 1))
+                block["numbers"] = {name: _floats(own) for name, own in numbers.items()}
+            self.blocks.append(block)
+        self.models.append(_model(explained, digits))
+        self.brief += len(explained.ids) * bool(command)
 
 
-def cells_each(explained: Explained) -> int:
-    """The room that a case takes in the page, on average."""
-    if explained.readings is None:
-        return explained.values[0].size
-    return 3 * len(explained.readings.case) // (2 * len(explained.ids)) + 2 * len(
-        explained.features
-    )
+def _digits(explained: Explained) -> int:
+    """The decimals of a contribution."""
+    size = max(float(np.abs(explained.terms.groups.mean).max()), 1e-9)
+    return 2 if explained.wording.is_share else max(2 - math.floor(math.log10(size)), 0)
 
 
-def browser_data(
-    explained: Explained,
-    account: Account,
-    rows: np.ndarray,
-) -> dict[str, Any]:
-    """What `browser.js` reads, for the cases at `rows`."""
-    terms, own = explained.terms, explained.terms.measurements
-    size = max(float(np.abs(terms.features.mean).max()), 1e-9)
-    digits = 2 if explained.scale_name == "logit" else max(2 - math.floor(math.log10(size)), 0)
-
-    def numbers(values: np.ndarray) -> list[Any]:
-        return np.round(values[rows].astype(float), digits).tolist()
-
+def _model(explained: Explained, digits: int) -> dict[str, Any]:
     return {
-        "ids": explained.ids[rows].tolist(),
-        "at": None if explained.at is None else explained.at[rows].tolist(),
-        "order": np.argsort(np.argsort(account.order[rows])).tolist(),
-        "captions": [account.captions[row] for row in rows],
-        "sentences": [account.sentences[row] for row in rows],
-        "declined": account.declined[rows].astype(int).tolist(),
-        "wrong": account.wrong[rows].astype(int).tolist(),
-        "missed": None if account.missed is None else account.missed[rows].astype(int).tolist(),
-        "targets": explained.targets[rows].tolist(),
-        "scaleName": explained.scale_name,
-        "digits": digits,
-        "bias": numbers((own.intercept if own else terms.bias).mean + terms.output_noise.mean),
-        "logit": numbers(terms.logit.mean),
-        "features": explained.features,
-        "static": [
-            [name, [value_text(value) for value in column[rows].tolist()]]
-            for name, column in explained.static.items()
-        ],
-        "units": [explained.units.get(n, "") for n in (*explained.features, *explained.static)],
-        "hours": explained.hours.tolist(),
-        "level": explained.level,
-        "notes": [
-            " ".join([*account.doubts[row : row + bool(own)], *explained.notes(explained.ids[row])])
-            for row in rows
-        ],
-        "totals": _by_case([terms.features, terms.static, *([own.measured] if own else [])], rows),
-        **(_readings(explained, rows) if own else _tiles(explained, rows)),
-    }
-
-
-def _tiles(explained: Explained, rows: np.ndarray) -> dict[str, Any]:
-    return {
-        "cells": _by_case([explained.terms.contributions], rows),
-        "values": _floats(np.where(explained.measured, explained.values, np.nan)[rows]),
-        "attention": _floats(explained.terms.weights.mean[rows]),
-        "sigma": _floats(explained.terms.sigma[rows]),
-    }
-
-
-def _readings(explained: Explained, rows: np.ndarray) -> dict[str, Any]:
-    readings, own = explained.readings, explained.terms.measurements
-    assert readings is not None and explained.usual is not None
-    each = [explained.places(row) for row in rows]
-    places = np.concatenate(each)
-    places = places[
-        np.lexsort([column[places] for column in (readings.time, readings.variable, readings.case)])
-    ]
-    fields = np.array([field[places] for field in own.contributions[:4]])
-    return {
-        "cells": _term(fields, np.array([len(own) for own in each])),
+        "titles": explained.titles,
+        "units": [explained.units.get(name, "") for name in explained.inputs],
         "usual": explained.usual.tolist(),
-        "times": _floats(readings.time[places]),
-        "values": _floats(readings.value[places]),
-        "variables": _floats(readings.variable[places]),
-        "doubted": _floats(own.fault_chance[places] > DOUBTED),
+        "groups": explained.group_names,
+        "members": [own.tolist() for own in explained.members],
+        "steps": from_hours(explained.hours, explained.time_unit).tolist(),
+        "timeUnit": explained.time_unit,
+        "digits": digits,
     }
 
 
-def _by_case(parts: list[Term], rows: np.ndarray) -> dict[str, Any]:
-    fields = np.concatenate([[field[rows] for field in part[:4]] for part in parts], axis=2)
-    return _term(fields.reshape(4, -1), np.full(len(rows), fields[0, 0].size))
+def _texts(
+    explained: Explained, account: Account, n: int, command: Sequence[str]
+) -> dict[str, Any]:
+    at = None if explained.at is None else from_hours(float(explained.at[n]), explained.time_unit)
+    texts = {
+        "when": "" if explained.at is None else f" at {explained.when(explained.at[n])}",
+        "at": at,
+        "summary": account.sentences[n],
+        "path": reasons.path(explained, n, float(account.order[n])),
+        "target": str(explained.targets[n]),
+    }
+    if command:
+        time = [] if explained.at is None else ["--time", f"{explained.at[n]:.10g}"]
+        own = [f"--id={explained.ids[n]}", *time, "--out", "case.html"]
+        return texts | {"command": shlex.join([*command, *own])}
+    doubts = account.doubts[n : n + 1] if explained.readings else ()
+    return texts | {
+        "notes": [*reasons.notes(explained, n), *doubts],
+        "static": [column[n] for column in explained.static_texts],
+    }
 
 
-def _term(fields: np.ndarray, counts: np.ndarray) -> dict[str, Any]:
-    """The mean, its interval and its sign's share, for so many terms of each case in turn.
+def _numbers(explained: Explained, cases: range, step: float) -> dict[str, np.ndarray]:
+    """A block's arrays. A term is three of them, in whole `step`s, which compress well."""
+    terms, rows = explained.terms, slice(cases.start, cases.stop)
 
-    A number takes a byte, on a square-root scale up to the case's largest one.
-    """
-    values, share, case = fields[:3], fields[3], np.repeat(np.arange(len(counts)), counts)
-    scale = np.full(len(counts), 1e-6)
-    np.maximum.at(scale, case, np.abs(values).max(axis=0))
-    # Never rounded to 0, so that an interval that leaves out zero still does.
-    sizes = np.maximum(np.round(_LEVELS * np.sqrt(np.abs(values) / scale[case])), 1)
-    codes = np.concatenate([np.sign(values) * sizes, np.floor(100 * share + 1e-3)[None]])
+    def of(name: str, term: Term, where: Any) -> dict[str, np.ndarray]:
+        mean, low, high = (own[where] / step for own in term[:3])
+        mean = np.round(mean)
+        # Outwards from 0, so that an interval which leaves out zero still does.
+        low, high = (np.sign(end) * np.maximum(np.round(np.abs(end)), 1) for end in (low, high))
+        return {f"{name}Mean": mean + 0, f"{name}Low": low, f"{name}High": high}
+
+    numbers = of("group", terms.groups, rows) | of("values", terms.features, rows)
+    numbers |= of("static", terms.static, rows)
+    if (readings := explained.readings) is None:
+        values = np.where(explained.measured[rows], explained.values[rows], np.nan)
+        numbers |= {"attention": terms.weights.mean[rows], "sigma": terms.sigma[rows]}
+        return numbers | of("mark", terms.contributions, rows) | {"value": values}
+    bounds = np.array([cases.start, cases.stop], readings.case.dtype)
+    places = np.arange(*np.searchsorted(readings.case, bounds))
+    case, time, variable, _ = readings.where(places)
+    places, own = places[np.lexsort((time, variable, case))], terms.measurements
+    flags = (explained.doubted, explained.ignored, explained.in_trend)
     return {
-        "scale": [float(f"{s:.4g}") for s in scale],
-        "starts": np.r_[0, np.cumsum(counts)].tolist(),
-        "codes": _pack(codes.astype(np.int8)),
+        **numbers,
+        **of("measured", own.measured, rows),
+        **of("mark", own.contributions, places),
+        "count": np.bincount(case - cases.start, minlength=len(cases)),
+        "variable": readings.variable[places],
+        "time": from_hours(readings.time[places], explained.time_unit),
+        "value": readings.value[places],
+        "flags": sum(flag[places] << bit for bit, flag in enumerate(flags)),  # type: ignore[dict-item]
     }
 
 
 def _floats(values: np.ndarray) -> str:
     """Float32 rounded to 16 significant bits, as three planes of bytes, which compress well."""
     bits = values.astype("<f4").ravel().view("<u4") + np.uint32(0x80)
-    return _pack(bits.view(np.uint8).reshape(-1, 4).T[1:])
+    return _pack(bits.view(np.uint8).reshape(-1, 4).T[1:].tobytes())
 
 
-def _pack(array: np.ndarray) -> str:
-    return base64.b64encode(zlib.compress(array.tobytes())).decode()
+def _pack(content: bytes) -> str:
+    return base64.b64encode(zlib.compress(content, 4)).decode()

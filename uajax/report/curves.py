@@ -14,6 +14,7 @@ from uajax.core.progress import History
 from uajax.decisions import RiskCoverage
 from uajax.metrics import reliability_bins
 from uajax.report import style
+from uajax.runs.learnt import wilson
 
 
 def plot_reliability(
@@ -40,7 +41,7 @@ def plot_reliability(
             cases=bins.cases
         )
     predicted, observed, cases = (np.asarray(part)[np.asarray(bins.cases) > 0] for part in bins)
-    low, high = _wilson(observed, cases)
+    low, high = wilson(observed, cases)
     ax.plot([0, 1], [0, 1], color=style.GREY, linestyle=":", label="perfect calibration")
     ax.vlines(predicted, low, high, color=style.BLUE, linewidth=1)
     ax.plot(predicted, observed, "o-", color=style.BLUE, markersize=4, label="model, 95% interval")
@@ -79,12 +80,6 @@ def plot_intervals(ax: Axes, mean: ArrayLike, ends: ArrayLike, labels: ArrayLike
     style.label(ax, "mean prediction", "mean observed value")
 
 
-def _wilson(share: np.ndarray, cases: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    pull = 1.96**2 / cases
-    margin = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return (share + pull / 2 - margin) / (1 + pull), (share + pull / 2 + margin) / (1 + pull)
-
-
 def plot_decision_curve(
     ax: Axes,
     probs: ArrayLike,
@@ -118,7 +113,7 @@ def plot_decision_curve(
 def plot_missed(ax: Axes, groups: Sequence[Mapping[str, Any]]) -> None:
     """The share of each of `subgroups`' positives that was missed, with a 95% Wilson interval."""
     share, counts = np.array([[g["missed_positives"], g["positives"]] for g in groups]).T
-    ends = np.transpose(_wilson(share, counts))
+    ends = np.transpose(wilson(share, counts))
     rows = zip(groups, share, ends, strict=True)
     plot_subgroups(ax, [{"name": g["name"], "score": s, "interval": e} for g, s, e in rows])
     ax.set(xlim=(-0.02, 1.02), xlabel="missed, of those with the outcome; 95% interval")

@@ -2,20 +2,23 @@
 
 import base64
 import hashlib
-import json
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from jinja2.utils import htmlsafe_json_dumps
 from matplotlib.figure import Figure
 
 import uajax
 from uajax._runtime.files import to_json, write_atomically
 from uajax.core.contract import resolve
+from uajax.report.cases import Browser
+from uajax.report.explaining import attends_to_readings
 from uajax.report.style import png
 from uajax.report.words import rule_text
 from uajax.runs.measures.alerts import BY_STAY
@@ -43,7 +46,7 @@ def data_url(figure: Figure) -> str:
     return "data:image/png;base64," + base64.b64encode(png(figure)).decode()
 
 
-def write_page(path: Path, run: Run, browser: dict[str, Any] | None, **content: Any) -> None:
+def write_page(path: Path, run: Run, browser: Browser | None, **content: Any) -> None:
     """Write the page; the sections whose content is not given are left out."""
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     formats = {
@@ -53,10 +56,13 @@ def write_page(path: Path, run: Run, browser: dict[str, Any] | None, **content: 
         "amount": run.outcome.words.amount_format,
     }
     environment.filters.update({name: _formatter(own) for name, own in formats.items()})
-    view = "readings" if resolve(run.model).takes_batches else "tiles"
+    environment.filters["as_json"] = lambda own: htmlsafe_json_dumps(
+        vars(own), partial(to_json, indent=None)
+    )
+    view = "readings" if attends_to_readings(run) else "tiles"
     template, css, *scripts = (
         (_ASSETS / name).read_text(encoding="utf-8")
-        for name in ("page.html", "page.css", "common.js", f"{view}.js", "browser.js")
+        for name in ("page.html", "page.css", "common.js", f"{view}.js", "case.js", "browser.js")
     )
     script = "\n".join(scripts)
     page = environment.from_string(template).render(
@@ -67,7 +73,7 @@ def write_page(path: Path, run: Run, browser: dict[str, Any] | None, **content: 
         words=run.outcome.words,
         per_step=resolve(run.model).per_step,
         version=uajax.__version__,
-        browser=browser and json.loads(to_json(browser)),
+        browser=browser,
         view=view,
         css=css,
         script=script,

@@ -35,6 +35,7 @@ from uajax.runs.run import Run, seed_key
 from uajax.runs.scoring import measure
 from uajax.runs.settings import Settings
 from uajax.runs.training import saved_training, train
+from uajax.types import Prediction
 
 # Each pair of cases in two folds counts twice, since each trained the model that predicts the
 # other. On pure noise that doubles a metric's variance, which resampling the cases does not see.
@@ -102,7 +103,7 @@ def crossval(
         outcome.check(own_labels, own_cases)
     if folder and not resume and writes_files():
         _clear(folder)
-    runs, parts, tables, peers, sets = [], [], [], [], []
+    runs, parts, tables, peers, sets, left_out = [], [], [], [], [], []
     for number, (fitted, held) in enumerate(splits, start=1):
         if progress:
             print(f"fold {number} of {folds}", file=sys.stderr)
@@ -116,6 +117,7 @@ def crossval(
         prediction, rows = run.predict(test), run.rows(test)
         own = Judged.of(run, prediction, rows, test)
         runs.append(run)
+        left_out.append((test, prediction))
         answers = run.outcome.answers(own.prediction, own.rows.labels)
         if run.conformal is not None and (found := run.outcome.set_figures(answers, run.conformal)):
             sets.append([found["coverage"], found["mean_size"]])
@@ -140,7 +142,7 @@ def crossval(
         result["hazard_ratios"] = hazard_ratios(runs, data, settings.seed)
     study = CrossValidation(result, _in_order(tables, data), runs)
     if folder and writes_files():
-        _write(folder, study, data, judged, splits[0].validation)
+        _write(folder, study, data, judged, left_out)
     return study
 
 
@@ -203,9 +205,13 @@ def _compared(run: Run, data: Dataset, judged: Judged, scored: np.ndarray) -> di
 
 
 def _write(
-    folder: Path, study: CrossValidation, data: Dataset, judged: Judged, first: np.ndarray
+    folder: Path,
+    study: CrossValidation,
+    data: Dataset,
+    judged: Judged,
+    left_out: list[tuple[Dataset, Prediction]],
 ) -> None:
-    from uajax.report.page import write_study  # imports matplotlib
+    from uajax.report.page import Predicted, write_study  # imports matplotlib
 
     models, rows = {"uajax": study.result}, []
     for name, own in study.result.get("baselines", {}).items():
@@ -219,4 +225,8 @@ def _write(
     header, *rest = cohort_table(data)
     write_csv(folder / "cohort.csv", header, rest)
     write_atomically(folder / "evaluation.json", to_json(study.result) + "\n")
-    write_study(folder / "report.html", study.runs[0], data, judged, study.result, among=first)
+    parts = [
+        Predicted(run, *own, f"STUDY/fold-{number}")
+        for number, (run, own) in enumerate(zip(study.runs, left_out, strict=True), start=1)
+    ]
+    write_study(folder / "report.html", study.runs[0], data, judged, study.result, parts)

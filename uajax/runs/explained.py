@@ -1,8 +1,9 @@
 """An explanation in the data's own terms: names, units, hours, and what was really measured."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,25 +11,30 @@ import numpy as np
 from uajax.core.explanation import Explanation
 from uajax.core.summaries import Term
 from uajax.data.dataset import Dataset, Events
+from uajax.data.options import from_hours
 from uajax.data.preprocessing import Preprocessor
 from uajax.errors import UajaxError, name_some
-from uajax.runs.learnt import curves
+from uajax.runs import learnt, reasons
+from uajax.runs.courses import Courses, in_trend
+from uajax.runs.learnt import BEING_MEASURED
+from uajax.runs.outcomes.base import Words
 
+_OF_GROUP = ("group", "group_mean", "group_low", "group_high")
 _COLUMNS = (
     *("feature", "time", "mean", "low", "high", "sign_share", "sure"),
     *("time_end", "value", "unit", "source", "attention", "mu", "sigma"),
     *("dropout_variance", "noise_variance", "ensemble_variance", "sure_of"),
+    *_OF_GROUP,
 )
 _BY_MEASUREMENT = (
     *("feature", "time", "value", "unit", "mean", "low", "high", "sign_share", "sure", "sigma"),
     *("fault_chance", "attention", "source", "unmeasured_variance", "unusual", "sure_of"),
+    *("in_trend", *_OF_GROUP),
 )
-BEING_MEASURED = "being measured"
-DOUBTED = 0.25  # the chance of a fault at which a reading weighs a hundredth of a trusted one
-SAME_COHORT = (
-    "“Sure” holds for these training cases only: this posterior does not allow for having "
-    "trained on others."
-)
+_BY_GROUP = ("group", "seen", "mean", "low", "high", "sign_share", "sure", "so_far", "sure_of")
+DOUBTED = 0.25  # the chance of a fault above which a reading is pointed out
+_NAMED_MEMBERS = 3
+_MANY_HOURS = 1_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +53,15 @@ class Explained:
         units: each name's unit, where known.
         level: the share of samples inside each interval.
         targets: [N], in words, what a positive contribution raises.
-        scale_name: what the contributions add up to: the "logit", or the "prediction" itself.
+        wording: how the outcome is spoken of.
+        link: gives the risk, or the prediction, that a sum of contributions stands for.
+        group_of: [F + G], the group of each variable and then each static input, as an index into
+            `terms.groups`. Inputs that moved together in the training data share one.
+        titles: [F + G], the inputs' names, with those of categories in place of their codes.
+        static_texts: each static input's values in words, [G][N].
+        observed: [N], what happened, as 0 or 1 for the target or as a real value; NaN if unknown.
+        observed_weights: [N], what each of those counts for, to make up for censoring.
+        time_unit: the unit in which pictures and sentences give times. The fields are in hours.
         at: [N], the hour of the explained prediction, if there is one at each step.
         readings: the measurements that `terms.measurements` are of, if the model attends to them.
             Their `variable` is an index into `features`.
@@ -68,10 +82,17 @@ class Explained:
     units: Mapping[str, str]
     level: float
     targets: np.ndarray
-    scale_name: str
+    wording: Words
+    link: Callable[[np.ndarray], np.ndarray]
+    group_of: np.ndarray
+    titles: tuple[str, ...]
+    static_texts: tuple[list[str], ...]
+    observed: np.ndarray
+    observed_weights: np.ndarray
+    time_unit: str
+    usual: np.ndarray
     at: np.ndarray | None
     readings: Events | None = None
-    usual: np.ndarray | None = None
     unusual: np.ndarray | None = None
     sure_across_cohorts: bool = False
 
@@ -87,27 +108,60 @@ class Explained:
         """Name the terms that a model gave for cases of these lengths."""
         steps, clock, unknown = preprocessor.steps, preprocessor.clock, np.full(len(data), np.nan)
         hours = preprocessor.start + np.linspace(0, preprocessor.hours, steps + 1)
+        static = {name: data.static.get(name, unknown) for name in preprocessor.descriptors}
+        is_long = preprocessor.hours > _MANY_HOURS  # as dates often are, which have no unit
         return cls(
             terms=terms,
             ids=data.ids,
             features=tuple(preprocessor.scales),
             hours=np.arange(-steps, 1) * clock.step if clock else hours,
-            static={name: data.static.get(name, unknown) for name in preprocessor.descriptors},
+            static=static,
+            titles=(*(_title(data, name) for name in preprocessor.scales), *static),
+            static_texts=tuple(_texts(data, *pair) for pair in static.items()),
+            time_unit="days" if is_long and data.time_unit == "hours" else data.time_unit,
             units=data.units,
             usual=np.array([scale[2:] for scale in preprocessor.scales.values()]),
             at=clock.start + clock.step * (lengths - 1) if clock else None,
             **fields,
         )
 
+    @property
+    def scale_name(self) -> str:
+        """What the contributions add up to, such as the "logit" or the "prediction" itself."""
+        return self.wording.scale
+
     def index(self, case_id: str) -> int:
         """The row of the case with this id."""
         return find_case(self.ids, case_id)
+
+    def groups(self, case_id: str) -> list[dict[str, Any]]:
+        """One case's terms with a row for the bias, and then for each group, strongest first.
+
+        A group's `mean`, `low` and `high` are those of the sum of all its members' terms. `seen`
+        says in words what the case had, and `so_far` is the risk or prediction up to that row.
+        """
+        n, rows = self.index(case_id), []
+        for g in self.ranked_groups[n]:
+            cell = {"group": self.group_names[g], "seen": reasons.group_text(self, n, g)}
+            rows.append(self._row(self.terms.groups, (n, g), cell))
+        rows.insert(0, self._row(self.intercept, (n,), {"group": "(bias)"}))
+        for row, figure in zip(rows, self.so_far[n].tolist(), strict=True):
+            row["so_far"] = figure
+        rows += [row | {"group": row["feature"]} for row in self._noise_rows(n)]
+        return [{name: row.get(name) for name in _BY_GROUP} for row in rows]
+
+    def path(self, case_id: str, stated: float | None = None) -> list[tuple[str, str]]:
+        """From the usual risk through a case's main reasons: words, and the risk after them.
+
+        With `stated`, the case's mean from `Run.predict`, the last step leads to that.
+        """
+        return reasons.path(self, self.index(case_id), stated)
 
     def table(self, case_id: str) -> list[dict[str, Any]]:
         """One case's terms as rows, whose `mean`s add up to its mean logit or prediction."""
         n, terms = self.index(case_id), self.terms
         rows, hours = [], self.hours + (0 if self.at is None else self.at[n])
-        for f, name in enumerate(self.features):
+        for f in range(len(self.features)):
             for t, value in enumerate(self.values[n, :, f].tolist()):
                 if self.at is not None and not terms.weights.mean[n, t]:
                     continue  # before the segment began
@@ -121,7 +175,7 @@ class Explained:
                     "mu": float(terms.mu[n, t]),
                     "sigma": float(terms.sigma[n, t]),
                 }
-                rows.append(self._row(name, terms.contributions, (n, t, f), cell))
+                rows.append(self._row(terms.contributions, (n, t, f), cell | self._about(n, f)))
         if self.at is not None and self.readings is not None:
             earliest = self.readings.time[self.places(n)].min(initial=hours[0])
             for row in rows:  # the first step holds all that came before it
@@ -146,19 +200,30 @@ class Explained:
                 "sigma": float(own.sigma[i]),
                 "fault_chance": float(own.fault_chance[i]),
                 "attention": float(own.weights[i]),
+                "in_trend": int(self.in_trend[i]),
             }
             rows.append(
-                self._row(self.features[readings.variable[i]], own.contributions, (i,), cell)
+                self._row(own.contributions, (i,), cell | self._about(n, readings.variable[i]))
             )
         return [
             {name: row.get(name) for name in _BY_MEASUREMENT} for row in rows + self._other_rows(n)
         ]
 
+    def importance(self, by: str = "input") -> list[dict[str, Any]]:
+        """Each "input" or "group" by its mean absolute contribution over the cases, largest first.
+
+        `low` and `high` are a 95% interval of that mean; `sure` is the share of cases in which
+        its own interval leaves out zero.
+        """
+        return learnt.importance([self], by)
+
     def curves(self) -> list[dict[str, Any]]:
-        """What the model learnt, as rows: in bins of an input's value, and of time for its high and
-        its low readings, the `mean` contribution of one reading and the means of its interval's
-        ends, `low` and `high`. `at` is the bin's median. A bin has at least ten cases."""
-        return curves(self, DOUBTED)
+        """What the model learnt, as rows. Cases are binned by an input's level, and by its trend.
+
+        A bin has the `mean` contribution of the input and of its group, and the `observed` outcome
+        of its `cases`, which are at least 20. Cases with different `targets` are kept apart.
+        """
+        return learnt.curves([self])
 
     def measure_next(self, case_id: str) -> str | None:
         """The variable whose missing readings leave the most doubt, if the model can tell."""
@@ -167,26 +232,7 @@ class Explained:
 
     def notes(self, case_id: str) -> list[str]:
         """What a reader of one case should be told beside its terms, a sentence each."""
-        n, notes = self.index(case_id), []
-        if self.readings is not None and self.unusual is not None:
-            notes += [
-                f"{self.features[f]} is unlike the training data: its median is "
-                f"{self.unusual[n, f]:.4g}. Check its unit."
-                for f in np.flatnonzero(~np.isnan(self.unusual[n]))
-            ]
-            places, chance = self.places(n), self.terms.measurements.fault_chance
-            places = places[np.argsort(-chance[places], kind="stable")]
-            _, time, variable, value = self.readings.where(places[chance[places] > DOUBTED])
-            if len(time):
-                texts = (
-                    f"{self.features[f]} {reading:.4g} at hour {hour:.1f}"
-                    for f, reading, hour in zip(variable, value, time, strict=True)
-                )
-                notes.append(f"Doubted, and mostly ignored: {name_some(texts, 6)}.")
-            notes.append(
-                f"More readings of {self.measure_next(case_id)} would narrow the interval most."
-            )
-        return notes if self.sure_across_cohorts else [*notes, SAME_COHORT]
+        return reasons.notes(self, self.index(case_id))
 
     def places(self, n: int) -> np.ndarray:
         """Where case n's measurements are in `readings`."""
@@ -199,32 +245,131 @@ class Explained:
 
     def with_unit(self, name: str) -> str:
         """An input's name for a reader."""
-        return f"{name} ({unit})" if (unit := self.units.get(name)) else name
+        title = self.titles[self.inputs.index(name)]
+        return f"{title} ({unit})" if (unit := self.units.get(name)) else title
+
+    def when(self, hour: float) -> str:
+        """A time for a reader, such as "day 30"."""
+        return f"{self.time_unit[:-1]} {reasons.value_text(from_hours(hour, self.time_unit))}"
+
+    def members_by_push(self, n: int, g: int) -> list[int]:
+        """A group's inputs, first those that push case n furthest in the group's direction."""
+        members = self.members[g]
+        push = self.totals[n, members] * np.sign(self.terms.groups.mean[n, g])
+        return members[np.argsort(-push, kind="stable")].tolist()
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        """The variables, and then the static inputs."""
+        return (*self.features, *self.static)
+
+    @cached_property
+    def members(self) -> list[np.ndarray]:
+        """Each group's inputs."""
+        return [np.flatnonzero(self.group_of == g) for g in range(self.group_of.max() + 1)]
+
+    @cached_property
+    def group_names(self) -> list[str]:
+        """Such as "BUN + Creatinine"."""
+        names = []
+        for members in self.members:
+            titles = [self.titles[k] for k in members]
+            if len(titles) > _NAMED_MEMBERS:
+                titles[_NAMED_MEMBERS - 1 :] = [f"{len(titles) - _NAMED_MEMBERS + 1} more"]
+            names.append(" + ".join(titles))
+        return names
+
+    @property
+    def intercept(self) -> Term:
+        """[N], the term that no input accounts for."""
+        return own.intercept if (own := self.terms.measurements) else self.terms.bias
+
+    @cached_property
+    def being_measured(self) -> np.ndarray:
+        """[N, F], the mean term of whether, how often and how lately a variable was measured."""
+        own = self.terms.measurements
+        return own.measured.mean if own else np.zeros_like(self.terms.features.mean)
+
+    @cached_property
+    def totals(self) -> np.ndarray:
+        """[N, F + G], the mean of all that each input contributes."""
+        return np.c_[self.terms.features.mean + self.being_measured, self.terms.static.mean]
+
+    @cached_property
+    def ranked_groups(self) -> np.ndarray:
+        """[N, groups], each case's groups, strongest first."""
+        return np.argsort(-np.abs(self.terms.groups.mean), axis=1, kind="stable")
+
+    @cached_property
+    def so_far(self) -> np.ndarray:
+        """[N, 1 + groups], the usual risk or prediction, and that after each ranked group."""
+        ranked = np.take_along_axis(self.terms.groups.mean, self.ranked_groups, axis=1)
+        return self.link(np.c_[self.intercept.mean, ranked].cumsum(axis=1))
+
+    @cached_property
+    def doubted(self) -> np.ndarray:
+        """[M], the readings that may well be faults."""
+        return self.terms.measurements.fault_chance > DOUBTED
+
+    @cached_property
+    def ignored(self) -> np.ndarray:
+        """[M], those of them that the model mostly does without."""
+        return self.doubted
+
+    @cached_property
+    def in_trend(self) -> np.ndarray:
+        """[M], the early readings whose contribution makes sense only beside the later ones."""
+        assert self.readings is not None
+        means = self.terms.measurements.contributions.mean
+        return in_trend(self.readings, means, self.usual[:, 1], len(self.ids))
+
+    @cached_property
+    def trends(self) -> np.ndarray:
+        """[N, F], the variables that have such readings."""
+        found = np.zeros(self.terms.features.mean.shape, bool)
+        if self.readings is not None:
+            found[self.readings.case[self.in_trend], self.readings.variable[self.in_trend]] = True
+        return found
+
+    @cached_property
+    def courses(self) -> Courses:
+        """Of the readings that are believed, or of the measured steps."""
+        if self.readings is None:
+            case, step, variable = cells = self.measured.nonzero()
+            readings = Events(case, self.hours[step], variable, self.values[cells])
+        else:
+            readings = self.readings.where(~self.ignored)
+        return Courses.of(readings, len(self.ids), len(self.features))
 
     def _other_rows(self, n: int) -> list[dict[str, Any]]:
-        terms, own, rows = self.terms, self.terms.measurements, []
-        for f, name in enumerate(self.features if own else ()):
+        own, rows = self.terms.measurements, []
+        for f in range(len(self.features) if own else 0):
             cell = {
                 "source": BEING_MEASURED,
                 "unit": None,
                 "unmeasured_variance": float(own.unmeasured[n, f]),
             }
             cell["unusual"] = int(self.unusual is not None and not np.isnan(self.unusual[n, f]))
-            rows.append(self._row(name, own.measured, (n, f), cell))
-        for g, (name, column) in enumerate(self.static.items()):
-            value = column[n].item()
+            rows.append(self._row(own.measured, (n, f), self._about(n, f) | cell))
+        for g, column in enumerate(self.static.values()):
+            value, about = column[n].item(), self._about(n, len(self.features) + g)
             cell = {"value": value, "source": "static" if value == value != "" else "missing"}
-            rows.append(self._row(name, terms.static, (n, g), cell))
-        rows.append(
-            self._row("(bias)", own.intercept if own else terms.bias, (n,), {"source": "model"})
-        )
-        if terms.output_noise.noise_variance[n] or terms.output_noise.mean[n]:
-            rows.append(self._row("(output noise)", terms.output_noise, (n,), {"source": "model"}))
-        return rows
+            rows.append(self._row(self.terms.static, (n, g), about | cell))
+        rows.append(self._row(self.intercept, (n,), {"feature": "(bias)", "source": "model"}))
+        return rows + self._noise_rows(n)
 
-    def _row(
-        self, name: str, term: Term, index: tuple[int, ...], cell: dict[str, Any]
-    ) -> dict[str, Any]:
+    def _noise_rows(self, n: int) -> list[dict[str, Any]]:
+        noise, cell = self.terms.output_noise, {"feature": "(output noise)", "source": "model"}
+        return [self._row(noise, (n,), cell)] if noise.noise_variance[n] or noise.mean[n] else []
+
+    def _about(self, n: int, k: int) -> dict[str, Any]:
+        """An input's name and unit, and its group's term."""
+        name, g = self.inputs[k], self.group_of[k]
+        group = (self.group_names[g], *(float(own[n, g]) for own in self.terms.groups[:3]))
+        about = {"feature": name, "unit": self.units.get(name)}
+        return about | dict(zip(_OF_GROUP, group, strict=True))
+
+    def _row(self, term: Term, index: tuple[int, ...], cell: dict[str, Any]) -> dict[str, Any]:
         row = {
             field: float(getattr(term, field)[index]) for field in _COLUMNS if field in Term._fields
         }
@@ -234,32 +379,23 @@ class Explained:
             if self.sure_across_cohorts
             else "these training cases",
         }
-        return {"feature": name, "unit": self.units.get(name), **sure, **row, **cell}
+        return {**sure, **row, **cell}
 
-    def importance(self) -> list[dict[str, Any]]:
-        """The inputs by their mean absolute contribution over the cases, largest first.
 
-        `low` and `high` are a 95% interval of that mean; `sure` is the share of cases in which
-        the input's own interval leaves out zero.
-        """
-        both, names = [self.terms.features, self.terms.static], [*self.features, *self.static]
-        if own := self.terms.measurements:
-            both.append(own.measured)
-            names += [f"{name} ({BEING_MEASURED})" for name in self.features]
-        sizes = np.abs(np.concatenate([term.mean for term in both], axis=1), dtype=float)
-        sure = np.concatenate([term.sure for term in both], axis=1).mean(axis=0)
-        mean = sizes.mean(axis=0)
-        margin = 1.96 * sizes.std(axis=0) / math.sqrt(len(sizes) - 1 or math.nan)
-        return [
-            {
-                "feature": names[k],
-                "importance": float(mean[k]),
-                "low": float(np.maximum(mean[k] - margin[k], 0)),
-                "high": float(mean[k] + margin[k]),
-                "sure": float(sure[k]),
-            }
-            for k in np.argsort(-mean, kind="stable")
-        ]
+def _title(data: Dataset, name: str) -> str:
+    """A category of a series is a variable of its own, named as in "rhythm=2"."""
+    series, _, value = name.rpartition("=")
+    return f"{series}={data.category_name(series, value)}" if series else name
+
+
+def _texts(data: Dataset, name: str, column: np.ndarray) -> list[str]:
+    values, place = np.unique(column, return_inverse=True)
+    is_named = name in data.category_names
+    texts = [
+        data.category_name(name, value) if is_named and value == value else value
+        for value in values.tolist()
+    ]
+    return np.array([reasons.value_text(text) for text in texts])[place].tolist()
 
 
 def find_case(ids: np.ndarray, case_id: str, source: str | None = None) -> int:

@@ -17,6 +17,7 @@ from uajax.core.fitted import Fitted, as_fitted, with_line
 from uajax.core.prediction import predict
 from uajax.core.progress import History
 from uajax.data.dataset import Dataset
+from uajax.data.grouping import group_numbers
 from uajax.data.mismatch import refuse_changed
 from uajax.data.preprocessing import Preprocessor
 from uajax.data.sharded.source import Shards
@@ -245,13 +246,16 @@ class Run:
         direction, target = self.outcome.direction(label, mean)
         options = {"samples": self.samples if samples is None else samples, **options}
         arguments = (seed_key(seed), self.model, self.state, batch)
-        terms = explain(*arguments, level=level, direction=direction, **options)
+        inputs = [*preprocessor.scales, *preprocessor.descriptors]
+        group_of = group_numbers(inputs, preprocessor.groups)
+        terms = explain(*arguments, level=level, direction=direction, groups=group_of, **options)
         if (shape := terms.contributions.mean.shape[1:]) != ending.values.shape[1:]:
             raise NoContributionsError(
                 f"the model's contributions have shape {shape}; to be named they need one for each "
                 f"step and variable, {ending.values.shape[1:]}"
             )
         is_laplace = getattr(resolve(self.model).weight_posterior, "spans_cohorts", False)
+        observed, weights = self._observed(data, lengths, direction)
         return Explained.of(
             terms,
             data,
@@ -260,9 +264,23 @@ class Run:
             **{name: own for name, own in ending._asdict().items() if name != "batch"},
             level=level,
             targets=np.broadcast_to(target, len(data)),
-            scale_name=self.outcome.words.scale,
+            wording=self.outcome.words,
+            link=lambda scores: self.outcome.link(scores / self.temperature),
+            group_of=group_of,
+            observed=observed,
+            observed_weights=weights,
             sure_across_cohorts=is_laplace or as_fitted(self.state.params).root is not None,
         )
+
+    def _observed(
+        self, data: Dataset, lengths: np.ndarray, direction: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`Outcome.observed` at each case's explained row."""
+        if data.labels is None and data.timed is None:
+            return np.full(len(data), np.nan), np.ones(len(data))
+        case, time, labels = self.rows(data)
+        row = np.searchsorted(case, np.arange(len(data))) + (0 if time is None else lengths - 1)
+        return self.outcome.observed(labels[row], direction)
 
 
 def checked_run(run: object) -> Run:

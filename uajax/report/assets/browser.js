@@ -1,112 +1,125 @@
-// The list of cases, and the one that is shown. The list and the map are one tab stop each.
-(async () => {
-  const PAGE = 40;
-  const draw = await makeView();
-  const state = { found: [], page: 0, hidden: 0, shown: null };
-  const linkTo = (n) => `#case=${encodeURIComponent(data.ids[n])}`;
+// The list of cases, and the one that is shown. The address holds all of that, so that a link, a
+// reload and Back give what was seen: #case=ID&show=declined&sort=id&search=TEXT&section=NAME.
+const PAGE = 40;
+const cases = data.rows.map(([id, caption, order, kind, block, place]) => ({ id, caption, order, kind, block, place }));
+const named = new Map(cases.map((row) => [row.id, row]));
+const controls = { show: byId("group"), sort: byId("sort"), search: byId("search") };
+const defaults = { show: "all", sort: "falling", search: "" };
+const state = { found: [], hidden: 0, first: 0, row: null, typing: false, moved: 0 };
 
-  function show(n) {
-    const when = data.at ? ` at hour ${short(data.at[n])}` : "";
-    const [bias, sum] = [data.bias[n], data.logit[n]].map((x) => signed(x, data.digits));
-    state.shown = n;
-    byId("title").textContent = `Case ${data.ids[n]}${when}`;
-    byId("link").setAttribute("href", linkTo(n));
-    byId("target").textContent = data.targets[n];
-    byId("summary").textContent =
-      `${data.sentences[n]} From a baseline of ${bias}, the totals below lead to a ${data.scaleName} of ${sum}.`;
-    for (const button of byId("list").children) {
-      button.setAttribute("aria-selected", button.value === String(n));
-      button.tabIndex = button.value === String(n) ? 0 : -1;
-    }
-    byId("notes").textContent = data.notes[n];
-    for (const id of ["detail", "scale", "map"]) byId(id).replaceChildren();
-    draw(byId("map"), n, byId("scale"));
-    // A printed table repeats its head on every page, so no part of a map is without its id.
-    const [columns, head] = [byId("map").rows[0], byId("map").createTHead()];
-    add(add(head, "tr", "", { class: "whose" }), "th", byId("title").textContent, { colspan: 3 });
-    head.append(columns);
-    byId("map").querySelector("[tabindex]")?.setAttribute("tabindex", 0);
+const compareIds = new Intl.Collator("en", { numeric: true }).compare;
+const orders = {
+  falling: (a, b) => b.order - a.order,
+  rising: (a, b) => a.order - b.order,
+  id: (a, b) => compareIds(a.id, b.id),
+};
+
+function find() {
+  const [query, show] = [controls.search.value.trim().toLowerCase(), controls.show.value];
+  const isExact = (row) => row.id.toLowerCase() === query;
+  const isShown = (row) => show === "all" || (show === "confident" ? row.kind !== "declined" : row.kind === show);
+  const matching = cases.filter((row) => row.id.toLowerCase().includes(query));
+  state.found = matching.filter(isShown).sort((a, b) => isExact(b) - isExact(a) || orders[controls.sort.value](a, b));
+  state.hidden = query ? matching.length - state.found.length : 0;
+}
+
+function addressOf(id, section) {
+  const changed = Object.keys(controls).filter((name) => controls[name].value !== defaults[name]);
+  const parts = [["case", id], ...changed.map((name) => [name, controls[name].value]), ["section", section]];
+  return `#${parts.filter(([, value]) => value != null).map(([name, value]) => `${name}=${encodeURIComponent(value)}`).join("&")}`;
+}
+
+function list() {
+  const { found, hidden, row } = state;
+  const first = (state.first = PAGE * Math.floor(Math.max(found.indexOf(row), 0) / PAGE));
+  const listed = found.slice(first, first + PAGE);
+  const count = found.length > PAGE ? `${first + 1} to ${first + listed.length} of ${found.length} cases` : `${found.length} ${found.length === 1 ? "case" : "cases"}`;
+  const note = hidden ? `; the filter hides ${hidden} that ${hidden === 1 ? "matches" : "match"} your search. Show all to see ${hidden === 1 ? "it" : "them"}` : "";
+  const hadFocus = byId("list").contains(document.activeElement);
+  byId("count").textContent = count + note;
+  // A disabled button would lose the keyboard's focus.
+  byId("previous").setAttribute("aria-disabled", !first);
+  byId("next").setAttribute("aria-disabled", first + PAGE >= found.length);
+  byId("list").replaceChildren();
+  for (const own of listed) {
+    const attributes = { value: own.id, role: "option", "aria-selected": own === row, tabindex: own === (row ?? listed[0]) ? 0 : -1 };
+    add(byId("list"), "button", `${own.id} · ${own.caption}`, attributes).onclick = () => go(own);
   }
+  if (hadFocus) byId("list").querySelector('[tabindex="0"]')?.focus();
+}
 
-  const groups = {
-    all: () => true,
-    confident: (n) => !data.declined[n],
-    declined: (n) => data.declined[n],
-    wrong: (n) => data.wrong[n],
-    missed: (n) => data.missed[n],
-    alarms: (n) => data.wrong[n] && !data.missed[n],
-  };
-  const orders = {
-    falling: (a, b) => data.order[b] - data.order[a],
-    rising: (a, b) => data.order[a] - data.order[b],
-    id: (a, b) => data.ids[a].localeCompare(data.ids[b], "en", { numeric: true }),
-  };
+// Nothing of another case stays in view while this one is opened.
+async function show(row, otherwise) {
+  state.row = row;
+  list();
+  for (const id of ["summary", "path", "notes", "scale", "map"]) byId(id).replaceChildren();
+  byId("title").textContent = row ? `Case ${row.id}` : otherwise;
+  byId("link").hidden = byId("told").hidden = !row;
+  byId("case").setAttribute("aria-busy", Boolean(row));
+  if (!row) return;
+  byId("link").setAttribute("href", `#case=${encodeURIComponent(row.id)}`);
+  const opening = (state.opening = openCase(row));
+  const own = await opening;
+  if (state.row !== row || state.opening !== opening) return;
+  byId("title").append(own.when);
+  drawCase(own);
+  byId("case").setAttribute("aria-busy", false);
+}
 
-  function find() {
-    const query = byId("search").value.trim().toLowerCase();
-    const exact = (n) => data.ids[n].toLowerCase() === query;
-    const matching = data.ids.map((_, n) => n).filter((n) => data.ids[n].toLowerCase().includes(query));
-    state.found = matching
-      .filter(groups[byId("group").value])
-      .sort((a, b) => exact(b) - exact(a) || orders[byId("sort").value](a, b));
-    state.hidden = query ? matching.length - state.found.length : 0;
-    goTo(0);
+// Typing a search takes one step in the history, however many letters it has.
+function go(row, typing = false) {
+  const address = addressOf(row?.id);
+  if (new URL(address, location.href).hash !== location.hash) {
+    history[typing && state.typing ? "replaceState" : "pushState"]("seen", "", address);
   }
+  state.typing = typing;
+  show(row, "No case matches");
+}
 
-  // Shows the case at this place among those found, and lists its page.
-  function goTo(place) {
-    const { found, hidden } = state;
-    const first = (state.page = Math.floor(place / PAGE)) * PAGE;
-    const listed = found.slice(first, first + PAGE);
-    const count = found.length > PAGE ? `${first + 1} to ${first + listed.length} of ${found.length} cases` : `${found.length} ${found.length === 1 ? "case" : "cases"}`;
-    const note = hidden ? `; the filter hides ${hidden} that ${hidden === 1 ? "matches" : "match"} your search. Show all to see ${hidden === 1 ? "it" : "them"}` : "";
-    byId("count").textContent = count + note;
-    byId("previous").disabled = !first;
-    byId("next").disabled = first + PAGE >= found.length;
-    byId("link").hidden = !found.length;
-    byId("list").replaceChildren();
-    for (const n of listed) {
-      add(byId("list"), "button", `${data.ids[n]} · ${data.captions[n]}`, { value: n, role: "option" }).onclick = () => show(n);
-    }
-    if (found.length) return show(found[place]);
-    for (const id of ["summary", "notes", "detail", "scale", "map"]) byId(id).replaceChildren();
-    byId("title").textContent = "No case matches";
+async function follow() {
+  const isNew = history.state === null; // else the browser restores the place on the page
+  const asked = new URLSearchParams(location.hash.slice(1));
+  const anchor = byId(location.hash.slice(1));
+  const [id, section] = anchor ? [state.row?.id, anchor.id] : [asked.get("case"), asked.get("section")];
+  for (const [name, control] of anchor ? [] : Object.entries(controls)) {
+    control.value = asked.get(name) ?? defaults[name];
+    if (!control.value) control.value = defaults[name];
   }
-
-  byId("list").onkeydown = (event) => {
-    const [place, last] = [state.found.indexOf(state.shown), state.found.length - 1];
-    const steps = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1, PageDown: PAGE, PageUp: -PAGE, End: last, Home: -last };
-    if (!(event.key in steps)) return;
-    event.preventDefault();
-    goTo(Math.min(Math.max(place + steps[event.key], 0), last));
-    byId("list").querySelector('[tabindex="0"]').focus();
-  };
-
-  byId("map").onkeydown = (event) => {
-    const step = { ArrowRight: [0, 1], ArrowLeft: [0, -1], ArrowDown: [1, 0], ArrowUp: [-1, 0] }[event.key];
-    if (!step) return;
-    event.preventDefault();
-    const rows = [...byId("map").rows].map((row) => [...row.querySelectorAll("[tabindex]")]).filter((row) => row.length);
-    const at = rows.findIndex((row) => row.includes(event.target));
-    const row = rows[at + step[0]] ?? rows[at];
-    const target = row[Math.min(Math.max(rows[at].indexOf(event.target) + step[1], 0), row.length - 1)];
-    for (const node of rows.flat()) node.setAttribute("tabindex", node === target ? 0 : -1);
-    target.focus();
-  };
-
-  function follow() {
-    const n = data.ids.findIndex((_, n) => new URL(linkTo(n), location.href).hash === location.hash);
-    if (n < 0) return;
-    [byId("group").value, byId("search").value] = ["all", ""];
-    find();
-    goTo(state.found.indexOf(n));
-    byId("case").scrollIntoView();
-  }
-
-  byId("previous").onclick = () => goTo((state.page - 1) * PAGE);
-  byId("next").onclick = () => goTo((state.page + 1) * PAGE);
-  byId("group").onchange = byId("sort").onchange = byId("search").oninput = find;
-  onhashchange = follow;
   find();
-  follow();
-})();
+  if (named.has(id) && !state.found.includes(named.get(id))) {
+    [controls.show.value, controls.search.value] = [defaults.show, defaults.search];
+    find();
+  }
+  const row = id == null ? state.found[0] : named.get(id);
+  history.replaceState("seen", "", addressOf(id ?? row?.id, section));
+  state.typing = false;
+  await show(row, id == null ? "No case matches" : `This page has no case with the id “${id}”`);
+  if (isNew) (section ? byId(section) : id != null && byId("case"))?.scrollIntoView?.();
+}
+
+function move(step) {
+  const place = Math.max(state.found.indexOf(state.row), 0) + step;
+  go(state.found[Math.min(Math.max(place, 0), state.found.length - 1)]);
+}
+
+byId("list").onkeydown = (event) => {
+  const all = state.found.length;
+  const step = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1, PageDown: PAGE, PageUp: -PAGE, End: all, Home: -all }[event.key];
+  if (!step || event.altKey || event.metaKey) return;
+  event.preventDefault();
+  // Browsers refuse more than about 20 changes of the address in a second.
+  if (event.repeat && event.timeStamp - state.moved < 100) return;
+  state.moved = event.timeStamp;
+  move(step);
+};
+for (const [id, step] of [["previous", -PAGE], ["next", PAGE]]) {
+  byId(id).onclick = () => state.found[state.first + step] && go(state.found[state.first + step]);
+}
+for (const control of Object.values(controls)) {
+  control[control === controls.search ? "oninput" : "onchange"] = () => {
+    find();
+    go(state.found[0], control === controls.search);
+  };
+}
+onpopstate = follow;
+follow();

@@ -3,16 +3,14 @@
 // goes into text nodes.
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
-const width = data.features.length;
 
-async function unpack(text) {
+function unpack(text) {
   const bytes = Uint8Array.from(atob(text), (c) => c.charCodeAt(0));
-  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
-  return new Response(stream).arrayBuffer();
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")));
 }
 
 async function floats(text) {
-  const planes = new Uint8Array(await unpack(text));
+  const planes = new Uint8Array(await unpack(text).arrayBuffer());
   const n = planes.length / 3;
   const bits = new Uint32Array(n);
   for (let i = 0; i < n; i++) {
@@ -21,50 +19,73 @@ async function floats(text) {
   return new Float32Array(bits.buffer);
 }
 
-async function terms({ scale, starts, codes }) {
-  const bytes = new Int8Array(await unpack(codes));
-  const plane = bytes.length / 4;
-  return (n, k) => {
-    const code = (p) => bytes[p * plane + starts[n] + k];
-    const [mean, low, high] = [0, 1, 2].map((p) => (scale[n] * code(p) * Math.abs(code(p))) / 127 ** 2);
-    return { mean, low, high, share: code(3) / 100, sure: low > 0 || high < 0 };
-  };
+// A case's texts, its model and, if the page holds its record, the arrays of its block.
+async function openCase({ block, place }) {
+  const { model: number, texts, numbers } = data.blocks[block];
+  const model = data.models[number];
+  const arrays = await Promise.all(Object.entries(numbers ?? {}).map(async ([name, text]) => [name, await floats(text)]));
+  const columns = Object.fromEntries(arrays);
+  function term(name, i) {
+    const [mean, low, high] = ["Mean", "Low", "High"].map((end) => columns[name + end][i] / 10 ** (model.digits + 1));
+    return { mean, low, high, sure: low > 0 || high < 0 };
+  }
+  return { ...(await unpack(texts).json())[place], model, place, columns, term };
 }
 
 const percent = (x) => `${(100 * x).toFixed(x > 0 && x < 0.1 ? 1 : 0)}%`;
 const signed = (x, digits) => (x < 0 ? "−" : "+") + Math.abs(x).toFixed(digits);
 const interval = (t, d) => `${signed(t.mean, d)} (${signed(t.low, d)} to ${signed(t.high, d)})`;
-const short = (x) => String(Math.abs(x) >= 100 && Math.abs(x) < 1e4 ? Math.round(x) : +x.toPrecision(3));
+const short = (x) => String(Math.abs(x) >= 100 && Math.abs(x) < 1e6 ? Math.round(x) : +x.toPrecision(3));
+const amount = (model, f, value) => `${+value.toPrecision(4)} ${model.units[f]}`.trim();
+const most = (numbers) => numbers.reduce((a, b) => Math.max(a, b), -Infinity);
+const least = (numbers) => numbers.reduce((a, b) => Math.min(a, b), Infinity);
+const direction = (term) => `${term.mean > 0 ? "up" : "down"}${term.sure ? " full" : ""}`;
 
 function add(parent, tag, text = "", attributes = {}) {
-  const node = parent.appendChild(document.createElementNS(tag === "svg" ? "http://www.w3.org/2000/svg" : parent.namespaceURI, tag));
+  const space = tag === "svg" ? "http://www.w3.org/2000/svg" : parent.namespaceURI;
+  const node = parent.appendChild(document.createElementNS(space, tag));
   node.textContent = text;
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
   return node;
 }
 
-function tell(node, what, term) {
-  node.setAttribute("tabindex", -1);
-  node.setAttribute("aria-label", what);
-  node.onmouseenter = node.onfocus = () => {
-    byId("detail").textContent =
-      `${what}. Contribution ${interval(term, data.digits + 1)}; the sign holds in ${percent(term.share)} of samples.`;
+// Makes a chart one tab stop, within which the arrow keys and the pointer choose a mark. What the
+// mark stands for is written under the chart, where it hides nothing.
+function explore(chart, name, marks, digits) {
+  const detail = add(chart.parentNode, "p", "", { class: "detail", role: "status" });
+  let place = marks.reduce((best, mark, i) => (Math.abs(mark.mean) > Math.abs(marks[best].mean) ? i : best), 0);
+  function choose(i) {
+    marks[place].node.classList.remove("chosen");
+    const mark = marks[(place = Math.min(Math.max(i, 0), marks.length - 1))];
+    mark.node.classList.add("chosen");
+    detail.textContent = `${mark.what}. Contribution ${interval(mark, digits + 1)}.`;
+  }
+  chart.tabIndex = 0;
+  chart.setAttribute("role", "group");
+  chart.setAttribute("aria-label", `${name}; choose with the arrow keys`);
+  chart.onkeydown = (event) => {
+    const step = { ArrowRight: 1, ArrowLeft: -1, End: marks.length, Home: -marks.length }[event.key];
+    if (!step || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    choose(place + step);
   };
+  marks.forEach((mark, i) => (mark.node.onpointerenter = () => choose(i)));
+  choose(place);
 }
 
-const withUnit = (name, k) => (data.units[k] ? `${name} (${data.units[k]})` : name);
-
-function addTotal(row, term) {
-  const cell = add(row, "td", interval(term, data.digits), { class: term.sure ? "n sure" : "n" });
-  tell(cell, `${row.firstChild.textContent}, in total`, term);
+function addAxis(parent, start, end, unit) {
+  const axis = add(parent, "div", "", { class: "axis", "aria-hidden": true });
+  for (const share of [0, 0.25, 0.5, 0.75, 1]) {
+    add(axis, "span", short(start + share * (end - start)) + (share === 1 ? ` ${unit}` : ""));
+  }
 }
 
 // A key to the marks' scale: `mark` draws the one for a contribution.
-function addScale(parent, largest, mark) {
+function addScale(parent, largest, digits, mark) {
   add(parent, "span", "Scale: ");
   for (const share of [-1, -0.25, 0.25, 1]) {
     const item = add(parent, "span", "", { class: "step" });
     mark(item, share * largest);
-    add(item, "span", signed(share * largest, data.digits + (largest < 0.2)));
+    add(item, "span", signed(share * largest, digits + (largest < 0.2)));
   }
 }

@@ -1,74 +1,72 @@
-// A case as its real readings on a time axis, each marked by its contribution.
-async function makeView() {
-  const [WIDE, HIGH, EDGE] = [560, 46, 9];
-  const [reading, total] = await Promise.all([data.cells, data.totals].map(terms));
-  const columns = [data.times, data.values, data.variables, data.doubted];
-  const [times, values, variables, doubted] = await Promise.all(columns.map(floats));
-  const extreme = (numbers, pick) => numbers.reduce((a, b) => pick(a, b));
-  const radiusOf = (mean, largest) => 8 * Math.sqrt(Math.abs(mean) / largest);
-  const canvas = (cell, high) => add(cell, "svg", "", { viewBox: `0 0 ${WIDE + 60} ${high}` });
-
-  function band(svg, f, own, x, largest) {
-    const trusted = own.filter((r) => !r.doubted);
-    const span = [...data.usual[f], ...trusted.map((r) => r.value)];
-    const [low, high] = [Math.min, Math.max].map((pick) => extreme(span, pick));
-    const share = (v) => (high > low ? Math.min(Math.max((v - low) / (high - low), -0.1), 1.1) : 0.5);
-    const y = (v) => HIGH - EDGE - (HIGH - 2 * EDGE) * share(v);
-    const median = y(data.usual[f][1]);
-    add(svg, "line", "", { x2: WIDE, y1: median, y2: median, class: "median" });
-    add(svg, "text", short(data.usual[f][1]), { x: WIDE + 28, y: median, class: "faint" });
-    add(svg, "polyline", "", { points: trusted.map((r) => `${x(r.time)},${y(r.value)}`).join(" ") });
-    const strongest = extreme(own, (a, b) => (Math.abs(b.mean) > Math.abs(a.mean) ? b : a));
-    for (const r of own) {
-      const [cx, cy, radius] = [x(r.time), y(r.value), radiusOf(r.mean, largest)];
-      const look = radius < 1.3 ? "slight" : `${r.mean > 0 ? "up" : "down"} ${r.sure ? "full" : ""}`;
-      const mark = r.doubted
-        ? add(svg, "text", "×", { x: cx, y: cy, class: "mark cross" })
-        : add(svg, "circle", "", { cx, cy, r: Math.max(radius, 1.3), class: `mark ${look}` });
-      const amount = `${+r.value.toPrecision(4)} ${data.units[f]}`.trim();
-      tell(mark, `${data.features[f]} ${amount} at hour ${short(r.time)}${r.doubted ? ", doubted" : ""}`, r);
-      if (r === strongest) add(svg, "text", short(r.value), { x: cx + radius + 4, y: cy, class: "value" });
-    }
+// A variable as its real readings on a time axis, each marked by its contribution.
+function makeView({ model, place, columns, term, at }, scale) {
+  const [HIGH, EDGE] = [64, 11];
+  const first = columns.count.slice(0, place).reduce((a, b) => a + b, 0);
+  const all = Array.from({ length: columns.count[place] }, (_, k) => {
+    const [i, flags] = [first + k, columns.flags[first + k]];
+    const reading = { f: columns.variable[i], time: columns.time[i], value: columns.value[i] };
+    return { ...term("mark", i), ...reading, doubted: flags & 1, ignored: flags & 2, inTrend: flags & 4 };
+  });
+  const end = at ?? model.steps.at(-1);
+  const start = least([end + model.steps[0] - model.steps.at(at === null ? -1 : 1), ...all.map((r) => r.time)]);
+  const x = (time) => (100 * (time - start)) / (end - start || 1);
+  const largest = most([1e-6, ...all.map((r) => Math.abs(r.mean))]);
+  const radiusOf = (mean) => 9 * Math.sqrt(Math.abs(mean) / largest);
+  if (all.length) {
+    addScale(scale, largest, model.digits, (item, mean) => {
+      const svg = add(item, "svg", "", { viewBox: "-10 -10 20 20" });
+      add(svg, "circle", "", { r: radiusOf(mean), class: direction({ mean, sure: true }) });
+    });
   }
 
-  return (map, n, scale) => {
-    const [first, next] = data.cells.starts.slice(n, n + 2);
-    const all = Array.from({ length: next - first }, (_, k) => {
-      const i = first + k;
-      return { ...reading(n, k), time: times[i], value: values[i], f: variables[i], doubted: doubted[i] };
-    });
-    const end = data.at ? data.at[n] : data.hours.at(-1);
-    const start = data.at ? extreme([end - 1, ...all.map((r) => r.time)], Math.min) : data.hours[0];
-    const x = (time) => EDGE + ((WIDE - 2 * EDGE) * (time - start)) / (end - start);
-    const largest = extreme([1e-6, ...all.map((r) => Math.abs(r.mean))], Math.max);
-    if (all.length) {
-      addScale(scale, largest, (item, mean) => {
-        const svg = add(item, "svg", "", { viewBox: "-9 -9 18 18" });
-        add(svg, "circle", "", { r: radiusOf(mean, largest), class: `full ${mean > 0 ? "up" : "down"}` });
-      });
-    }
+  function describe(r) {
+    const doubt = r.ignored ? ", doubted and mostly ignored" : r.doubted ? ", possibly wrong but mostly believed" : "";
+    const trend = r.inTrend ? ", which counts only as the start of the trend" : "";
+    return `${model.titles[r.f]} ${amount(model, r.f, r.value)} at ${model.timeUnit.slice(0, -1)} ${short(r.time)}${doubt}${trend}`;
+  }
 
-    const head = add(map, "tr");
-    add(head, "th");
-    const axis = canvas(add(head, "th", "", { class: "band" }), 16);
-    for (const time of [0, 1, 2, 3, 4].map((k) => start + (k * (end - start)) / 4)) {
-      add(axis, "text", `${short(time)} h`, { x: x(time) - 6, y: 8 });
-    }
-    add(head, "th", `total (${percent(data.level)} interval)`, { scope: "col" });
-
-    const rows = data.static.map(([name, own], g) => [withUnit(name, width + g), total(n, width + g), own[n]]);
-    data.features.forEach((name, f) => {
-      const own = all.filter((r) => r.f === f);
-      if (own.length) rows.push([withUnit(name, f), total(n, f), (svg) => band(svg, f, own, x, largest)]);
-      const text = ["never measured", "measured once"][own.length] ?? `measured ${own.length} times`;
-      rows.push([`${name}, being measured`, total(n, width + data.static.length + f), text]);
+  // From the readings that start the trend to the late ones, coloured by what all of them add.
+  function addTrend(svg, believed, y, total) {
+    const [from, to] = [believed[0].time, believed.at(-1).time];
+    const [early, late] = [(r) => r.time <= from + (to - from) / 4, (r) => r.time >= to - (to - from) / 4].map((part) => {
+      const values = believed.filter(part).map((r) => r.value);
+      return y(values.reduce((a, b) => a + b) / values.length);
     });
-    for (const [name, term, content] of rows.sort((a, b) => Math.abs(b[1].mean) - Math.abs(a[1].mean))) {
-      const row = add(map, "tr", "", { class: "term" });
-      add(row, "th", name, { scope: "row" });
-      if (typeof content === "string") add(row, "td", content);
-      else content(canvas(add(row, "td"), HIGH));
-      addTotal(row, term);
+    add(svg, "line", "", { x1: `${x(from)}%`, x2: `${x(to)}%`, y1: early, y2: late, class: `trend ${direction(total)}` });
+  }
+
+  function draw(parent, f, total) {
+    const own = all.filter((r) => r.f === f);
+    if (!own.length) return;
+    const believed = own.filter((r) => !r.ignored);
+    const span = [...model.usual[f], ...believed.map((r) => r.value)];
+    const [low, high] = [least(span), most(span)];
+    const share = (v) => (high > low ? Math.min(Math.max((v - low) / (high - low), -0.1), 1.1) : 0.5);
+    const y = (v) => HIGH - EDGE - (HIGH - 2 * EDGE) * share(v);
+    const chart = add(parent, "div", "", { class: "chart" });
+    const svg = add(chart, "svg", "", { height: HIGH, "aria-hidden": true });
+    const median = y(model.usual[f][1]);
+    add(svg, "line", "", { x2: "100%", y1: median, y2: median, class: "median" });
+    add(svg, "text", short(model.usual[f][1]), { x: "100%", dx: 12, y: median, class: "faint" });
+    const stretched = add(svg, "svg", "", { viewBox: `0 0 100 ${HIGH}`, preserveAspectRatio: "none" });
+    add(stretched, "polyline", "", { points: believed.map((r) => `${x(r.time)},${y(r.value)}`).join(" ") });
+    if (believed.some((r) => r.inTrend)) addTrend(svg, believed, y, total);
+    const strongest = most(own.map((r) => (r.inTrend ? 0 : Math.abs(r.mean))));
+    let labelled = false;
+    for (const r of own) {
+      const [cx, cy, radius] = [`${x(r.time)}%`, y(r.value), r.inTrend || r.ignored ? 0 : radiusOf(r.mean)];
+      r.what = describe(r);
+      r.node = add(svg, "circle", "", { cx, cy, r: Math.max(radius, 1.6), class: `mark ${radius < 1.6 ? "slight" : direction(r)}` });
+      if (r.doubted) add(svg, "text", r.ignored ? "×" : "?", { x: cx, y: cy, dx: r.ignored ? 0 : -radius - 5, class: "doubt" });
+      if (!labelled && !r.inTrend && Math.abs(r.mean) === strongest) {
+        const side = x(r.time) > 80 ? -1 : 1;
+        add(svg, "text", short(r.value), { x: cx, y: cy, dx: side * (radius + 4 + 9 * (side < 0 && r.doubted)), class: side < 0 ? "value left" : "value" });
+        labelled = true;
+      }
     }
-  };
+    addAxis(chart, start, end, model.timeUnit);
+    explore(chart, `Readings of ${model.titles[f]}`, own, model.digits);
+  }
+
+  return { draw, count: (f) => all.filter((r) => r.f === f).length };
 }

@@ -70,7 +70,7 @@ Fit = Callable[[str, np.ndarray, np.ndarray], np.ndarray]
 
 
 class Account(NamedTuple):
-    """Cases in words: a number to sort by, a few characters, a sentence, how it went, and a
+    """Cases in words: the explained figure, a few characters, a sentence, how it went, and a
     sentence on the sources of doubt. Of wrong answers to a binary question, some `missed` a 1."""
 
     order: np.ndarray
@@ -101,6 +101,9 @@ class Words(NamedTuple):
         amount_format: formats it in the report, and a group's mean label too.
         classes: what the report calls a class, where that is not its name.
         shown_step: which step of a case the report explains.
+        figure: what is stated of a case.
+        is_share: whether that is a probability.
+        last_step: what leads from the sum of a case's contributions to the stated figure.
     """
 
     scale: str = "logit"
@@ -109,6 +112,13 @@ class Words(NamedTuple):
     amount_format: str = ".1%"
     classes: Mapping[str, str] = {}
     shown_step: str = "its middle step"
+    figure: str = "risk"
+    is_share: bool = True
+    last_step: str = "These effects are uncertain, and averaging over their likely sizes moves it"
+
+    def amount(self, figure: float) -> str:
+        """A case's figure, as it is written."""
+        return percent(figure) if self.is_share else f"{figure:.4g}"
 
 
 @dataclass(frozen=True)
@@ -390,6 +400,21 @@ class Outcome:
         """
         raise NotImplementedError
 
+    def link(self, scores: np.ndarray) -> np.ndarray:
+        """The figure that a sum of contributions stands for."""
+        return np.asarray(self.likelihood.mean(scores))  # type: ignore[arg-type]
+
+    def observed(
+        self, labels: np.ndarray, direction: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """What happened, on the scale of `link` and NaN where unknown; and what each counts for."""
+        return labels, np.ones(len(labels))
+
+    @property
+    def curve_labels(self) -> tuple[str | None, ...]:
+        """What to explain for curves of all cases, if no label is asked for."""
+        return (None,)
+
     def account(
         self,
         prediction: Prediction,
@@ -417,8 +442,10 @@ def label_texts(values: np.ndarray, data: Dataset) -> tuple[str, ...]:
 
 
 def percent(share: float) -> str:
-    """A probability, with a decimal where it is small."""
-    return f"{share:.1%}" if 0 < share < 0.1 else f"{share:.0%}"
+    """A probability, with a decimal near its ends, which it is never rounded to."""
+    if 0 < share < 0.001 or 0.999 < share < 1:
+        return "<0.1%" if share < 0.5 else ">99.9%"
+    return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share < 1 else f"{share:.0%}"
 
 
 def doubts(prediction: Prediction) -> list[str]:

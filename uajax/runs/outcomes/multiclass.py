@@ -24,6 +24,7 @@ from uajax.runs.outcomes.base import (
     Horizon,
     Metric,
     Outcome,
+    Words,
     doubts,
     label_texts,
     percent,
@@ -62,6 +63,10 @@ class Multiclass(Outcome):
     kind = "multiclass"
     likelihood = Categorical()
     has_mean = False
+    words = Words(
+        figure="chance",
+        last_step="Allowing for how likely each other class is, and for doubt, moves it",
+    )
     refuses = ("max_missed", *OF_ONE_RISK)
     compared = ("accuracy", "auroc", "nll", "brier")
     metrics = {  # noqa: RUF012
@@ -151,6 +156,24 @@ class Multiclass(Outcome):
         names = np.array([f"the chance of {name}" for name in self.names])
         return np.eye(len(names))[chosen] - 1 / len(names), names[chosen]
 
+    def link(self, scores: np.ndarray) -> np.ndarray:
+        """A class's chance, were the others equally likely."""
+        from scipy.special import expit
+
+        others = len(self.names) - 1
+        return expit(scores * (others + 1) / others - np.log(others))
+
+    def observed(
+        self, labels: np.ndarray, direction: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        assert direction is not None
+        is_it = np.where(np.isnan(labels), np.nan, labels == direction.argmax(axis=-1))
+        return super().observed(is_it, None)
+
+    @property
+    def curve_labels(self) -> tuple[str | None, ...]:
+        return self.names
+
     def account(
         self,
         prediction: Prediction,
@@ -170,4 +193,5 @@ class Multiclass(Outcome):
             likeliest[0] += f" (90% interval {percent(low)} to {percent(high)})"
             sentences.append(f"{', '.join(likeliest)}. {verdict(answer, truth)}")
         wrong = (made != UNKNOWN) & ~np.isnan(labels) & (made != labels)
-        return Account(top.mean, captions, sentences, made == UNKNOWN, wrong, doubts(top))
+        figure = top.mean if label is None else prediction.mean[:, self.position(label)]
+        return Account(figure, captions, sentences, made == UNKNOWN, wrong, doubts(top))

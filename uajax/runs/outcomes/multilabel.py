@@ -127,6 +127,12 @@ class Multilabel(Outcome):
         k = self.position(label or self.names[0])
         return np.eye(len(self.names))[k], f"the risk of {self.names[k]}"
 
+    def observed(
+        self, labels: np.ndarray, direction: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        assert direction is not None
+        return super().observed(labels[:, direction.argmax()], None)
+
     def account(
         self,
         prediction: Prediction,

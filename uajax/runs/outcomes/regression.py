@@ -78,7 +78,9 @@ class Regression(Outcome):
     preset = "regression"
     miss_rate = _MISS_RATE
     report_draws = 4  # those of a prediction, so that the terms add up to the very number shown
-    words = Words("prediction", "Mean error among answered", ".4g", ".3f")
+    words = Words(
+        "prediction", "Mean error among answered", ".4g", ".3f", figure="prediction", is_share=False
+    )
     metrics = {  # noqa: RUF012
         "mae": _mean_of("MAE", "The mean size of the error.", lambda y, m, *_: jnp.abs(y - m)),
         "rmse": _mean_of(
@@ -223,6 +225,9 @@ class Regression(Outcome):
         if label is not None:
             raise UajaxError("a real outcome has one label; leave it out")
         return np.array([1.0, 0.0]), "the prediction"
+
+    def link(self, scores: np.ndarray) -> np.ndarray:
+        return super().link(np.stack([scores, 0 * scores], axis=-1) if self.outputs else scores)
 
     def account(
         self,

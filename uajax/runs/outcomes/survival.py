@@ -69,7 +69,9 @@ class Survival(binary.Binary):
     compared = ("c_index", "concordance", "auroc", "brier")
     refuses = ("max_risk", "max_missed", "calibrate", "conformal")
     words = Words(
-        "log hazard", classes={"0": "No event by the horizon", "1": "An event by the horizon"}
+        "log hazard",
+        classes={"0": "No event by the horizon", "1": "An event by the horizon"},
+        last_step="Allowing for doubt, and for any other event that may come first, moves it",
     )
     metrics = survival_metrics.METRICS
     clinical = survival_metrics.CLINICAL
@@ -434,6 +436,22 @@ class Survival(binary.Binary):
         is_own = np.arange(len(self.causes)) == cause
         return np.outer(is_own, self._basis @ shares / shares.sum()).ravel()
 
+    def link(self, scores: np.ndarray) -> np.ndarray:
+        """A cause's risk by the horizon, were it the only one."""
+        return -np.expm1(-np.exp(np.minimum(scores, 30)))
+
+    def observed(
+        self, labels: np.ndarray, direction: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        cause = 1 if direction is None else 1 + np.abs(direction).argmax() // self.shapes
+        happened, weights = np.full(len(labels), np.nan), np.ones(len(labels))
+        if (given := np.flatnonzero(~np.isnan(labels[:, 0]))).size:
+            own = as_asked(labels[given], int(cause))
+            has_it, known = FollowUp(*own.T).status()
+            weights[given] = jax.jit(censoring_weights)(own)
+            happened[given] = np.where(known & (weights[given] > 0), has_it, np.nan)
+        return happened, weights
+
     def account(
         self,
         prediction: Prediction,
@@ -453,7 +471,8 @@ class Survival(binary.Binary):
             if not np.isnan(cause):
                 end = f" with {self.cause_name(int(cause) - 1)}" if cause else ""
                 sentences[n] += f" Follow-up ended{end} after {self.spelt(float(f'{time:.4g}'))}."
-        return told._replace(sentences=sentences)
+        figure = prediction.risks[:, 0, k, 0] if (k := self.position(label)) else told.order
+        return told._replace(order=figure, sentences=sentences)
 
 
 def _with_columns(labels: np.ndarray) -> np.ndarray:

@@ -1,0 +1,73 @@
+"""Inputs that move together. A model can trade their effects against each other almost freely, so
+only the sum of their contributions is well known."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from uajax.data.dataset import Dataset
+from uajax.data.descriptors import known
+
+TOGETHER = 0.5  # the least mean rank correlation, in size, between two halves of a group
+_CAUTION = 3.0  # standard errors, so that chance joins nothing in a small cohort
+_FEWEST_ROWS, _MOST_ROWS, _MOST_VARIABLES = 20, 5_000, 500
+
+
+def find_groups(data: Dataset, names: Sequence[str], period: float | None) -> list[list[str]]:
+    """The groups of two or more among these inputs, by average linkage.
+
+    A variable counts by its mean in a case, or in each `period` of so many hours. One that has a
+    single value, as a code has, counts by how often it was recorded.
+    """
+    from scipy.cluster.hierarchy import fcluster, linkage
+    from scipy.spatial.distance import squareform
+
+    columns = _columns(data, set(names), period)
+    if len(columns) < 2:
+        return []
+    distance = 1 - _sure_correlations(np.column_stack(list(columns.values())))
+    tree = linkage(squareform(distance, checks=False), "average")
+    number, inputs = fcluster(tree, 1 - TOGETHER, "distance"), np.array(list(columns))
+    groups = (inputs[number == own].tolist() for own in np.unique(number))
+    return sorted(sorted(group) for group in groups if len(group) > 1)
+
+
+def group_numbers(names: Sequence[str], groups: Sequence[Sequence[str]]) -> np.ndarray:
+    """Each input's group, numbered from 0. An input that is in none has one of its own."""
+    joined = {name: -1 - g for g, group in enumerate(groups) for name in group}
+    keys = [joined.get(name, k) for k, name in enumerate(names)]
+    return np.unique(keys, return_inverse=True)[1].astype(np.int32)
+
+
+def _columns(data: Dataset, names: set[str], period: float | None) -> dict[str, np.ndarray]:
+    """Each input's number in each row, NaN where it is unknown."""
+    case, time, _, value = data.events
+    periods = np.zeros(len(case), int) if period is None else (time // period).astype(int)
+    span = np.ptp(periods) + 1
+    keys, row = np.unique(case * span + periods - periods.min(), return_inverse=True)
+    kept = np.random.default_rng(0).permutation(len(keys))[:_MOST_ROWS]
+
+    series = zip(data.variables, data.rows_by_variable(), strict=True)
+    wanted = [(name, own) for name, own in series if name in names and len(own)]
+    columns = {}
+    for name, own in sorted(wanted, key=lambda pair: -len(pair[1]))[:_MOST_VARIABLES]:
+        count, total = (np.bincount(row[own], w, len(keys))[kept] for w in (None, value[own]))
+        mean = np.where(count > 0, total / np.maximum(count, 1), np.nan)
+        columns[name] = mean if np.ptp(value[own]) else count.astype(float)
+    for name, column in data.static.items():
+        levels, number = np.unique(column, return_inverse=True)
+        if name in names and (column.dtype.kind != "U" or known(levels).sum() == 2):
+            columns[name] = np.where(known(column), number, np.nan)[keys[kept] // span]
+    return columns
+
+
+def _sure_correlations(table: np.ndarray) -> np.ndarray:
+    """A lower bound on the size of each pair's rank correlation, in the rows that have both."""
+    import pandas as pd
+
+    correlation = pd.DataFrame(table).rank().corr().fillna(0).abs().to_numpy()
+    has = (~np.isnan(table)).astype(np.float32)
+    rows = has.T @ has
+    error = 1 / np.sqrt(np.maximum(rows - 3, 1))  # of Fisher's z
+    bound = np.tanh(np.arctanh(correlation.clip(max=0.999)) - _CAUTION * error)
+    return np.where(rows >= _FEWEST_ROWS, bound.clip(0), 0)

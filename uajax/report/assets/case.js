@@ -1,0 +1,79 @@
+// One case: the path to its risk, and then its record by groups of inputs.
+function drawCase(own) {
+  byId("summary").textContent = own.summary;
+  for (const [words, figure] of own.path) {
+    const step = add(byId("path"), "li");
+    add(step, "span", words);
+    add(step, "strong", figure);
+  }
+  for (const note of own.notes ?? []) add(byId("notes"), "li", note);
+  byId("command").textContent = own.command ?? "";
+  byId("elsewhere").hidden = !own.command;
+  byId("record").hidden = Boolean(own.command);
+  if (!own.command) drawRecord(own);
+}
+
+function drawRecord(own) {
+  const { model, place, term } = own;
+  const [variables, view] = [model.usual.length, makeView(own, byId("scale"))];
+  const groups = model.groups.map((name, g) => ({ name, members: model.members[g], ...term("group", place * model.groups.length + g) }));
+  const largest = most([1e-6, ...groups.flatMap((group) => [-group.low, group.high])]);
+  byId("target").textContent = own.target;
+
+  function addTerm(parent, name, figure) {
+    add(parent, "span", name, { class: "name" });
+    add(parent, "span", interval(figure, model.digits), { class: figure.sure ? "figure sure" : "figure" });
+  }
+
+  function addBar(parent, group) {
+    const svg = add(parent, "svg", "", { class: "bar", "aria-hidden": true });
+    const x = (value) => `${50 + (46 * value) / largest}%`;
+    add(svg, "line", "", { x1: "50%", x2: "50%", y2: "100%", class: "zero" });
+    add(svg, "line", "", { x1: x(group.low), x2: x(group.high), y1: "50%", y2: "50%", class: direction(group) });
+    add(svg, "circle", "", { cx: x(group.mean), cy: "50%", r: 4, class: direction(group) });
+  }
+
+  // An input's terms, each with its name and perhaps a chart.
+  function termsOf(k) {
+    const [title, unit] = [model.titles[k], model.units[k]];
+    if (k >= variables) {
+      const text = own.static[k - variables];
+      return [{ name: `${title}: ${text} ${text === "unknown" ? "" : unit}`.trim(), ...term("static", place * own.static.length + k - variables) }];
+    }
+    const values = { name: unit ? `${title} (${unit})` : title, chart: k, ...term("values", place * variables + k) };
+    if (!view.count) return [values];
+    const often = ["never measured", "measured once"][view.count(k)] ?? `measured ${view.count(k)} times`;
+    const measured = { name: `That ${title} was ${often}`, ...term("measured", place * variables + k) };
+    return view.count(k) || values.mean ? [values, measured] : [measured];
+  }
+
+  const total = (terms) => terms.reduce((sum, { mean }) => sum + mean, 0);
+  groups.sort((a, b) => Math.abs(b.mean) - Math.abs(a.mean));
+  let opened = 0;
+  for (const group of groups) {
+    const details = add(byId("map"), "details");
+    const summary = add(details, "summary", "", { "data-whose": byId("title").textContent });
+    const members = group.members.map(termsOf).sort((a, b) => (total(b) - total(a)) * group.mean);
+    addTerm(summary, members.flat().length > 1 || "chart" in members[0][0] ? group.name : members[0][0].name, group);
+    addBar(summary, group);
+    details.fill = () => {
+      if (details.children.length > 1) return;
+      if (members.length > 1) add(details, "p", "These move together, so their parts are less well known than their sum.", { class: "key" });
+      for (const part of members.flat()) {
+        const member = add(details, "div", "", { class: "member" });
+        addTerm(add(member, "div", "", { class: "term" }), part.name, part);
+        if ("chart" in part) view.draw(member, part.chart, part);
+      }
+    };
+    details.ontoggle = details.fill;
+    // A lone variable has no parts that could mislead, so the strongest ones start open.
+    if (members.length === 1 && "chart" in members[0][0] && opened++ < 3) unfold(details);
+  }
+}
+
+function unfold(details) {
+  details.fill();
+  details.open = true;
+}
+
+byId("unfold").onclick = onbeforeprint = () => [...byId("map").children].forEach(unfold);
