@@ -1,6 +1,6 @@
 """One model for several landmarks beside Cox models, cross-validated on pbcseq and on turbofan."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import jax
@@ -11,15 +11,15 @@ import uajax
 from experiments import tables
 from experiments.common import DATA, Arrays, cached
 from experiments.estimates import Estimate, average
-from uajax.core.splits import folds
+from uajax.core.splits import Split, folds
 from uajax.data import Dataset
 from uajax.data.summaries import SUMMARIES, static_features, summary_features
 from uajax.runs.crossval import WIDENING
 from uajax.runs.follow_up.cox import cox_risks
 from uajax.runs.measures.censoring import FollowUp, as_asked, resampled
-from uajax.runs.outcomes.choosing import infer_outcome
+from uajax.runs.outcomes.survival import Survival
 from uajax.runs.outcomes.survival_metrics import TABULATED, tabulated
-from uajax.runs.peers import predict_peers
+from uajax.runs.peers import cox_on_summaries
 from uajax.runs.preparing import strata
 
 SEEDS, FOLDS = range(3), 5
@@ -57,11 +57,14 @@ def turbofan() -> Dataset:
     )
 
 
+def _summaries(data: Dataset) -> np.ndarray:
+    cases = np.arange(len(data))
+    return summary_features(data, cases, np.zeros(len(data)), list(data.variables), -np.inf)
+
+
 def _last_values(data: Dataset) -> pd.DataFrame:
     """With the static inputs. Skewed ones are logged, as a statistician would."""
-    cases = np.arange(len(data))
-    last = summary_features(data, cases, 0.0 * cases, list(data.variables), -np.inf)[:, ::SUMMARIES]
-    x = pd.DataFrame(last, columns=data.variables)
+    x = pd.DataFrame(_summaries(data)[:, ::SUMMARIES], columns=data.variables)
     for name in data.static:
         x[name] = static_features(data, data, [name])[:, 0]
     x = x.apply(lambda own: np.log(own) if own.min() > 0 and own.skew() > 1 else own)
@@ -82,27 +85,55 @@ def _at_each_landmark(
     return risks[held]
 
 
-def _cross_validated(
-    data: Dataset, horizons: tuple[float, ...], chosen: Mapping[str, Sequence[str]], seed: int
+def _out_of_fold(
+    data: Dataset, outcome: Survival, seed: int, predict: Callable[[Split], Arrays]
 ) -> Arrays:
     """Each model's risks [N, horizons, causes], in the folds that `crossval` makes."""
-    outcome = infer_outcome(data, data.labelled()[1], horizon=horizons)
-    recoded, last, found = outcome.recode(data), _last_values(data), dict[str, np.ndarray]()
-    cases, causes = outcome.follow_up(recoded.labels), len(data.causes)
-    for own, held in folds(np.random.default_rng(seed), data.subject_ids, strata(recoded), FOLDS):
-        train, test = data.take(own), data.take(held)
-        run = uajax.train(train, uajax.Settings(horizon=horizons, seed=seed), progress=False)
-        peers = predict_peers(run, train, test)
-        risks = {
-            "uajax": run.predict(test).risks[:, : len(horizons), :, 0],
-            "Cox, landmarks stacked": peers.pop("Cox"),
-        }
-        for name, columns in chosen.items():
-            x = last[list(columns or last.columns)]
-            risks[name] = _at_each_landmark(x, cases, held, causes, horizons)
-        for name, part in (risks | peers).items():
-            found.setdefault(name, np.zeros((len(data), *part.shape[1:]), "f4"))[held] = part
-    return found | {"labels": recoded.labels}
+    classes, found = strata(outcome.recode(data)), dict[str, np.ndarray]()
+    for split in folds(np.random.default_rng(seed), data.subject_ids, classes, FOLDS):
+        for name, part in predict(split).items():
+            whole = found.setdefault(name, np.zeros((len(data), *part.shape[1:]), "f4"))
+            whole[split.validation] = part
+    return found
+
+
+def _ours(data: Dataset, outcome: Survival, seed: int, split: Split) -> Arrays:
+    settings = uajax.Settings(horizon=outcome.horizons, seed=seed)
+    run = uajax.train(data.take(split.train), settings, progress=False)
+    return {
+        "uajax": run.predict(data.take(split.validation)).risks[:, : len(outcome.horizons), :, 0]
+    }
+
+
+def _peers(
+    data: Dataset, outcome: Survival, chosen: Mapping[str, Sequence[str]], split: Split
+) -> Arrays:
+    """A Cox model at each landmark on each choice of inputs, and the baseline of `crossval`."""
+    (own, held), labels = split, outcome.recode(data).labelled()[1]
+    cases, last, found = outcome.follow_up(labels), _last_values(data), {}
+    for name, columns in chosen.items():
+        x = last[list(columns or last.columns)]
+        found[name] = _at_each_landmark(x, cases, held, len(outcome.causes), outcome.horizons)
+    x = np.c_[_summaries(data), static_features(data, data, list(data.static)), cases.landmark]
+    arrays = x[own], labels[own], data.subject_ids[own], x[held]
+    return found | {
+        "Cox, landmarks stacked": cox_on_summaries(outcome, *arrays, len(data.variables))
+    }
+
+
+def _cross_validated(
+    name: str, data: Dataset, horizons: tuple[float, ...], chosen: Mapping[str, Sequence[str]]
+) -> list[Arrays]:
+    """For each seed, the models' risks and the labels."""
+    outcome, found = Survival.of_labels(data.labelled()[1], data, horizons), []
+    for seed in SEEDS:
+        each = partial(_out_of_fold, data, outcome, seed)
+        peers = cached(
+            f"survival/{name}-cox-{seed}", partial(each, partial(_peers, data, outcome, chosen))
+        )
+        ours = cached(f"survival/{name}-{seed}", partial(each, partial(_ours, data, outcome, seed)))
+        found.append(ours | peers | {"labels": outcome.recode(data).labelled()[1]})
+    return found
 
 
 def _estimates(
@@ -146,8 +177,7 @@ def on_pbcseq() -> None:
     """Write its tables."""
     data, horizons = pbcseq(), (1826.0, 730.0)
     chosen = {"Cox at each landmark": (), "Cox at each landmark, Mayo inputs": MAYO}
-    compute = partial(_cross_validated, data, horizons, chosen)
-    found = [cached(f"survival/pbcseq-{seed}", partial(compute, seed)) for seed in SEEDS]
+    found = _cross_validated("pbcseq", data, horizons, chosen)
     overall, by_landmark = _compare(found, data)
     tables.save("survival-pbcseq", overall)
     tables.save("survival-pbcseq-landmarks", {f"day {k}": own for k, own in by_landmark.items()})
@@ -157,6 +187,5 @@ def on_pbcseq() -> None:
 
 def on_turbofan() -> None:
     """Write its table."""
-    compute = partial(_cross_validated, data := turbofan(), (50.0,), {"Cox at each landmark": ()})
-    found = [cached(f"survival/turbofan-{seed}", partial(compute, seed)) for seed in SEEDS]
+    found = _cross_validated("turbofan", data := turbofan(), (50.0,), {"Cox at each landmark": ()})
     tables.save("survival-turbofan", _compare(found, data)[0])

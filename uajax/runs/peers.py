@@ -131,12 +131,12 @@ def predict_peers(run: Run, train: Dataset, test: Dataset) -> dict[str, np.ndarr
     labels, found = rows.labels[chosen], {}
     if isinstance(outcome, Survival):
         del peers["regression"]
-        found["Cox"] = _cox(outcome, x, labels, subjects, other, len(window.scales))
+        found["Cox"] = cox_on_summaries(outcome, x, labels, subjects, other, len(window.scales))
     found |= {name: outcome.peer(partial(fit, peer), labels) for name, peer in peers.items()}
     return {name: own.astype(np.float32) for name, own in found.items()}
 
 
-def _cox(
+def cox_on_summaries(
     outcome: Survival,
     x: np.ndarray,
     labels: np.ndarray,
