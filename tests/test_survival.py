@@ -62,7 +62,7 @@ def test_its_report_names_the_horizon_and_the_operating_point(tmp_path, visit):
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
-    """A cross-validation in years. A drifting marker brings on death, and age a transplant."""
+    """A cross-validation in years. A marker brings on death, and age a transplant."""
     rng, folder, count = np.random.default_rng(0), tmp_path_factory.mktemp("study"), 500
     level, age = rng.normal(size=(2, count))
     rates = np.c_[0.15 * np.exp(level), 0.08 * np.exp(0.8 * age)]

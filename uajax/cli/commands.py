@@ -24,6 +24,7 @@ from uajax.errors import UajaxError
 from uajax.runs.deciding import warn_if_silent
 from uajax.runs.defaults import check_model_has
 from uajax.runs.folder import CHECKPOINT, OF_CAUSES, RUN, STUDY, SUBJECTS, SWEEP
+from uajax.runs.follow_up.ratios import survival_of
 from uajax.runs.judged import decided
 from uajax.runs.predictions import write_predictions
 from uajax.runs.remarks import Remarks
@@ -198,6 +199,9 @@ def evaluate(args: Namespace) -> None:
 
 def explain(args: Namespace) -> None:
     opened = None
+    if args.by == "visit" and args.landmark is None:
+        survival_of(uajax.load(args.run), "an explanation by visit")
+        args.landmark = "visits"
     if args.by == "value":  # its curves show what was observed, if the data has labels
         with suppress(UajaxError):
             opened = _open(args)

@@ -127,7 +127,8 @@ def build_parser() -> argparse.ArgumentParser:
     explain.add_argument("--id", help="the case; without it, importance over all cases")
     explain.add_argument("--time", type=float, metavar="HOUR", help="of a per-step prediction")
     text = "the rows of a table (step); without --id, value gives what was learnt of each input"
-    choices = ("group", "step", "measurement", "value")
+    text += "; for a time to event, ratio gives hazard ratios, and visit one subject's course"
+    choices = ("group", "step", "measurement", "value", "ratio", "visit")
     explain.add_argument("--by", choices=choices, default="step", help=text)
     explain.add_argument("--out", type=Path, required=True, metavar="FILE.{csv,html,png,txt}")
 

@@ -12,7 +12,7 @@ from uajax._runtime.batching import take
 from uajax._runtime.files import write_atomically, write_csv
 from uajax.data.dataset import Dataset
 from uajax.errors import UajaxError, printable
-from uajax.report import maps, readings, style
+from uajax.report import follow_up, maps, readings, style
 from uajax.report.cases import Browser
 from uajax.report.explaining import account_of
 from uajax.report.learnt import learnt_figure, notable_curves
@@ -42,14 +42,19 @@ def write_explanation(
     """Write what `uajax explain` does: one case, or without an id the importance over all.
 
     A table has a row for each "group", "step" or "measurement", as `by` says. Without an id,
-    "value" gives what the model learnt of each input.
+    "value" gives what the model learnt of each input. For a time to event, "ratio" gives the hazard
+    ratios, and "visit" how the risk of the subject with this id moved from landmark to landmark.
     """
     path = Path(path)
+    if by in follow_up.EXPLAINED_BY:
+        choices: dict[str, Any] = {"by": by, "label": label, "samples": samples, "seed": seed}
+        follow_up.write_follow_up(path, run, data, case_id, **choices)
+        return
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".html", ".png", ".txt"):
         raise UajaxError("the name must end in .csv, .html, .png or .txt", path=path)
     if by not in ("group", "step", "measurement", "value"):
-        raise UajaxError(f"an explanation is by group, step, measurement or value, not by {by!r}")
+        raise UajaxError(f"by is {by!r}; choose group, step, measurement, value, ratio or visit")
     if by == "value" and case_id is not None:
         raise UajaxError("an explanation by value is over all cases; leave out --id")
     if (by == "measurement" or suffix == ".txt") and case_id is None:

@@ -12,7 +12,7 @@ from uajax.core.explanation import NoContributionsError
 from uajax.data.dataset import Dataset
 from uajax.decisions import risk_coverage
 from uajax.errors import UajaxError
-from uajax.report import curves, maps, words
+from uajax.report import curves, follow_up, maps, words
 from uajax.report.explaining import Predicted, explain_all
 from uajax.report.learnt import curve_figure, notable_curves
 from uajax.report.rendering import data_url, image, write_page
@@ -89,6 +89,7 @@ def write_study(
         "sigma": has_sigma and image(curves.plot_training, history, sigma=True),
     }
     content: dict[str, Any] = {"result": result, "figures": figures, "groups": groups}
+    content["follow_up"] = follow_up.section(run, data, judged, result)
     content["summary"] = words.summary(run, result, answers, answers.of(judged.made))
     browser = None
     if parts:

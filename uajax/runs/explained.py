@@ -167,8 +167,8 @@ class Explained:
                     continue  # before the segment began
                 source = "missing" if math.isnan(value) else "imputed"
                 cell = {
-                    "time": float(hours[t]),
-                    "time_end": float(hours[t + 1]),
+                    "time": self._in_table(hours[t]),
+                    "time_end": self._in_table(hours[t + 1]),
                     "value": value,
                     "source": "measured" if self.measured[n, t, f] else source,
                     "attention": float(terms.weights.mean[n, t]),
@@ -194,7 +194,7 @@ class Explained:
         assert readings is not None
         for i in places[np.lexsort((readings.time[places], readings.variable[places]))]:
             cell = {
-                "time": float(readings.time[i]),
+                "time": self._in_table(readings.time[i]),
                 "value": float(readings.value[i]),
                 "source": "measured",
                 "sigma": float(own.sigma[i]),
@@ -251,6 +251,9 @@ class Explained:
     def when(self, hour: float) -> str:
         """A time for a reader, such as "day 30"."""
         return f"{self.time_unit[:-1]} {reasons.value_text(from_hours(hour, self.time_unit))}"
+
+    def _in_table(self, hour: float) -> float:
+        return float(hour if self.wording.in_hours else from_hours(hour, self.time_unit))
 
     def members_by_push(self, n: int, g: int) -> list[int]:
         """A group's inputs, first those that push case n furthest in the group's direction."""

@@ -104,6 +104,7 @@ class Words(NamedTuple):
         figure: what is stated of a case.
         is_share: whether that is a probability.
         last_step: what leads from the sum of a case's contributions to the stated figure.
+        in_hours: whether an explanation's tables give times in hours, and not in the data's unit.
     """
 
     scale: str = "logit"
@@ -115,6 +116,7 @@ class Words(NamedTuple):
     figure: str = "risk"
     is_share: bool = True
     last_step: str = "These effects are uncertain, and averaging over their likely sizes moves it"
+    in_hours: bool = True
 
     def amount(self, figure: float) -> str:
         """A case's figure, as it is written."""

@@ -72,6 +72,7 @@ class Survival(binary.Binary):
         "log hazard",
         classes={"0": "No event by the horizon", "1": "An event by the horizon"},
         last_step="Allowing for doubt, and for any other event that may come first, moves it",
+        in_hours=False,
     )
     metrics = survival_metrics.METRICS
     clinical = survival_metrics.CLINICAL
@@ -448,7 +449,7 @@ class Survival(binary.Binary):
         if (given := np.flatnonzero(~np.isnan(labels[:, 0]))).size:
             own = as_asked(labels[given], int(cause))
             has_it, known = FollowUp(*own.T).status()
-            weights[given] = jax.jit(censoring_weights)(own)
+            weights[given] = censoring_weights(own, np.ones((len(own), 1)))[:, 0]
             happened[given] = np.where(known & (weights[given] > 0), has_it, np.nan)
         return happened, weights
 
