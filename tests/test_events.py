@@ -16,7 +16,7 @@ from experiments import corruptions
 from tests.helpers import call
 from uajax import UajaxError
 from uajax.data import Events
-from uajax.data.records import RecordPreprocessor
+from uajax.data.listing import ListingPreprocessor
 from uajax.runs.explained import DOUBTED
 from uajax.runs.reasons import SAME_COHORT
 
@@ -146,7 +146,7 @@ def test_a_placeholder_in_the_training_data_hides_no_wrong_unit():
     x = np.random.default_rng(0).normal(120, 12, (400, 1, 1))
     x[:6] = 0
     options = {"steps": 1, "channels": (), "ranks": True, "static": False}
-    fitted = RecordPreprocessor.fit(uajax.data.from_arrays(x), **options)
+    fitted = ListingPreprocessor.fit(uajax.data.from_arrays(x), **options)
     found = fitted.unusual(uajax.data.from_arrays([[[16.0]], [[90.0]]]))
     np.testing.assert_array_equal(found.ravel(), [16, np.nan])
 

@@ -22,7 +22,7 @@ def test_the_variance_is_split_by_source_and_the_interval_is_the_normal_one():
     members = TrainState(np.array([-3, 3], "f4"), None, np.zeros(2), Hyper())
     batch = Batch(np.zeros((64, 1, 1), "f4"))
     term = uajax.explain(key(), additive, members, batch, samples=200, return_samples=True).logit
-    parts = np.array([term.dropout_variance, term.noise_variance, term.ensemble_variance])
+    parts = np.array([term.weights_variance, term.noise_variance, term.ensemble_variance])
     np.testing.assert_allclose(parts.mean(axis=1), [4, 1, 9], rtol=0.04)
     np.testing.assert_allclose(parts.sum(axis=0), term.samples.var(axis=(0, 1)), rtol=1e-4)
     alone = TrainState(np.float32(3), None, 0, Hyper())

@@ -6,15 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from tests.helpers import key
-from uajax import Batch, UajaxError
-from uajax._runtime.chunks import cut, take_chunk
-from uajax._runtime.ragged import Ragged
+from uajax import UajaxError
 from uajax.ops import attend_segments
-from uajax.ops.readout import STRIDE, Laplace, gate, init_posterior, read_out
-from uajax.ops.segments import merge_so_far
 
 pytestmark = pytest.mark.usefixtures("exact_products")
 attend = jax.jit(attend_segments, static_argnames=("num_segments", "return_residual"))
@@ -47,44 +43,3 @@ def test_scores_have_each_entrys_sigma_and_gradients_are_finite_when_all_is_padd
     assert not gradient.any()
     with pytest.raises(UajaxError, match="must be"):
         attend_segments(key(), jnp.zeros(3), 0.0, jnp.zeros((2, 1)), jnp.zeros(3, int), 1)
-
-
-def test_merged_steps_are_attention_over_all_so_far():
-    rng = np.random.default_rng(0)
-    mu, values, step = 5 * rng.normal(size=9), rng.normal(size=(9, 2)), np.repeat([0, 1, 3], 3)
-    context, _, residual = attend(None, mu, 0.0, values, step, 4, return_residual=True)
-    for t, (merged, total) in enumerate(zip(*merge_so_far(context, residual), strict=True)):
-        np.testing.assert_allclose(merged, softmax(mu[step <= t]) @ values[step <= t], atol=1e-5)
-        assert total == pytest.approx(logsumexp(mu[step <= t]), abs=1e-5)
-
-
-def test_the_gate_splits_the_readout_exactly():
-    rng = np.random.default_rng(0)
-    c, directions, weights = (jnp.asarray(rng.normal(size=s)) for s in ((4, 5), (5, 3), (11, 2)))
-    summed = jnp.einsum("nd,ncd->nc", c, gate(c, directions, weights))
-    np.testing.assert_allclose(summed, read_out(c, directions, weights), rtol=1e-4)
-
-
-def test_laplace_draws_have_the_stated_covariance_and_no_error_in_their_mean():
-    basis = np.linalg.qr(np.random.default_rng(0).normal(size=(4, 2)))[0].astype("f4")
-    own = init_posterior(np.ones((1, 4), int), 1)
-    own |= {"basis": basis, "curvature": np.float32([[3], [24]])}
-    params = {"posterior": own, "readout": jnp.zeros((4, 1)), "bias": jnp.zeros(1)}
-    drawn = jax.vmap(lambda n: Laplace().sample(key(), n, params)["readout"])(jnp.arange(8000))
-    drawn = STRIDE * np.asarray(drawn[..., 0])
-    precision = np.eye(4) + basis * [3, 24] @ basis.T
-    np.testing.assert_allclose(np.cov(drawn.T), np.linalg.inv(precision), atol=0.06)
-    np.testing.assert_allclose(drawn.mean(axis=0), 0, atol=1e-6)
-
-
-@given(st.lists(st.integers(0, 60) | st.just(50_000), min_size=1, max_size=40))
-def test_chunks_hold_every_entry_once_and_pad_no_row_to_the_longest(counts):
-    counts = np.array(counts)
-    batch = Batch(Ragged.of(np.cumsum(counts) - counts, counts, np.arange(counts.sum() + 1)))
-    chunks = cut(batch, np.arange(len(counts)), 8)
-    lists = [take_chunk(batch, *chunk).x for chunk in chunks]
-    found = np.concatenate([own.columns[: own.count.sum()] for own in lists])
-    np.testing.assert_array_equal(found, np.arange(counts.sum()))
-    if np.median(counts) <= 60:
-        short = [room for rows, room in chunks if counts[rows[rows >= 0]].max() <= 60]
-        assert max(short) < 10_000

@@ -48,6 +48,7 @@ from .studies.sweeps import Sweep as Sweep
 from .types import Batch as Batch
 from .types import Hyper as Hyper
 from .types import Keys as Keys
+from .types import Measurements as Measurements
 from .types import Output as Output
 from .types import Prediction as Prediction
 from .types import TrainState as TrainState

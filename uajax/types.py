@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax import Array
+from jax import Array, export
 
 from uajax.errors import UajaxError
 
@@ -19,11 +19,13 @@ class Batch(NamedTuple):
 
     Attributes:
         x: the inputs, as the model takes them. Ours take [N, T, F] for T steps and F features;
-            `Retain` and `Transformer` also take [N, T, F, J], with J channels for each feature.
+            `Retain` and `Transformer` also take [N, T, F, J], with J channels for each feature,
+            and `EventAttention` takes `Measurements`.
         y: labels, [N].
-        mask: [N, T], True at real steps. Padding may hold anything, NaN included.
+        mask: [N, T], True at real steps or slots. Padding may hold anything, NaN included.
         static: inputs that do not vary in time, [N, G] or [N, G, J].
-        times: [N, T], the time of each step as a share of the observation window.
+        times: [N, T], the time of each step as a share of the observation window. Beside
+            `Measurements` it is when each step ends, in their unit, and NaN after the last.
         ids: [N] integers that seed each case's noise, so that a prediction does not depend on
             the case's place in the batch. Without them the position is used.
         subjects: [N] integers; `fit` keeps a subject on one side of the split it makes.
@@ -47,81 +49,45 @@ class Batch(NamedTuple):
 
 
 class Measurements(NamedTuple):
-    """The columns of a flat list of M measurements.
+    """Irregular readings as a `Batch`'s x: padded arrays [cases, slots], in any order.
+
+    `Batch.mask` marks the real slots. A slot whose value or time is NaN is padding too.
 
     Attributes:
-        variable: its number.
-        step: the step that it falls in, counted from the case's first.
-        time: as a share of the window or, with a prediction at each step, of `TIME_STEPS` steps.
-        score: u, its normal score by rank among the training values.
-        cues: [M, CUES], what σ is judged from: its place in the variable's range, and how it
-            differs from its neighbours.
-        listed: whether it is one of the few values that its variable had in training, such as a
-            flag's 0 or 1. However sudden, that is not doubted.
-        faulty: in a damaged copy, whether a fault was put there.
+        time: in any one unit, counted from about where the case begins or ends.
+        variable: its number, from 0.
+        value: raw, in the variable's own unit.
+        error: each value's standard error, NaN where it is not known; or None.
     """
 
-    variable: Any
-    step: Any
     time: Any
-    score: Any
-    cues: Any
-    listed: Any = False
-    faulty: Any = None
-
-
-class Records(NamedTuple):
-    """`Batch.x` as single measurements: each row's ragged `Measurements`, and its first step [N].
-
-    A row that starts in the middle of a case holds the measurements before it too.
-    """
-
-    measurements: Any
-    first: Any
-
-
-class Context(NamedTuple):
-    """What a model with a linear readout gives the evidence, for each row and prediction in it.
-
-    Attributes:
-        values: [N, S, D], the context c.
-        gates: [N, S, any], what its entries were multiplied by after they were centred.
-        presence: [N, S, ...], what the variance of the unmeasured depends on.
-        sigma: [N, S], as in `Prediction`.
-        noise: [N, S, C], the variance of any noise that is added to the logits.
-    """
-
-    values: Any
-    gates: Any
-    presence: Any
-    sigma: Any
-    noise: Any
+    variable: Any
+    value: Any
+    error: Any = None
 
 
 class MeasurementOutput(NamedTuple):
-    """The part of an `Output` that only attention over measurements has.
+    """The part of an `Output` that only attention over measurements has, for one case of M slots.
 
     Attributes:
         contributions: [M], each measurement's share of the logit.
         weights: [M], its attention within its variable, averaged over the heads.
         sigma: [M], its σ.
         fault_chance: [M], the chance that it is a fault; 0 if σ does not depend on the input.
-        measured: [N, F], the share of whether, how often and how lately a variable was measured.
-        intercept: [N], the bias less the sum of `measured`.
-        cell: [M], its place in `Output.contributions`, counted over cases, steps and variables.
+        trust: [M], how far it is believed, from 0 to 1.
+        measured: [F], the share of whether, how often and how lately a variable was measured.
+        intercept: the bias less the sum of `measured`.
+        unmeasured: [F], the variance in the logit from what was not measured of each variable.
     """
 
     contributions: Any
     weights: Any
     sigma: Any
     fault_chance: Any
+    trust: Any
     measured: Any
     intercept: Any
-    cell: Any
-
-
-CUES = 9
-TIME_STEPS = 48
+    unmeasured: Any
 
 
 class Hyper(NamedTuple):
@@ -187,9 +153,10 @@ class Output(NamedTuple):
         static_contributions: each static input's share of the logit, [G].
         bias: the constant share of the logit.
         output_noise: the share of the logit that `ua+` draws.
-        unmeasured: [F], the variance in the logit from what was not measured of each feature.
+        unmeasured: the variance in the logit from what was not measured.
         measurements: the terms of single measurements, which `EventAttention` gives.
         carried: a module's batch statistics and the like, after a training pass. uajax sets it.
+        without_doubted: the logits with every doubted reading left out, which the interval holds.
     """
 
     logits: Any
@@ -204,6 +171,7 @@ class Output(NamedTuple):
     unmeasured: Any = None
     measurements: Any = None
     carried: Any = None
+    without_doubted: Any = None
 
 
 class TrainState(NamedTuple):
@@ -216,6 +184,30 @@ class TrainState(NamedTuple):
     opt_state: Any
     step: Any
     hyper: Hyper
+
+
+class LeftOut(NamedTuple):
+    """What each labelled row would be predicted, had its subject been left out of a closed-form fit.
+
+    Attributes:
+        place: [N, 2], its case's id and its step.
+        weight: [N]; rows of weight 0 are padding.
+        logits: [N, C].
+        variance: [N, C], theirs under the posterior.
+        unmeasured: [N, C], their variance from what was not measured.
+        sigma: [N], as in `Prediction`.
+        log_likelihood: [N], of its label.
+        loss: the fit's own mean negative log-likelihood, with nothing left out.
+    """
+
+    place: Any
+    weight: Any
+    logits: Any
+    variance: Any
+    unmeasured: Any
+    sigma: Any
+    log_likelihood: Any
+    loss: Any
 
 
 class Prediction(NamedTuple):
@@ -270,6 +262,10 @@ class Prediction(NamedTuple):
         needed = np.ceil(np.asarray(self.draws) * (error.astype(float) / precision) ** 2)
         return np.clip(needed, 1, 2**62).astype(np.int64)
 
+
+# So that an exported program can take the one and give the other.
+for _kind in (Measurements, Prediction):
+    export.register_namedtuple_serialization(_kind, serialized_name=f"uajax.{_kind.__name__}")
 
 # A Linen or NNX module, or a function, called as (params, keys, case, hyper) on one case at a time.
 Model = Callable[..., Any]

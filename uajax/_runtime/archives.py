@@ -12,7 +12,7 @@ import numpy as np
 
 from uajax.errors import UajaxError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, EOFError, RuntimeError)
 
 

@@ -1,7 +1,9 @@
 """Elementary functions in forms that a CPU vectorises, and the precision of running sums."""
 
+from collections.abc import Callable
+from functools import wraps
 from statistics import NormalDist
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from uajax._runtime.tuning import tuning
+_P, _T = ParamSpec("_P"), TypeVar("_T")
 
 
 def at_least_float32(array: Array) -> Array:
@@ -17,16 +19,29 @@ def at_least_float32(array: Array) -> Array:
     return array.astype("float32") if array.dtype in (jnp.bfloat16, jnp.float16) else array
 
 
-def held(array: Array) -> Array:
-    """The array, computed once and kept. On a CPU, XLA would fuse a gather or a concatenation into
-    each loop that reads it, and could then vectorise none of them."""
-    return jax.lax.optimization_barrier(array) if tuning().list_options else array
+def exactly(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """With products in full precision and NumPy's rules of promotion, whatever the user has set.
+
+    In a GPU's TF32 or a TPU's bfloat16, contributions miss the logit and a Cholesky factor can fail.
+    """
+
+    @wraps(function)
+    def wrapped(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        with (
+            jax.default_matmul_precision("highest"),
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+        ):
+            return function(*args, **kwargs)
+
+    return wrapped
 
 
-def along_with(values: Array, places: Array) -> Array:
-    """`places`, which `vmap` maps whenever it maps `values`. A CPU then scatters many short rows
-    in one compiled loop; rows as wide as the batch would each be dispatched alone."""
-    return held(places + 0 * (values.ravel()[0] > 0).astype(places.dtype))
+def asinh(x: Array) -> Array:
+    """The inverse of sinh, to an absolute error of 1e-7."""
+    size = jnp.where(x < 0, -x, x)  # `abs` would leave no slope at 0
+    found = jnp.log(size + jnp.sqrt(size * size + 1))
+    return jnp.where(x < 0, -found, found)
 
 
 def sigmoid(x: Array) -> Array:

@@ -7,9 +7,8 @@ import jax
 import numpy as np
 
 from uajax._runtime.compiling import is_traced
-from uajax._runtime.ragged import Ragged, is_ragged
 from uajax.errors import UajaxError
-from uajax.types import Batch
+from uajax.types import Batch, Measurements
 
 _T = TypeVar("_T")
 
@@ -57,7 +56,7 @@ def size(batch: Batch) -> int:
     sizes = {
         name: np.shape(leaf)[:1]
         for name, field in batch._asdict().items()
-        for leaf in jax.tree.leaves(field, is_ragged)
+        for leaf in jax.tree.leaves(field)
     }
     if len(set(sizes.values())) != 1 or sizes["x"] in ((), (0,)):
         raise UajaxError(
@@ -75,7 +74,7 @@ def with_ids(batch: Batch) -> Batch:
 
 def take(tree: _T, index: Any) -> _T:
     """Index the first axis of every leaf."""
-    return jax.tree.map(lambda leaf: leaf[index], tree, is_leaf=is_ragged)
+    return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
 def stack(trees: list[_T]) -> _T:
@@ -85,26 +84,35 @@ def stack(trees: list[_T]) -> _T:
 
 def concatenate(trees: list[_T]) -> _T:
     """Join trees along their first axis, on the host."""
-
-    def join(*leaves: Any) -> Any:
-        return Ragged.join(leaves) if is_ragged(leaves[0]) else np.concatenate(leaves)
-
-    return jax.tree.map(join, *trees, is_leaf=is_ragged)
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
 
 
-def ragged_part(batch: Batch) -> Ragged | None:
-    """The flat list in `batch.x`, if it has one."""
-    return next(filter(is_ragged, jax.tree.leaves(batch.x, is_ragged)), None)
+def has_measurements(batch: Batch) -> bool:
+    """Whether its x is a padded list for each case, and its mask therefore one of slots."""
+    return isinstance(batch.x, Measurements)
+
+
+def real_steps(batch: Batch) -> Any:
+    """[N, T], True at the real steps; None if all are."""
+    if not has_measurements(batch):
+        return batch.mask
+    return None if batch.times is None else batch.times == batch.times  # which NaN is not
+
+
+def real_slots(batch: Batch) -> np.ndarray:
+    """[N, slots], True at the real `Measurements` of a batch that is not traced."""
+    real = np.isfinite(batch.x.value) & np.isfinite(batch.x.time)
+    return real if batch.mask is None else real & np.asarray(batch.mask, bool)
 
 
 def steps_shape(batch: Batch) -> tuple[int, ...]:
     """[N, T]."""
-    return np.shape(batch.times) if ragged_part(batch) else batch.x.shape[:2]
+    return np.shape(batch.times) if has_measurements(batch) else batch.x.shape[:2]
 
 
 def check_times(batch: Batch) -> None:
     """Refuse times in hours or days, which a model would read as all at the window's end."""
-    if batch.times is None or is_traced(batch):
+    if batch.times is None or has_measurements(batch) or is_traced(batch):
         return
     real = True if batch.mask is None else np.asarray(batch.mask, bool)
     if np.any(real & (np.abs(np.asarray(batch.times) - 0.5) > 0.5)):

@@ -13,18 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PyTree
 
-from uajax._runtime.batching import concatenate, ragged_part, size, take
+from uajax._runtime.batching import concatenate, size, take
 from uajax._runtime.compiling import is_traced, tuned
 from uajax._runtime.devices import has_mesh, ways
-from uajax._runtime.ragged import is_ragged
 from uajax._runtime.threads import map_in_threads, usable_threads
 from uajax._runtime.tuning import tuning
 from uajax.errors import UajaxError
 from uajax.types import Batch
 
 _Rows = TypeVar("_Rows", np.ndarray, Array)
-_LEAST_ROOM = 1024
-_LONG = 16  # a row this many times the median does not count fully in the size of a chunk
 
 
 def chunked(
@@ -46,43 +43,6 @@ def take_weighted(batch: Batch, rows: Int[Array, " chunk"], spare: Array | None 
     """One chunk of a batch that has weights. Those of the padding, `spare` rows if given, are 0."""
     chunk = take(batch, filled(rows) if spare is None else jnp.where(rows >= 0, rows, spare))
     return chunk._replace(weights=jnp.where(rows >= 0, chunk.weights, 0))
-
-
-def cut(batch: Batch, rows: Int[np.ndarray, " rows"], chunk: int) -> list[tuple[np.ndarray, int]]:
-    """`chunked` rows, each chunk with the room that its flat list is padded to, if it has one.
-
-    A chunk ends early when the list is full. A row too long for any goes alone, with more room.
-    """
-    if (ragged := ragged_part(batch)) is None:
-        return [(own, 0) for own in chunked(rows, chunk)]
-    counts = np.asarray(ragged.count, np.int64)
-    usual = np.minimum(counts, _LONG * np.median(counts) + _LONG).mean()
-    room = _rounded_up(max(1.05 * usual * min(chunk, len(counts)), _LEAST_ROOM, 2 * chunk))
-    ends, chunks, done = np.cumsum(counts[rows]), [], 0
-    while done < len(rows):
-        fitting = np.searchsorted(ends, ends[done] - counts[rows[done]] + room, side="right") - done
-        own, needed = rows[done : done + np.clip(fitting, 1, chunk)], room
-        while needed < counts[own[0]]:
-            needed *= 4
-        chunks.append((chunked(own, chunk)[0], needed))
-        done += len(own)
-    return chunks
-
-
-def _rounded_up(room: float) -> int:
-    """To 4, 5, 6 or 7 times a power of two, so that like data shares a compiled program."""
-    unit = 2 ** (int(room).bit_length() - 3)
-    return int(-(-room // unit)) * unit
-
-
-def take_chunk(batch: Batch, rows: Int[np.ndarray, " chunk"], room: int) -> Batch:
-    """One of `cut`'s chunks, on the host. Its padding has no weight and no entries in a list."""
-    chunk = jax.tree.map(
-        lambda own: own.compact(rows >= 0, room) if is_ragged(own) else own,
-        take(batch, filled(rows)),
-        is_leaf=is_ragged,
-    )
-    return chunk if batch.weights is None else chunk._replace(weights=chunk.weights * (rows >= 0))
 
 
 def prediction_chunk(cases: int) -> int:
@@ -119,10 +79,6 @@ def map_chunks(
         raise UajaxError(f"the batch size is {chunk}; it must be at least 1")
     cases, traced = size(batch), then is None and is_traced((shared, batch))
     batch = jax.tree.map(jnp.asarray if traced else np.asarray, batch)
-    if ragged_part(batch):
-        return (
-            function(*shared, batch) if traced else _map_lists(function, shared, batch, chunk, then)
-        )
     rows = filled(chunked(np.arange(cases), chunk))
 
     def one(own: np.ndarray) -> PyTree:
@@ -133,28 +89,6 @@ def map_chunks(
     else:
         results = concatenate(map_in_threads(one, list(rows), then))
     return take(results, slice(cases))
-
-
-def _map_lists(
-    function: Callable[..., PyTree],
-    shared: tuple[PyTree, ...],
-    batch: Batch,
-    chunk: int,
-    then: Callable[[PyTree], PyTree] | None,
-) -> PyTree:
-    """`map_chunks` for a flat list. A result has a row for each case, or for each entry."""
-
-    def one(own: tuple[np.ndarray, int]) -> tuple[PyTree, dict[int, int]]:
-        (rows, room), cases = own, take_chunk(batch, *own)
-        real = {chunk: np.sum(rows >= 0), room: ragged_part(cases).count.sum()}  # type: ignore[union-attr]
-        return function(*shared, cases), real
-
-    def trimmed(result: tuple[PyTree, dict[int, int]]) -> PyTree:
-        own = then(result[0]) if then else result[0]
-        return jax.tree.map(lambda leaf: leaf[: result[1][len(leaf)]], own)
-
-    shared = shared if has_mesh() else jax.device_put(shared)
-    return concatenate(map_in_threads(one, cut(batch, np.arange(size(batch)), chunk), trimmed))
 
 
 def sum_chunks(

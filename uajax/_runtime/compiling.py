@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jaxtyping import PyTree
 
 from uajax._runtime.devices import gather
-from uajax._runtime.ragged import Ragged
 from uajax._runtime.tuning import tuning
 
 _T = TypeVar("_T")
@@ -31,16 +30,9 @@ def tuned(kernel: Callable[..., _T], **static: object) -> Callable[..., _T]:
     def call(*arrays: PyTree) -> _T:
         if is_traced(arrays):
             return kernel(*arrays, **static)
-        options = tuning().compiler_options
-        if any(map(_is_list, jax.tree.leaves(arrays, is_leaf=_is_list))):
-            options += tuning().list_options
-        return _outermost(kernel, tuple(static.items()), options)(*arrays)
+        return _outermost(kernel, tuple(static.items()), tuning().compiler_options)(*arrays)
 
     return call
-
-
-def _is_list(node: object) -> bool:
-    return isinstance(node, Ragged)
 
 
 @lru_cache(256)

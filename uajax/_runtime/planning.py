@@ -27,9 +27,8 @@ class Plan(NamedTuple):
     draws: int | None = None  # a member's, where its last chunk runs past them
 
 
-def plan_for_lists(
+def plan_for_shared_noise(
     draw_bytes: int,
-    cases: int,
     noise_samples: int,
     width: int,
     *,
@@ -38,7 +37,7 @@ def plan_for_lists(
 ) -> tuple[Plan, int]:
     """`make_plan` for a model whose weight draws share their noise in groups of `width`."""
     room = max(tuning().memory // (width * noise_samples * draw_bytes), 1)
-    chunk = min(batch_size or prediction_chunk(cases), 1 << room.bit_length() - 1)
+    chunk = min(batch_size or tuning().slots, ways("batch") << room.bit_length() - 1)
     if draws is None:
         return Plan(None, width, noise_samples), chunk
     return Plan(-(-draws // width), min(width, draws), noise_samples, draws), chunk

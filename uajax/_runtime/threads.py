@@ -1,6 +1,5 @@
 """Running one compiled program on several inputs at once."""
 
-import operator
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,6 @@ from uajax._runtime.devices import has_mesh
 from uajax._runtime.tuning import tuning
 
 _Item = TypeVar("_Item")
-_LARGE = 2**24
 
 
 def usable_threads() -> int:
@@ -29,30 +27,24 @@ def usable_threads() -> int:
     return min(cores or 1, tuning().threads)
 
 
-def blas_threads(entries: int) -> AbstractContextManager[object]:
-    """A context for host algebra on a matrix of this size. BLAS's idle threads spin, which beside
-    any other work makes a small factorisation fifty times slower than on one thread."""
-    return _libraries().limit(limits=None if entries >= _LARGE else 1, user_api="blas")
+def one_blas_thread() -> AbstractContextManager[object]:
+    """A context for factorising matrices on a CPU. LAPACK's idle threads spin, which beside any
+    other work makes a small factorisation fifty times slower than on one thread."""
+    return _libraries().limit(limits=1, user_api="blas")
 
 
 @cache
 def _libraries() -> Any:
-    import scipy.linalg  # noqa: F401  # it has a BLAS of its own, which must be loaded to be limited
+    import scipy.linalg  # noqa: F401  # JAX uses its LAPACK, which must be loaded to be limited
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
 
 
-def side_by_side(jobs: Sequence[Callable[[], _Item]], entries: int) -> list[_Item]:
-    """The results of jobs that each do host algebra on a matrix of this size. If it is small, each
-    core takes whole jobs. If it is large, BLAS uses the cores, and one matrix is held at a time."""
-    if len(jobs) < 2 or entries >= _LARGE or (threads := usable_threads()) < 2:
-        return [job() for job in jobs]
-    with blas_threads(0), ThreadPoolExecutor(threads) as pool:
-        try:
-            return list(pool.map(operator.call, jobs))
-        finally:
-            pool.shutdown(cancel_futures=True)
+def share_out(count: int) -> list[Sequence[int]]:
+    """The numbers below `count`, in a run of neighbours for each thread."""
+    threads = min(usable_threads(), count)
+    return [range(count * n // threads, count * (n + 1) // threads) for n in range(threads)]
 
 
 def map_in_threads(
@@ -62,21 +54,18 @@ def map_in_threads(
 ) -> list[Any]:
     """`function` on each item, with results on the host, where `then` may reduce them.
 
-    The first call runs alone, so that the program is compiled once.
+    The first and the last item start together, so that two shapes compile side by side.
     """
 
-    def fetch(result: Any) -> Any:
-        result = jax.device_get(result)
+    def fetch(item: _Item) -> Any:
+        result = jax.device_get(function(item))
         return then(result) if then else result
 
-    threads = min(usable_threads(), len(items)) if len(items) > 1 else 1
-    if threads < 2:
-        return [fetch(function(item)) for item in items]
-    first = function(items[0])  # returns once compiled and dispatched
+    if len(items) < 2 or (threads := usable_threads()) < 2:
+        return [fetch(item) for item in items]
     with ThreadPoolExecutor(threads) as pool:
         try:
-            head = pool.submit(fetch, first)
-            rest = list(pool.map(lambda item: fetch(function(item)), items[1:]))
-            return [head.result(), *rest]
+            last, *others = pool.map(fetch, [items[-1], *items[:-1]])
+            return [*others, last]
         finally:
             pool.shutdown(cancel_futures=True)

@@ -16,7 +16,7 @@ class Tuning(NamedTuple):
         memory: the bytes that a chunk's largest array may take.
         gradient_draws: the samples × cases in a chunk of a step, or None for the whole batch.
         compiler_options: XLA's, as pairs of a name and a value.
-        list_options: further ones for a program that reads a flat list of measurements.
+        slots: the padded measurements in a chunk.
     """
 
     threads: int
@@ -26,7 +26,7 @@ class Tuning(NamedTuple):
     memory: int
     gradient_draws: int | None
     compiler_options: tuple[tuple[str, str | int], ...]
-    list_options: tuple[tuple[str, str | int], ...]
+    slots: int
 
 
 # Chunks are small enough to stay in the cache, and each core takes whole ones, because XLA spreads
@@ -43,12 +43,7 @@ CPU = Tuning(
         ("xla_cpu_experimental_ynn_fusion_type", ""),
         ("xla_cpu_prefer_vector_width", 512),
     ),
-    # The older code generator compiles gathers in half the time, but runs an LSTM more slowly.
-    # The pass that is turned off would remove the barriers of `arithmetic.held`.
-    list_options=(
-        ("xla_cpu_use_fusion_emitters", False),
-        ("xla_disable_hlo_passes", "cse_barrier_expander"),
-    ),
+    slots=2**16 + 2**12,
 )
 ACCELERATOR = Tuning(
     threads=1,
@@ -58,7 +53,7 @@ ACCELERATOR = Tuning(
     memory=2**31,
     gradient_draws=None,
     compiler_options=(),
-    list_options=(),
+    slots=2**21,
 )
 
 

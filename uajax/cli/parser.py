@@ -20,6 +20,8 @@ SETTINGS: dict[str, dict[str, tuple[str, str]]] = {
         "outcome": ("KIND", ", ".join(["auto", *OUTCOMES])),
         "attention": ("KIND", _KINDS),
         "posterior": ("NAME", "of the events model's weights: laplace, dropout or ensemble"),
+        "rises": ("A,B", "inputs whose higher values can only raise the risk or the number"),
+        "falls": ("A,B", "inputs whose higher values can only lower it"),
         "embedding_size": ("N", "size of a step's embedding"),
         "hidden_size": ("N", "size of each LSTM, or the transformer's width"),
         "layers": ("N", "the transformer's blocks"),

@@ -18,6 +18,8 @@ def parser_of(name: str) -> Callable[[str], Any]:
     kind = _type_of(name)
     if name == "horizon":
         return horizons
+    if name in ("rises", "falls"):  # names of inputs may hold spaces
+        return lambda text: tuple(part.strip() for part in text.split(","))
     if kind is tuple:
         return lambda text: tuple(re.split(r"[,+\s]+", text.strip()))
     if kind is bool:

@@ -13,12 +13,14 @@ from uajax._runtime.batching import (
     as_batch,
     check_times,
     concatenate,
+    has_measurements,
+    real_steps,
     size,
     steps_shape,
     take,
     with_ids,
 )
-from uajax._runtime.ragged import is_ragged
+from uajax._runtime.buckets import padded_alike
 from uajax.core.contract import resolve
 from uajax.core.objective import Objective
 from uajax.core.splits import Split, folds, hold_out
@@ -65,7 +67,9 @@ def _join(train: Batch, validation: object) -> tuple[Batch, Split | float]:
         return train, float(np.asarray(validation))
     held = jax.device_get(as_batch(validation))
     parts = [_with_defaults(train, train, held), _with_defaults(held, train, held)]
-    shapes = [jax.tree.map(lambda leaf: leaf.shape[1:], part, is_leaf=is_ragged) for part in parts]
+    if all(map(has_measurements, parts)):
+        parts = padded_alike(parts)
+    shapes = [jax.tree.map(lambda leaf: leaf.shape[1:], part) for part in parts]
     differing = [name for name, a, b in zip(Batch._fields, *shapes, strict=True) if a != b]
     if differing:
         raise UajaxError(
@@ -82,7 +86,9 @@ def _with_defaults(batch: Batch, *both: Batch) -> Batch:
     defaults = {
         "weights": lambda: np.ones(cases, np.float32),
         "label_mask": lambda: np.ones(np.shape(batch.y), bool),
-        "mask": lambda: np.ones(steps_shape(batch), bool),
+        "mask": lambda: np.ones(
+            batch.x.value.shape if has_measurements(batch) else steps_shape(batch), bool
+        ),
         "damaged": lambda: batch.x,
         "sigma_prior": lambda: np.ones(batch.x.shape[:2], np.float32),
     }
@@ -99,8 +105,8 @@ def check_cases(model: Model, data: Batch, likelihood: Likelihood, *, is_all: bo
     check_times(data)
     known = np.ones(np.shape(data.y), bool) if data.label_mask is None else data.label_mask
     known, resolved = np.array(known, bool), resolve(model)
-    if resolved.per_step and np.shape(data.mask) == known.shape[:2]:
-        known[~data.mask.astype(bool)] = False
+    if resolved.per_step and np.shape(real := real_steps(data)) == known.shape[:2]:
+        known[~real.astype(bool)] = False
     y = data.y[known]
     if not np.isfinite(y).all():
         raise UajaxError("a label is NaN; mark the known labels with Batch.label_mask")
@@ -108,7 +114,7 @@ def check_cases(model: Model, data: Batch, likelihood: Likelihood, *, is_all: bo
     if (w := data.weights) is not None and not (np.all(w >= 0) and (np.any(w) or not is_all)):
         raise UajaxError("example weights must be at least 0, and not all 0")
     if isinstance(data.x, np.ndarray):
-        bad = np.isinf(data.x) if resolved.takes_batches else ~np.isfinite(data.x)
+        bad = np.isinf(data.x) if resolved.solve else ~np.isfinite(data.x)
         if data.mask is not None and data.mask.shape == bad.shape[: data.mask.ndim]:
             bad[~data.mask.astype(bool)] = False
         if bad.any():
@@ -141,8 +147,6 @@ class Feed:
             raise UajaxError(
                 "an iterator is empty after one epoch; give a function that makes a new one"
             )
-        if resolve(objective.model).takes_batches:
-            raise UajaxError("this model is refitted on all cases at once; give it one Batch")
         if not is_feed(source):
             starts = range(0, size(whole := with_ids(as_batch(source))), chunk)
             source = [take(whole, slice(start, start + chunk)) for start in starts]

@@ -63,10 +63,8 @@ class Resumable(NamedTuple):
     def write(self, progress: Progress) -> None:
         """Replace the checkpoint in one step."""
         if self.path is not None:
-            text = json.dumps({"format_version": archives.FORMAT_VERSION, **self.header})
-            arrays = {_name(place): leaf for place, leaf in jax.tree.leaves_with_path(progress)}
-            arrays = {"header": np.frombuffer(text.encode(), "u1"), **arrays}
-            write_atomically(self.path, archives.pack(arrays))
+            leaves = jax.tree.leaves_with_path(progress)
+            write_checkpoint(self.path, self.header, {_name(place): own for place, own in leaves})
 
     def train(
         self,
@@ -84,6 +82,12 @@ class Resumable(NamedTuple):
             return callback and callback(now)
 
         return self.members.train(self.start, callback=after_epoch, hook=hook, show=show)
+
+
+def write_checkpoint(path: Path, header: Header, arrays: dict[str, np.ndarray]) -> None:
+    """Replace the file in one step."""
+    text = json.dumps({"format_version": archives.FORMAT_VERSION, **header})
+    write_atomically(path, archives.pack({"header": np.frombuffer(text.encode(), "u1"), **arrays}))
 
 
 def read_checkpoint(path: Path) -> tuple[Header, dict[str, np.ndarray]]:

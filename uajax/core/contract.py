@@ -9,6 +9,7 @@ from jax import Array
 from jaxtyping import PyTree
 from numpy.typing import ArrayLike
 
+from uajax._runtime.sums import Chunks
 from uajax.core.fitted import Around, Fitted, apply_fitted, with_line
 from uajax.core.forms import Mode, as_model, form_of
 from uajax.core.posteriors import Dropout, Posterior
@@ -16,7 +17,24 @@ from uajax.errors import UajaxError
 from uajax.layers import reporting
 from uajax.likelihoods import Likelihood
 from uajax.ops.penalty import squared_norm
-from uajax.types import Batch, Context, Hyper, Keys, Model, Output
+from uajax.types import Batch, Hyper, Keys, LeftOut, Model, Output
+
+
+class Solver(Protocol):
+    """A closed-form fit, whose readout is linear in its weights and has a Laplace posterior."""
+
+    def __call__(
+        self,
+        key: Array,
+        cases: Chunks,
+        likelihood: Likelihood,
+        hyper: Hyper,
+        *,
+        params: PyTree = None,
+        with_labels: bool = True,
+    ) -> tuple[PyTree, LeftOut | None]:
+        """The fitted parameters, and what each row would get without its subject. Given `params`,
+        only the readout and its posterior are fitted anew. Without labels, neither is fitted."""
 
 
 class Contract(Protocol):
@@ -29,10 +47,8 @@ class Contract(Protocol):
         mc_dropout: whether dropout stays on in prediction.
         noise_samples: the noise draws under each weight draw, in training.
         fixed_params: names of top-level parameters that the optimiser must not move.
-        takes_batches: whether it is called on all cases at once, with one key for dropout and a
-            noise key for each case. Its attention must not depend on the weight draw, since
-            `SHARED_DRAWS` of those then share their noise draws.
-        has_linear_readout: whether it is a `LinearReadout` too.
+        solve: for a model that is fitted in closed form, a `Solver`.
+        needs_steps: whether such a model also has parameters that only gradient steps fit.
     """
 
     per_step: bool = False
@@ -41,8 +57,8 @@ class Contract(Protocol):
     mc_dropout: bool = True
     noise_samples: int = 1
     fixed_params: tuple[str, ...] = ()
-    takes_batches: bool = False
-    has_linear_readout: bool = False
+    solve: Solver | None = None
+    needs_steps: bool = False
 
     def squared_norm(self, params: PyTree) -> Array:
         """‖M‖² in the penalty λ‖M‖²."""
@@ -50,8 +66,7 @@ class Contract(Protocol):
 
     def draw_bytes(self, case: Batch) -> int | None:
         """About the largest array that a case of these shapes makes in one draw, which sizes the
-        chunks of a prediction. None has it found out by tracing the model. One that
-        `takes_batches` is given the batch, and must answer for its mean case."""
+        chunks of a prediction. None has it found out by tracing the model."""
         return None
 
     def adapt(self, params: PyTree, batch: Batch, likelihood: Likelihood) -> PyTree:
@@ -62,34 +77,7 @@ class Contract(Protocol):
         """An ensemble's parameters whose logits are slope · logits + shift."""
         return with_line(params, slope, shift)
 
-    def fault_loss(self, params: PyTree, damaged: PyTree) -> Array:
-        """σ's loss on a damaged copy that has no `sigma_prior`, but marks its own faults."""
-        raise UajaxError("a Batch needs both `damaged` and `sigma_prior`, or neither")
 
-
-class LinearReadout(Contract, Protocol):
-    """A model whose logits are `ops.readout.read_out` of a context, which `fit` refits by the
-    evidence between epochs. Its parameters include `readout`, `bias`, `posterior`, `frame` (the
-    context's centre and directions), `unmeasured` and `line` (a slope and shift of the logits)."""
-
-    def layout(self, params: PyTree, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """The groups [any, W] that share a prior scale, and the gate [D] of each entry of c."""
-
-    def context(self, key: Array, params: PyTree, batch: Batch, thinning: float | Array) -> Context:
-        """c without noise; of randomly thinned cases if `thinning` is 1."""
-
-    def fit_unmeasured(
-        self,
-        batch: Batch,
-        thinned: Context,
-        change: np.ndarray,
-        readout: np.ndarray,
-        weights: np.ndarray,
-    ) -> PyTree:
-        """The parameter `unmeasured`, from the `change` that thinning made in the features."""
-
-
-SHARED_DRAWS = 30
 _MEMBERS = [name for name in vars(Contract) if not name.startswith("_")]
 
 
@@ -107,6 +95,16 @@ class Resolved(Contract):
         """Whether one weight draw differs from another in prediction."""
         return self.mc_dropout or self.weight_posterior != Dropout()
 
+    @property
+    def shared_draws(self) -> int:
+        """How many weight draws share their noise draws; 0 if each has its own."""
+        return getattr(self.weight_posterior, "shared_draws", 0)
+
+    def check_fitted(self, params: PyTree) -> None:
+        """Refuse to predict from a posterior that has to be fitted, and was not."""
+        if check := getattr(self.weight_posterior, "check_fitted", None):
+            check(params)
+
     def prediction_rates(self, hyper: Hyper) -> Hyper:
         """`hyper` without what applies in training only."""
         return hyper._replace(dropout=hyper.dropout if self.mc_dropout else 0.0, input_dropout=0.0)
@@ -114,8 +112,7 @@ class Resolved(Contract):
     def init(self, key: Array, case: Batch, hyper: Hyper) -> PyTree:
         """Fresh parameters for cases of this shape."""
         params_key, dropout, noise = jax.random.split(key, 3)
-        keys = Keys(dropout, noise[None] if self.takes_batches else noise)
-        return self.form.init(params_key, keys, case, hyper)
+        return self.form.init(params_key, Keys(dropout, noise), case, hyper)
 
     def carries(self, params: PyTree) -> bool:
         """Whether it has arrays that training changes but does not optimise."""

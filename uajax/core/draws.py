@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree, PyTreeDef
 
-from uajax._runtime.batching import inputs_only, size, take
-from uajax._runtime.planning import Plan, largest_array, make_plan, plan_for_lists
+from uajax._runtime.batching import has_measurements, inputs_only, size, take
+from uajax._runtime.chunks import prediction_chunk
+from uajax._runtime.planning import Plan, largest_array, make_plan, plan_for_shared_noise
 from uajax.core.arguments import checked_state
-from uajax.core.contract import SHARED_DRAWS, Resolved, resolve
+from uajax.core.contract import Resolved, resolve
 from uajax.core.posteriors import Ensemble
 from uajax.core.sampling import draw_batch
 from uajax.errors import MOST_SAMPLES, UajaxError
@@ -59,14 +60,16 @@ def plan_draws(
         raise UajaxError(f"the number of samples must be at most {MOST_SAMPLES:,}")
     each, resolved = -(-samples // count_members(ensemble)), resolve(model)
     draws = int(each) if fixed else None
-    if resolved.takes_batches:
-        options = {"draws": draws, "batch_size": batch_size}
-        draw_bytes = resolved.draw_bytes(batch) or 1
-        plan, chunk = plan_for_lists(
-            draw_bytes, size(batch), noise_samples, SHARED_DRAWS, **options
-        )
-        return plan, each, chunk
+    resolved.check_fitted(ensemble.params)
     draw_bytes = _draw_bytes(resolved, *shapes_of_one(ensemble, batch))
+    if width := resolved.shared_draws:
+        options = {"draws": draws, "batch_size": batch_size}
+        plan, chunk = plan_for_shared_noise(draw_bytes, noise_samples, width, **options)
+        return (
+            plan,
+            each,
+            chunk if has_measurements(batch) else min(chunk, prediction_chunk(size(batch))),
+        )
     known = None if isinstance(each, jax.core.Tracer) else int(each)
     plan, chunk = make_plan(
         draw_bytes, size(batch), noise_samples, draws=draws, batch_size=batch_size, each=known

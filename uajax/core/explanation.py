@@ -10,14 +10,26 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from uajax._runtime.batching import inputs_only, ragged_part, size
+from uajax._runtime.batching import (
+    concatenate,
+    has_measurements,
+    inputs_only,
+    real_slots,
+    real_steps,
+    size,
+    take,
+)
+from uajax._runtime.buckets import map_buckets
 from uajax._runtime.chunks import map_chunks, prediction_chunk
 from uajax._runtime.compiling import tuned
+from uajax._runtime.devices import put
 from uajax._runtime.planning import Plan
 from uajax.core.contract import resolve
 from uajax.core.draws import as_ensemble, cases_third, count_members, plan_draws, scan_draws
 from uajax.core.forms import as_model
-from uajax.core.summaries import Term, summarise, summarise_sums
+from uajax.core.posteriors import Dropout
+from uajax.core.sampling import as_model_takes, draw_batch
+from uajax.core.summaries import Term, summarise, summarise_gaussian
 from uajax.errors import UajaxError
 from uajax.ops.attention import step_mask
 from uajax.types import Batch, MeasurementOutput, Model, Output, TrainState
@@ -31,13 +43,14 @@ class MeasurementTerms(NamedTuple):
     """What attention over measurements adds to an `Explanation`.
 
     The M measurements are listed case after case. For an array of inputs, whose cells are single
-    measurements already, the first four fields are None.
+    measurements already, the first five fields are None.
 
     Attributes:
         contributions: [M]; their sums by step and variable are `Explanation.contributions`.
         weights: [M], the attention within a variable, averaged over heads and samples.
         sigma: [M].
         fault_chance: [M], the chance that a measurement is a fault.
+        trust: [M], how far it is believed, from 0 to 1.
         measured: [N, F], the term of whether, how often and how lately a variable was measured.
         intercept: [N], `Explanation.bias` less the sum of `measured`.
         unmeasured: [N, F], the variance in the logit from what was not measured of a variable.
@@ -47,6 +60,7 @@ class MeasurementTerms(NamedTuple):
     weights: Any
     sigma: Any
     fault_chance: Any
+    trust: Any
     measured: Term
     intercept: Term
     unmeasured: np.ndarray
@@ -100,7 +114,9 @@ def explain(
 ) -> Explanation:
     """Split each case's logit into its inputs' shares, with the draws that `predict` makes.
 
-    Draws are compiled and summarised on the host, so this cannot be called inside `jit`.
+    The results are gathered on the host, so this cannot be called inside `jit`. Under the default
+    model's Laplace posterior a term is normal, so its mean is exact and a third of the `samples`
+    serve for its spread, unless they are to be returned.
 
     Args:
         key: seeds dropout and attention noise.
@@ -114,156 +130,202 @@ def explain(
         level: the share of samples inside each interval.
         direction: for a model with C logits, weights [C] or [N, C] that combine them into the one
             to explain. By default every term has a last axis of C.
-        groups: a group's number for each variable, and then for each static input.
         return_samples: also give each term in every sample.
+        groups: a group's number for each variable, and then for each static input.
         batch_size: see `predict`.
     """
     if not 0 < level < 1:
         raise UajaxError(f"the level is {level}; give a share between 0 and 1, such as 0.9")
     model, ensemble, batch = as_model(model), as_ensemble(state), inputs_only(batch)
-    batch_size = batch_size or min(prediction_chunk(size(batch)), 64)
+    resolved, is_listed = resolve(model), has_measurements(batch)
+    batch = as_model_takes(resolved, batch)
     plan, each, chunk = plan_draws(
-        model, ensemble, batch, samples, noise_samples, batch_size, fixed=True
+        model, ensemble, batch, samples, noise_samples, batch_size or 64, fixed=True
     )
-    nested, members = not resolve(model).takes_batches, count_members(ensemble)
-    term = partial(summarise, members=members, level=level, keep=return_samples, nested=nested)
     if direction is not None:  # it travels with its case in place of the label
         direction = np.asarray(direction, np.float32)
         batch = batch._replace(y=np.broadcast_to(direction, (size(batch), direction.shape[-1])))
-    kernel = tuned(explain_kernel, model=model, plan=plan)
-    result = map_chunks(
-        kernel, (key, ensemble, each), batch, chunk, then=partial(_summary, term, groups)
-    )
-    if not return_samples:
-        return result
-    return jax.tree.map(
-        lambda own: (
-            own._replace(samples=cases_third(own.samples)) if isinstance(own, Term) else own
-        ),
-        result,
-        is_leaf=lambda own: isinstance(own, Term),
-    )
-
-
-def _summary(
-    term: Callable[[np.ndarray], Term], groups: ArrayLike | None, drawn: tuple[Output, Any]
-) -> Explanation:
-    """Of one chunk, from `explain_kernel`."""
-    (outputs, listed), measurements = drawn, None
-    own = outputs.measurements
-    each = None if listed is None else term(own.contributions)
-    if each is None:
-        cells, features = term(outputs.contributions), term(outputs.contributions.sum(axis=3))
+    grouping = None if groups is None else tuple(np.asarray(groups).tolist())
+    members = count_members(ensemble)
+    is_gaussian = getattr(resolved.weight_posterior, "mirrored", False) and members == 1
+    if is_gaussian := is_gaussian and not return_samples:
+        options = {"draws": max(int(each) // 3, 2), "noise_samples": noise_samples, "level": level}
+        kernel = tuned(gaussian_kernel, model=model, groups=grouping, **options)
     else:
-        (cases, steps), variables = outputs.weights.shape[2:], own.measured.shape[3]
-        sums = partial(summarise_sums, own.contributions, each, summary=term)
-        cells = sums(listed.cell, (cases, steps, variables))
-        place = listed.cell // (steps * variables) * variables + listed.cell % variables
-        features = sums(place, (cases, variables))
-    if own is not None:
-        means = (listed.weights, listed.sigma, listed.fault_chance) if listed else (None,) * 3
-        terms = term(own.measured), term(own.intercept), outputs.unmeasured.mean(axis=(0, 1))
-        measurements = MeasurementTerms._make((each, *means, *terms))
-    return Explanation(
-        groups=None if groups is None else term(_group_sums(outputs, listed, np.asarray(groups))),
-        contributions=cells,
-        features=features,
-        static=term(outputs.static_contributions),
-        bias=term(outputs.bias),
-        output_noise=term(outputs.output_noise),
-        logit=term(outputs.logits),
-        weights=term(outputs.weights),
-        mu=outputs.mu.mean(axis=(0, 1)),
-        sigma=outputs.sigma.mean(axis=(0, 1)),
-        measurements=measurements,
-    )
+        kernel = tuned(explain_kernel, model=model, plan=plan, groups=grouping)
+    nested = not resolved.shared_draws
+    term = partial(summarise, members=members, level=level, keep=return_samples, nested=nested)
 
+    def summary(found: Terms) -> Terms:
+        return found if is_gaussian else _summarised(found, term, lambda own: own.mean(axis=(0, 1)))
 
-def _group_sums(
-    outputs: Output, listed: MeasurementOutput | None, groups: np.ndarray
-) -> np.ndarray:
-    """[S, R, N, groups, ...]."""
-    own = outputs.measurements
-    if listed is None:
-        totals = outputs.contributions.sum(axis=3)
+    if has_measurements(batch):
+        found = _by_length(partial(kernel, *put((key, ensemble, each))), summary, batch, chunk)
     else:
-        from scipy.sparse import csr_array
-
-        (cases, steps), variables = outputs.weights.shape[2:], own.measured.shape[3]
-        place = listed.cell // (steps * variables) * variables + listed.cell % variables
-        entries = (np.ones(len(place), "f4"), (place, np.arange(len(place))))
-        adder = csr_array(entries, (cases * variables, len(place)))
-        totals = np.reshape(
-            [[adder @ one for one in draws] for draws in own.contributions], own.measured.shape
-        )
-    totals = totals if own is None else totals + own.measured
-    inputs = np.concatenate([totals, outputs.static_contributions], axis=3)
-    if inputs.shape[3] != len(groups):
-        raise NoContributionsError(
-            f"the model explains {inputs.shape[3]} inputs, and there are {len(groups)}"
-        )
-    return np.stack([inputs[:, :, :, groups == g].sum(axis=3) for g in range(groups.max() + 1)], 3)
+        chunk = min(chunk, prediction_chunk(size(batch)))
+        found = map_chunks(kernel, (key, ensemble, each), batch, chunk, then=summary)
+    return _explanation(found, is_listed=is_listed)
 
 
-@partial(jax.jit, static_argnames=("model", "plan"))
+# An explanation's fields by name. Those of `MeasurementTerms` begin with "measurements."; and those
+# that have a row for each slot, with "slots.".
+Terms = dict[str, Any]
+_MEANS = {"mu", "sigma", "measurements.unmeasured"}
+_MEANS |= {f"slots.{name}" for name in ("weights", "sigma", "fault_chance", "trust")}
+
+
+def _summarised(
+    found: Terms, term: Callable[..., Term], mean: Callable[..., Any], *more: Terms
+) -> Terms:
+    return {
+        name: mean(own) if name in _MEANS else term(own, *(other[name] for other in more))
+        for name, own in found.items()
+    }
+
+
+def _by_length(
+    kernel: Callable[[Batch], Terms], summary: Callable[[Terms], Terms], batch: Batch, most: int
+) -> Terms:
+    """For `Measurements`. What has a row for each slot becomes a list of the real ones."""
+
+    def listed(found: Terms, chunk: Batch, cases: slice) -> tuple[Terms, Terms, np.ndarray]:
+        found, real = take(summary(found), cases), real_slots(take(chunk, cases))
+        of_slots = {name: found.pop(name) for name in list(found) if name.startswith("slots.")}
+        return found, {name: _at(own, real) for name, own in of_slots.items()}, real.sum(axis=1)
+
+    parts = map_buckets(kernel, batch, most, listed, per_step=False, traced=False)
+    cases, (of_cases, of_slots, counts) = concatenate(parts)
+    order = np.argsort(cases)
+    starts = (np.cumsum(counts) - counts)[order] - (np.cumsum(counts[order]) - counts[order])
+    places = np.repeat(starts, counts[order]) + np.arange(counts.sum())
+    return take(of_cases, order) | take(of_slots, places)
+
+
+def _at(own: Term | np.ndarray, real: np.ndarray) -> Term | np.ndarray:
+    """The real slots of [N, slots, ...], and of samples [N, S, R, slots, ...]."""
+    if isinstance(own, Term) and own.samples is not None:
+        own = own._replace(samples=np.moveaxis(own.samples, 3, 1))
+    return take(own, real)
+
+
+def _explanation(found: Terms, *, is_listed: bool) -> Explanation:
+    """With samples in their documented order."""
+    named: dict[str, Terms] = {"": {}, "measurements": {}, "slots": {}}
+    for name, own in found.items():
+        if isinstance(own, Term) and own.samples is not None:
+            own = own._replace(samples=cases_third(own.samples))
+        kind, _, field = name.rpartition(".")
+        named[kind][field] = own
+    of_slots = named["slots"] if is_listed else dict.fromkeys(named["slots"])
+    measurements = MeasurementTerms(**of_slots, **named["measurements"]) if of_slots else None
+    return Explanation(**named[""], measurements=measurements)
+
+
+@partial(jax.jit, static_argnames=("model", "plan", "groups"))
 @jax.default_matmul_precision("highest")  # in TF32 or bfloat16 the terms would miss the logit
 def explain_kernel(
-    key: Array, ensemble: TrainState, each: int | Array, batch: Batch, *, model: Model, plan: Plan
-) -> tuple[Output, MeasurementOutput | None]:
-    """Every sample's terms, [S, R, N, ...], along the directions in `batch.y` if there are any.
+    key: Array,
+    ensemble: TrainState,
+    each: int | Array,
+    batch: Batch,
+    *,
+    model: Model,
+    plan: Plan,
+    groups: tuple[int, ...] | None = None,
+) -> Terms:
+    """Every sample's terms, [S, R, N, ...], along the directions in `batch.y` if there are any."""
+    resolved = resolve(model)
 
-    A flat list has no contributions by step, since most of those are 0 or a single measurement's.
-    In their place come the means of what the weight draws share, and each measurement's cell.
-    """
-    resolved, is_listed = resolve(model), ragged_part(batch) is not None
+    def keep(_: None, outputs: Output, member: Array, done: Array) -> tuple[None, Terms]:
+        return None, _terms(outputs, batch, groups, per_step=resolved.per_step)
 
-    def shared(outputs: Output) -> MeasurementOutput | None:
-        if not is_listed:
-            return None
-        own = outputs.measurements
-        means = (part[0].mean(axis=0) for part in (own.weights, own.sigma, own.fault_chance))
-        return MeasurementOutput(None, *means, None, None, own.cell[0, 0])  # type: ignore[call-arg]
+    return scan_draws(keep, lambda _: None, key, resolved, ensemble, batch, plan, each)[1]
 
-    def keep(total: Any, outputs: Output, member: Array, done: Array) -> tuple[Any, Output]:
-        if outputs.contributions is None:
+
+@jax.default_matmul_precision("highest")
+def gaussian_kernel(
+    key: Array,
+    ensemble: TrainState,
+    each: int | Array,
+    batch: Batch,
+    *,
+    model: Model,
+    draws: int,
+    noise_samples: int,
+    level: float,
+    groups: tuple[int, ...] | None,
+) -> Terms:
+    """The summaries of terms that are linear in Gaussian weights."""
+    resolved, (params, _, _, hyper) = resolve(model), take(ensemble, 0)
+    draw = partial(draw_batch, key, resolved, params, batch, resolved.prediction_rates(hyper))
+    at_mean, drawn = (
+        _terms(outputs, batch, groups, per_step=resolved.per_step)
+        for outputs in (
+            draw(jnp.arange(1), noise_samples, Dropout()),
+            draw(2 * jnp.arange(draws), 1),
+        )
+    )
+
+    def term(at_mean: Array, drawn: Array) -> Term:
+        return summarise_gaussian(at_mean[0], drawn[:, 0], level)
+
+    return _summarised(at_mean, term, lambda own: own.mean(axis=(0, 1)), drawn)
+
+
+def _terms(
+    outputs: Output, batch: Batch, groups: tuple[int, ...] | None, *, per_step: bool
+) -> Terms:
+    """From outputs [W, R, N, ...]."""
+    if outputs.contributions is None:
+        raise NoContributionsError(
+            "this model gives no contributions, so it cannot be explained; return them as "
+            "uajax.Output(logits, contributions=...)"
+        )
+    outputs = outputs._replace(log_prob=None, unmeasured=None, without_doubted=None)
+    cases = Batch(None, batch.y, real_steps(batch), batch.static)
+    outputs = jax.vmap(partial(_chosen, per_step), (2, 0), 2)(outputs, cases)
+    found = {name: getattr(outputs, name) for name in _AS_THEY_ARE}
+    found |= {"static": outputs.static_contributions, "logit": outputs.logits}
+    found["features"] = of_variables = outputs.contributions.sum(axis=3)
+    if (own := outputs.measurements) is not None:
+        for number, (name, term) in enumerate(own._asdict().items()):
+            found[f"{'slots' if number < _OF_SLOTS else 'measurements'}.{name}"] = term
+        of_variables += own.measured
+    if groups is not None:
+        inputs = jnp.concatenate([of_variables, outputs.static_contributions], axis=3)
+        if inputs.shape[3] != len(groups):
             raise NoContributionsError(
-                "this model gives no contributions, so it cannot be explained; return them as "
-                "uajax.Output(logits, contributions=...)"
+                f"the model's contributions are of {inputs.shape[3]} inputs, and the groups of "
+                f"{len(groups)}"
             )
-        over_cases = jax.vmap(partial(_chosen, resolved.per_step), (2, 0), 2)
-        by_case = outputs._replace(log_prob=None, measurements=None)
-        chosen = over_cases(by_case, Batch(None, batch.y, batch.mask, batch.static))
-        if outputs.measurements is not None:
-            chosen = chosen._replace(measurements=_along(outputs.measurements, batch))
-        if (new := shared(outputs)) is None:
-            return None, chosen
-        share = jnp.float32(jnp.minimum(each - done, plan.width)) / jnp.float32(each * members)
-        total = jax.tree.map(lambda a, b: a + share * b if a.dtype != "int32" else b, total, new)
-        return total, chosen._replace(contributions=None)
+        sums = jax.ops.segment_sum(jnp.moveaxis(inputs, 3, 0), np.array(groups), max(groups) + 1)
+        found["groups"] = jnp.moveaxis(sums, 0, 3)
+    return found
 
-    members = count_members(ensemble)
-    means, drawn = scan_draws(keep, shared, key, resolved, ensemble, batch, plan, each)
-    return drawn, means
+
+_AS_THEY_ARE = ("contributions", "bias", "output_noise", "weights", "mu", "sigma")
+_OF_SLOTS = MeasurementOutput._fields.index("measured")
 
 
 def _chosen(per_step: bool, outputs: Output, case: Batch) -> Output:
     """One case's terms [W, R, ...] for its last real step and along its direction."""
     terms = {name: getattr(outputs, name) for name in ("logits", "bias", "output_noise")}
     terms = {name: term for name, term in terms.items() if term is not None}
-    if outputs.unmeasured is not None:
-        terms["unmeasured"] = outputs.unmeasured[:, :1]
     if per_step:
         real = step_mask(case.mask, outputs.logits.shape[2:3])
         last = len(real) - 1 - jnp.argmax(real[::-1])
         terms = {name: term[:, :, last] for name, term in terms.items()}
     outputs = _completed(outputs._replace(**terms), case)
-    names = (*terms, "bias", "output_noise", "contributions", "static_contributions")
-    terms = {name: getattr(outputs, name) for name in names}
-    if case.y is not None:
-        terms = {
-            name: term @ case.y ** (1 + (name == "unmeasured")) for name, term in terms.items()
-        }
-    return outputs._replace(**terms)
+    if case.y is None:
+        return outputs
+
+    def along(terms: Any, *names: str) -> Any:
+        return terms._replace(**{name: getattr(terms, name) @ case.y for name in names})
+
+    if (own := outputs.measurements) is not None:
+        own = along(own, "contributions", "measured", "intercept")
+        outputs = outputs._replace(measurements=own._replace(unmeasured=own.unmeasured @ case.y**2))
+    return along(outputs, "logits", "bias", "output_noise", "contributions", "static_contributions")
 
 
 def _completed(outputs: Output, case: Batch) -> Output:
@@ -297,20 +359,4 @@ def _completed(outputs: Output, case: Batch) -> Output:
         static_contributions=static,
         output_noise=noise,
         sigma=jnp.broadcast_to(sigma, steps) if sigma.shape[2] == 1 else sigma,
-    )
-
-
-def _along(own: MeasurementOutput, batch: Batch) -> MeasurementOutput:
-    """The terms of measurements [W, R, ...], along their cases' directions."""
-    ragged = ragged_part(batch)
-    own = MeasurementOutput(
-        ragged and own.contributions, None, None, None, own.measured, own.intercept, None
-    )
-    if batch.y is None:
-        return own
-    along = partial(jnp.einsum, "wrn...c,nc->wrn...")
-    return own._replace(
-        contributions=ragged and along(own.contributions, batch.y[ragged.flat()[0]]),
-        measured=along(own.measured, batch.y),
-        intercept=along(own.intercept, batch.y),
     )

@@ -7,18 +7,29 @@ import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
-from uajax._runtime.batching import take
+from uajax._runtime.batching import as_batch, take, with_ids
+from uajax._runtime.compiling import is_traced, tuned
 from uajax._runtime.files import Destination
 from uajax._runtime.keys import for_mesh
 from uajax._runtime.locks import one_at_a_time
-from uajax.core.cases import Feed, Source, choose_splits, gather_cases, is_feed, is_share
+from uajax.core.cases import (
+    Feed,
+    Source,
+    check_cases,
+    choose_splits,
+    gather_cases,
+    is_feed,
+    is_share,
+)
 from uajax.core.checkpoints import Header, Resumable, describe, fingerprint
+from uajax.core.contract import resolve
 from uajax.core.forms import as_model
-from uajax.core.loop import FromFeeds, Hook, Recipe, Schedule
-from uajax.core.members import Members, fresh_state
+from uajax.core.loop import FromFeeds, Hook, Recipe, Schedule, validation_sums
+from uajax.core.members import Members, check_rates, fresh_state
 from uajax.core.objective import Bound, Objective
 from uajax.core.optimizers import Optimizer, optimizer_of, without_schedule
 from uajax.core.progress import Callback, History, Progress
+from uajax.core.solving import RATES, history_of, solve_batch
 from uajax.core.splits import Split
 from uajax.core.step import check_trainable, init
 from uajax.errors import DivergedError, UajaxError
@@ -64,6 +75,10 @@ def fit(
 ) -> tuple[TrainState, History]:
     """Minimise `negative_elbo`, and return the best epoch's state and the history.
 
+    `EventAttention` is fitted in closed form, to all of `train`, and takes none of the options of
+    gradient steps. Its history has one entry, whose validation loss leaves each subject out. That
+    fit works under `jit`, and under `vmap` over keys, `hyper` and the cases' weights.
+
     Args:
         key: seeds the parameters, the split, the order of cases and all noise.
         model: a Linen, NNX or Equinox module, or an apply function together with `params`.
@@ -101,6 +116,13 @@ def fit(
         DivergedError: if the loss blows up or stops being finite.
     """
     folder = _TRAINING.open(out, resume=resume, overwrite=overwrite)
+    is_solved = resolve(model).solve is not None
+    if is_solved:
+        if is_feed(train) or is_feed(validation):
+            raise UajaxError("this model is fitted to all cases at once; give it one Batch")
+        hyper = hyper or (RATES if start is None else None)
+        if start is None and params is None and not resolve(model).needs_steps:
+            return _in_closed_form(key, model, train, validation, hyper, likelihood, optimizer)
     resumed = start if isinstance(start, Progress) else None
     state = take(start.state, 0) if isinstance(start, Progress) else start
     if state is not None:
@@ -141,6 +163,8 @@ def fit(
             raise UajaxError("num_train and a feed for validation go with a feed for training")
         data, given = gather_cases(model, train, validation, likelihood)
         (split,) = choose_splits(split_key, data, given)
+        if is_solved and state is None and params is None:
+            params = solve_batch(init_key, model, take(data, split.train), rates, likelihood)[0]
         state = state or fresh_state(init_key, recipe, data, split, rates, params)
         members = Members.team(recipe, schedule, data, [(split, train_key, state)])
 
@@ -151,7 +175,51 @@ def fit(
         training = training._replace(start=resumed)
     training.write(training.start)
     done = training.train(callback=callback, hook=on_step, show=progress, check=raise_if_diverged)
-    return take(done.best, 0), take(done.history, np.s_[:, 0])
+    best = take(done.best, 0)
+    if is_solved:  # the steps moved what the readout's posterior rests on
+        cases = take(data, split.train)
+        best = best._replace(
+            params=solve_batch(key, model, cases, rates, likelihood, params=best.params)[0]
+        )
+    return best, take(done.history, np.s_[:, 0])
+
+
+def _in_closed_form(
+    key: Array,
+    model: Model,
+    train: Batch,
+    validation: Batch | float | None,
+    hyper: Hyper,
+    likelihood: Likelihood,
+    optimizer: Optimizer | None,
+) -> tuple[TrainState, History]:
+    train, (optimizer, hyper) = (
+        as_batch(train),
+        without_schedule(optimizer_of(None, optimizer), hyper),
+    )
+    if not is_traced(train):
+        check_cases(model, jax.device_get(train), likelihood)
+    if not is_traced(hyper):
+        check_rates(hyper)
+    held = None if is_share(validation) else as_batch(validation)
+    if is_share(validation) and not isinstance(validation, _Usual | None):
+        if is_traced((key, train.y, train.subjects)):
+            raise UajaxError("traced cases cannot be split; give validation cases, or weights of 0")
+        (split,) = choose_splits(jax.random.split(key, 3)[1], train, float(validation))  # type: ignore[arg-type]
+        train, held = (take(train, rows) for rows in split)
+    params, left_out = solve_batch(key, model, train, hyper, likelihood)
+    assert left_out is not None
+    state = init(
+        key, model, take(train, np.s_[:1]), hyper=hyper, params=params, optimizer=optimizer
+    )
+    history = history_of(left_out)
+    if held is not None:
+        objective = Objective(model, likelihood)
+        total, weight = tuned(validation_sums, objective=objective)(key, state, with_ids(held))
+        history = history._replace(
+            validation_loss=(total / weight)[None], criterion=(total / weight)[None]
+        )
+    return state, history
 
 
 def _feeds(

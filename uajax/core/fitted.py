@@ -11,6 +11,7 @@ from jaxtyping import Array, PyTree
 from numpy.typing import ArrayLike
 
 from uajax.core.posteriors import Posterior
+from uajax.ops.laplace import mirrored_normal
 from uajax.types import Output
 
 _TERMS = ("logits", "bias", "contributions", "static_contributions", "output_noise")
@@ -45,15 +46,13 @@ class Around:
     within: Posterior
 
     def sample(self, key: Array, number: Array, params: PyTree) -> PyTree:
-        """Draws come in mirrored pairs, so that the mean logit has no Monte-Carlo error."""
         if not isinstance(params, Fitted):
             return self.within.sample(key, number, params)
         drawn = Fitted(self.within.sample(key, number, params.params), line=params.line)
         if params.root is None:
             return drawn
-        key = jax.random.fold_in(jax.random.fold_in(key, 2**31), number // 2)
-        epsilon = jax.random.normal(key, jax.tree.leaves(params.root)[0].shape[-1:], jnp.float32)
-        epsilon = jnp.where(number % 2 == 0, epsilon, -epsilon)
+        shape = jax.tree.leaves(params.root)[0].shape[-1:]
+        epsilon = mirrored_normal(jax.random.fold_in(key, 2**31), number, shape)
         return drawn._replace(step=jax.tree.map(lambda rows: rows @ epsilon, params.root))
 
 

@@ -23,12 +23,14 @@ class Doubt(NamedTuple):
         between: the variance between weight draws.
         within: the variance between the noise draws under one.
         unmeasured: the variance from what was not measured.
+        without_doubted: how far the mean moves if every doubted reading is left out.
     """
 
     centre: Array
     between: Array
     within: Array
     unmeasured: Array
+    without_doubted: Array
 
     @classmethod
     def of(
@@ -47,7 +49,7 @@ class Doubt(NamedTuple):
         if outputs.unmeasured is not None:
             # A step of one standard deviation carries the variance through the link. Its signs
             # matter only among classes, whose steps should cancel as independent ones do.
-            spread = jnp.sqrt(outputs.unmeasured.sum(axis=3 + per_step))
+            spread = jnp.sqrt(outputs.unmeasured)
             cases = (1,) * (1 + per_step)
             shape = (*logits.shape[:2], *cases, *logits.shape[3 + per_step :])
             noise = spread * np.random.default_rng(0).choice(np.array([-1, 1], "f4"), shape)
@@ -59,7 +61,10 @@ class Doubt(NamedTuple):
             (link((logits + noise) / temperature) - links) ** 2,
         )
         parts = (per_draw - centre[None]) ** 2, *(jnp.mean(own, axis=1) for own in squares)
-        return cls(centre, *(stable_mean(part, used) for part in parts))
+        moved = jnp.zeros_like(per_draw)
+        if outputs.without_doubted is not None:
+            moved = link(outputs.without_doubted[:, :1] / temperature)[:, 0] - per_draw
+        return cls(centre, *(stable_mean(part, used) for part in (*parts, moved)))
 
     def add(self, new: "Doubt", count: Array, before: Array) -> "Doubt":
         """Merge `count` draws that follow `before` others."""
@@ -76,9 +81,15 @@ class Doubt(NamedTuple):
         readings = self.within * noise_samples / max(noise_samples - 1, 1)
         training = jnp.maximum(self.between - float(nested) * readings / noise_samples, 0)
         reach = _Z90 * jnp.sqrt(training + readings + self.unmeasured)
+        # A doubted reading may be real or not, so the interval holds either answer.
+        below, above = (
+            jnp.maximum(reach, -self.without_doubted),
+            jnp.maximum(reach, self.without_doubted),
+        )
+        readings += (jnp.maximum(below, above) ** 2 - reach**2) / _Z90**2
         return prediction._replace(
-            low=jnp.minimum(from_link(likelihood, self.centre - reach), prediction.mean),
-            high=jnp.maximum(from_link(likelihood, self.centre + reach), prediction.mean),
+            low=jnp.minimum(from_link(likelihood, self.centre - below), prediction.mean),
+            high=jnp.maximum(from_link(likelihood, self.centre + above), prediction.mean),
             training_variance=training,
             readings_variance=readings,
             unmeasured_variance=self.unmeasured,

@@ -10,22 +10,27 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PyTree
 
-from uajax._runtime.batching import inputs_only, stack, take
-from uajax._runtime.compiling import tuned
+from uajax._runtime.batching import as_batch, inputs_only, size, take, with_ids
+from uajax._runtime.chunks import chunked, take_weighted
+from uajax._runtime.compiling import is_traced
 from uajax._runtime.jaxprs import last_used
-from uajax._runtime.threads import blas_threads
-from uajax.core.cases import Feed, Source
+from uajax._runtime.sums import Traced, call
+from uajax._runtime.threads import one_blas_thread
+from uajax.core.cases import Feed, Source, is_feed
 from uajax.core.contract import Resolved, resolve
 from uajax.core.draws import as_ensemble, count_members
 from uajax.core.fitted import Fitted, as_fitted, of_chosen
 from uajax.core.forms import as_model
 from uajax.core.objective import Objective, usable_cases
+from uajax.core.solving import solve_batch
 from uajax.errors import UajaxError, name_some
 from uajax.likelihoods import Bernoulli, Likelihood, with_exact_gradient
+from uajax.ops.laplace import by_evidence, curvature, determined, posterior_root
 from uajax.types import Batch, Keys, Model, TrainState
 
 MOST_WEIGHTS = 8192
 _CHUNK = 64
+_EVIDENCE_STEPS = 12
 
 
 def laplace(
@@ -42,7 +47,9 @@ def laplace(
 
     Its covariance is (G + αI)⁻¹, where G is the Gauss-Newton curvature of the training cases'
     log-likelihood. It takes dropout's place: the state's rate becomes 0, and Flax's layers are off.
-    The state's `params` hold the model's own as `params.params`.
+    The state's `params` hold the model's own as `params.params`. It works under `jit` and `vmap`.
+
+    For `EventAttention`, it fits the readout and its posterior anew, given the other parameters.
 
     Args:
         key: seeds the attention noise under which the curvature is taken.
@@ -55,27 +62,60 @@ def laplace(
         prior_precision: α; by default the one with the highest evidence (MacKay 1992).
     """
     model, ensemble = as_model(model), as_ensemble(state)
-    if resolve(model).takes_batches:
-        raise UajaxError("this model fits a Laplace posterior as it trains; it needs no other")
     if prior_precision is not None and not 0 < prior_precision < np.inf:
         raise UajaxError(f"the prior's precision is {prior_precision}; it must be above 0")
     objective = Objective(model, with_exact_gradient(likelihood))
-    feed, members = Feed(train, objective, _CHUNK), []
-    hyper = ensemble.hyper._replace(dropout=np.zeros_like(ensemble.hyper.dropout))
-    for member in range(count_members(ensemble)):
-        own = take(ensemble._replace(hyper=hyper), member)
-        fitted = as_fitted(own.params)
-        own = own._replace(params=fitted.params)
-        case = jax.device_put(take(inputs_only(feed.peek().batch), 0))
-        logits = partial(_logits, resolve(model), key, own, fitted.line, case)
-        chosen = _choose(resolve(model), fitted.params, where, logits)
-        kernel = tuned(_curvature, objective=objective, chosen=chosen)
-        total: Any = 0.0
-        for batch, _ in feed.batches(0):
-            total += np.asarray(kernel(key, own, fitted.line, batch), float)
-        members.append(fitted._replace(root=_root(total, fitted.params, chosen, prior_precision)))
-    params, hyper = (stack(members), hyper) if np.ndim(state.step) else (members[0], take(hyper, 0))
-    return TrainState(params, None, state.step, hyper)
+    hyper = ensemble.hyper._replace(dropout=0 * ensemble.hyper.dropout)
+    members = [take(ensemble._replace(hyper=hyper), n) for n in range(count_members(ensemble))]
+    if resolve(model).solve is None:
+        found = [_around(key, objective, own, train, where, prior_precision) for own in members]
+    elif where is not None or prior_precision is not None or is_feed(train):
+        raise UajaxError("this model's posterior is that of its readout; give it one Batch alone")
+    else:
+        found = [_solved(key, objective, own, as_batch(train)) for own in members]
+    if not np.ndim(state.step):
+        return TrainState(found[0], None, state.step, take(hyper, 0))
+    return TrainState(jax.tree.map(lambda *own: jnp.stack(own), *found), None, state.step, hyper)
+
+
+def _solved(key: Array, objective: Objective, state: TrainState, batch: Batch) -> PyTree:
+    options = state.hyper._replace(penalty=1.0), objective.likelihood
+    return solve_batch(key, objective.model, batch, *options, params=state.params)[0]
+
+
+def _around(
+    key: Array,
+    objective: Objective,
+    state: TrainState,
+    train: Batch | Source,
+    where: str | Sequence[str] | None,
+    precision: float | None,
+) -> Fitted:
+    """One member's parameters with a Gaussian around the chosen ones."""
+    model, fitted = resolve(objective.model), as_fitted(state.params)
+    state = state._replace(params=fitted.params)
+    if is_traced((key, state)) or (not is_feed(train) and is_traced(train := as_batch(train))):
+        cases = jax.tree.map(jnp.asarray, with_ids(as_batch(train)))
+        cases = (
+            cases if cases.weights is not None else cases._replace(weights=jnp.ones(size(cases)))
+        )
+        rows = chunked(np.arange(size(cases)), min(_CHUNK, size(cases)))
+        chunks = Traced([take_weighted(cases, jnp.asarray(rows))])
+    else:
+        feed = Feed(train, objective, _CHUNK)
+        cases, chunks = feed.peek().batch, None
+    case = jax.tree.map(jnp.asarray, take(inputs_only(cases), 0))
+    chosen = _choose(
+        model, fitted.params, where, partial(_logits, model, key, state, fitted.line, case)
+    )
+    arrays, static = (key, state, fitted.line), {"objective": objective, "chosen": chosen}
+    if chunks is None:
+        total = sum(call(_curvature, part.batch, *arrays, **static) for part in feed.batches(0))
+    else:
+        total = chunks.total(_curvature, *arrays, **static)
+    with one_blas_thread():
+        root = jax.block_until_ready(call(_root, total, _marks(fitted.params, chosen), precision))
+    return fitted._replace(root=root)
 
 
 def _logits(
@@ -123,12 +163,11 @@ def _marks(params: PyTree, chosen: tuple[int, ...]) -> list[Any]:
     return [leaf if n in chosen else None for n, leaf in enumerate(jax.tree.leaves(params))]
 
 
-@jax.default_matmul_precision("highest")
 def _curvature(
+    batch: Batch,
     key: Array,
     state: TrainState,
     line: Any,
-    batch: Batch,
     *,
     objective: Objective,
     chosen: tuple[int, ...],
@@ -152,26 +191,24 @@ def _curvature(
         return jax.nn.relu(values), vectors.T @ jnp.nan_to_num(jacobian.astype(jnp.float32))
 
     bends, rows = jax.vmap(one)(inputs_only(batch), batch.y, known)
-    rows = jax.lax.collapse(jnp.sqrt(weights[:, None] * bends)[..., None] * rows, 0, 2)
-    return rows.T @ rows
+    return curvature(jax.lax.collapse(rows, 0, 2), (weights[:, None] * bends).ravel())
 
 
-def _root(
-    curvature: np.ndarray, params: PyTree, chosen: tuple[int, ...], precision: float | None
-) -> list[Any]:
-    """Each chosen leaf's rows of U (Λ + αI)^(−1/2), where G = U Λ Uᵀ."""
-    marks = _marks(params, chosen)
-    with blas_threads(curvature.size):
-        values, vectors = np.linalg.eigh(curvature)
-    values, squares = (
-        values.clip(0),
-        sum(np.sum(np.square(w, dtype=float)) for w in marks if w is not None),
-    )
-    alpha = precision or 1.0
-    for _ in range(0 if precision else 100):  # α = γ / ‖w‖², with γ weights that the data determine
-        alpha = float(np.clip(np.sum(values / (values + alpha)) / (squares + 1e-12), 1e-4, 1e8))
-    root, rows = (vectors / np.sqrt(values + alpha)).astype(np.float32), []
+def _root(total: Float[Array, "P P"], marks: list[Any], precision: Array | None) -> list[Any]:
+    """Each chosen leaf's rows of a square root of (G + αI)⁻¹."""
+    mean = ravel_pytree(marks)[0].astype(jnp.float32)
+    ones, one_group = jnp.ones_like(mean), jnp.zeros(len(mean), jnp.int32)
+
+    def improve(_: Array, variance: Array) -> Array:
+        gamma = determined(posterior_root(total, variance * ones), variance * ones)
+        return by_evidence(variance, one_group, mean**2 / variance, gamma).clip(1e-8, 1e4)
+
+    if precision is None:
+        variance = jax.lax.fori_loop(0, _EVIDENCE_STEPS, improve, ones[:1])
+    else:
+        variance = 1 / jnp.float32(precision)
+    root, rows = posterior_root(total, variance * ones), []
     for leaf in marks:
-        own, root = np.split(root, [0 if leaf is None else leaf.size])
+        own, root = jnp.split(root, [0 if leaf is None else leaf.size])
         rows.append(None if leaf is None else own.reshape(*leaf.shape, -1))
     return rows

@@ -28,7 +28,7 @@ from uajax.core.contract import resolve
 from uajax.core.objective import LossInfo, Objective, combine, log_likelihoods, usable_cases
 from uajax.core.optimizers import Optimizer
 from uajax.core.progress import Callback, History, Progress, with_params
-from uajax.core.sampling import draw_batch
+from uajax.core.sampling import as_model_takes, draw_batch
 from uajax.core.splits import Split
 from uajax.core.step import train_step
 from uajax.types import Batch, TrainState
@@ -248,19 +248,19 @@ def _validate_block(
     key, state = jax.random.split(key)[1], with_params(learner.state, learner.average)
 
     def sums(rows: Array) -> Array:
-        return _validation_sums(key, state, take_weighted(data, rows), recipe.objective)
+        return validation_sums(key, state, take_weighted(data, rows), recipe.objective)
 
     return jnp.sum(jax.lax.map(sums, batches), axis=0)
 
 
-def _validation_sums(key: Array, state: TrainState, batch: Batch, objective: Objective) -> Array:
+def validation_sums(key: Array, state: TrainState, batch: Batch, objective: Objective) -> Array:
     """The labels' summed NLL under the Monte-Carlo mean, and their total weight. Every epoch uses
     the same draws, to be fair."""
     model, key = resolve(objective.model), jax.random.fold_in(key, 0)
     hyper = model.prediction_rates(state.hyper)
     draws = jnp.arange(_VALIDATION_DRAWS if model.draws_weights else 1)
     noise_draws = _VALIDATION_NOISE_DRAWS * model.noise_samples
-    batch, weights = usable_cases(model, batch)
+    batch, weights = usable_cases(model, as_model_takes(model, batch))
     logits = draw_batch(key, model, state.params, batch, hyper, draws, noise_draws).logits
     log_lik = log_likelihoods(objective.likelihood, jax.lax.collapse(logits, 0, 2), batch)
     known = jnp.ones(batch.y.shape) if batch.label_mask is None else batch.label_mask

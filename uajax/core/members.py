@@ -9,9 +9,6 @@ from jax import Array
 from jaxtyping import PyTree
 
 from uajax._runtime.batching import concatenate, size, stack, with_ids
-from uajax._runtime.ragged import is_ragged
-from uajax.core.contract import resolve
-from uajax.core.evidence_epoch import evidence_epoch
 from uajax.core.loop import FromFeeds, Hook, InMemory, Recipe, Schedule, gradient_epoch, run_epochs
 from uajax.core.progress import Callback, Progress
 from uajax.core.splits import Split
@@ -52,8 +49,8 @@ class Members(NamedTuple):
     @property
     def signature(self) -> tuple[object, ...]:
         """What members must have in common to be joined."""
-        leaves, structure = jax.tree.flatten((self.data, self.states), is_ragged)
-        shapes = tuple((leaf.shape[1:], leaf.dtype.kind) for leaf in leaves if not is_ragged(leaf))
+        leaves, structure = jax.tree.flatten((self.data, self.states))
+        shapes = tuple((leaf.shape[1:], leaf.dtype.kind) for leaf in leaves)
         return self.recipe, self.schedule, structure, shapes
 
     def train(
@@ -67,11 +64,8 @@ class Members(NamedTuple):
         """Train, from `start` if given, until every member has stopped or the epochs run out."""
         recipe, schedule = self.recipe, self.schedule
         _check_options(recipe, schedule, self.states.hyper)
-        in_memory = (self.data, self.splits, self.keys, schedule.batch_size)
-        if resolve(recipe.objective.model).has_linear_readout:
-            epoch = evidence_epoch(recipe, *in_memory, hook)
-        else:
-            epoch = gradient_epoch(recipe, self.feeds or InMemory(*in_memory), self.keys, hook)
+        source = self.feeds or InMemory(self.data, self.splits, self.keys, schedule.batch_size)
+        epoch = gradient_epoch(recipe, source, self.keys, hook)
         start = start or Progress.start(self.states)
         return run_epochs(epoch, start, schedule, self.teams, callback=callback, show=show)
 
@@ -80,7 +74,12 @@ def _check_options(recipe: Recipe, schedule: Schedule, hyper: Hyper) -> None:
     """Refuse counts, and the members' rates, that are out of range."""
     if min(*schedule, recipe.objective.samples) < 1 or not 0 <= recipe.averaging < 1:
         raise UajaxError("epochs, patience, batch size and samples must be ≥ 1, and averaging < 1")
-    for name, values in zip(Hyper._fields, hyper, strict=False):
+    check_rates(hyper)
+
+
+def check_rates(hyper: Hyper) -> None:
+    """Refuse rates that are out of range."""
+    for name, values in zip(Hyper._fields, map(np.atleast_1d, hyper), strict=False):
         limit = 1 if "dropout" in name else np.inf
         for value in values[~((values >= 0) & (values < limit))]:
             raise UajaxError(f"{name} is {value:g}; it must be at least 0 and below {limit}")

@@ -7,12 +7,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from uajax._runtime.batching import as_batch, size, steps_shape, with_ids
+from uajax._runtime.batching import (
+    as_batch,
+    has_measurements,
+    real_steps,
+    size,
+    steps_shape,
+    with_ids,
+)
 from uajax._runtime.keys import for_mesh, for_vmap
 from uajax.core.arguments import checked_hyper
 from uajax.core.contract import Resolved
 from uajax.core.fitted import as_fitted
-from uajax.core.sampling import draw_batch, mean_over_steps
+from uajax.core.sampling import as_model_takes, draw_batch, mean_over_steps
 from uajax.errors import UajaxError, warn
 from uajax.faults import Fault, Faults, as_tuple, with_damage
 from uajax.likelihoods import Bernoulli, Likelihood
@@ -111,8 +118,9 @@ def estimate(
     if bound not in ("elbo", "multi-sample"):
         raise UajaxError(f"bound is {bound!r}; use 'elbo' or 'multi-sample'")
     resolved = Resolved(model)  # not cached, since here a model may close over traced values
-    if faults and resolved.takes_batches:
-        raise UajaxError("this model has faults of its own, which uajax.train draws; give none")
+    batch = as_model_takes(resolved, batch)
+    if faults and has_measurements(batch):
+        raise UajaxError("faults damage arrays of steps, not Measurements; give none")
     if faults:
         batch = with_damage(jax.random.fold_in(for_vmap(for_mesh(key)), _OF_FAULTS), batch, faults)
     batch, weights = usable_cases(resolved, with_ids(batch))
@@ -138,7 +146,7 @@ def estimate(
     if (sigma := outputs.sigma) is not None:
 
         def pooled(values: Array, total: float | Array | None = None) -> Array:
-            return average(jnp.mean(mean_over_steps(values, batch.mask), axis=0), total)
+            return average(jnp.mean(mean_over_steps(values, batch), axis=0), total)
 
         mean = pooled(sigma)
         std = jnp.sqrt(jax.lax.stop_gradient(pooled((sigma - mean) ** 2)))
@@ -148,15 +156,13 @@ def estimate(
             sigma = draw(twins, numbers=jnp.array([samples]), noise_samples=1).sigma[0]
             prior = batch.sigma_prior
             if prior.shape[1] != sigma.shape[2]:
-                prior = mean_over_steps(prior, batch.mask)[:, None] + 1e-6
+                prior = mean_over_steps(prior, batch)[:, None] + 1e-6
             kl = pooled(sigma_divergence(sigma, prior[None]), total_weight)
     elif batch.sigma_prior is not None:
         warn(
             "the model gives no σ, so the damaged cases teach it nothing; return Output(logits, "
             "sigma=...), or use a layer of uajax.layers"
         )
-    if batch.damaged is not None and batch.sigma_prior is None:
-        kl = resolved.fault_loss(params, batch.damaged)
     loss = nll + penalty + hyper.sigma_weight * kl
     carried = jax.tree.map(_pooled_state, jax.lax.stop_gradient(outputs.carried))
     return LossInfo(loss, nll, penalty, kl, mean, std), carried
@@ -173,7 +179,7 @@ def usable_cases(model: Resolved, batch: Batch) -> tuple[Batch, Float[Array, " N
     """The batch with its unknown labels and masked priors made harmless, and each case's weight."""
     if batch.y is None:
         raise UajaxError("the batch has no labels; give Batch(x, y)")
-    if (batch.damaged is None) != (batch.sigma_prior is None) and not model.takes_batches:
+    if (batch.damaged is None) != (batch.sigma_prior is None):
         raise UajaxError("a Batch needs both `damaged` and `sigma_prior`, or neither")
     batch, per_step = jax.tree.map(jnp.asarray, batch), model.per_step
     if per_step and batch.y.shape[:2] != steps_shape(batch):
@@ -182,8 +188,8 @@ def usable_cases(model: Resolved, batch: Batch) -> tuple[Batch, Float[Array, " N
         if (field := getattr(batch, name)) is not None and field.shape != shape:
             raise UajaxError(f"Batch.{name} has shape {field.shape}; it must have shape {shape}")
     weights = jnp.ones(size(batch)) if batch.weights is None else batch.weights.astype(float)
-    if per_step and batch.mask is not None:
-        real = batch.mask.astype(bool).reshape(*batch.mask.shape, *[1] * (batch.y.ndim - 2))
+    if per_step and (real := real_steps(batch)) is not None:
+        real = real.astype(bool).reshape(*real.shape, *[1] * (batch.y.ndim - 2))
         known = True if batch.label_mask is None else batch.label_mask.astype(bool)
         batch = batch._replace(label_mask=jnp.broadcast_to(real, batch.y.shape) & known)
     if batch.label_mask is not None:

@@ -13,6 +13,10 @@ class Posterior(Protocol):
 
     Its arrays, such as scales or a Cholesky factor, live in the parameters. They are then trained,
     averaged, swept and saved with the rest.
+
+    One that draws only a readout has `shared_draws`, the number of its draws that share their noise
+    draws, so that the attention is computed once for all of them. If it is also Gaussian, and the
+    logits are linear in it, it is `mirrored`: each odd draw mirrors the one before about the mean.
     """
 
     def sample(self, key: Array, number: Array, params: PyTree) -> PyTree:

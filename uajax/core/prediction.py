@@ -11,18 +11,20 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 from numpy.typing import ArrayLike
 
-from uajax._runtime.batching import inputs_only
+from uajax._runtime.batching import has_measurements, inputs_only, real_steps, take
+from uajax._runtime.buckets import map_buckets, with_steps
 from uajax._runtime.chunks import map_chunks
 from uajax._runtime.compiling import is_traced, tuned
+from uajax._runtime.devices import put
 from uajax._runtime.planning import Plan
 from uajax.core.arguments import checked_state
-from uajax.core.contract import SHARED_DRAWS, resolve
+from uajax.core.contract import resolve
 from uajax.core.draws import as_ensemble, cases_third, count_members, plan_draws, scan_draws
 from uajax.core.forms import as_model
 from uajax.core.intervals import Doubt
 from uajax.core.moments import Moments, Tally
 from uajax.core.sameness import warn_if_frozen, warn_if_unread
-from uajax.core.sampling import mean_over_steps
+from uajax.core.sampling import as_model_takes, mean_over_steps
 from uajax.errors import UajaxError
 from uajax.likelihoods import Bernoulli, Likelihood, is_real
 from uajax.types import Batch, Model, Output, Prediction, TrainState
@@ -79,17 +81,48 @@ def predict(
         if return_samples:
             raise UajaxError("samples can be returned only if their number is not traced")
         fixed = False
-    batch = inputs_only(batch)
+    batch = as_model_takes(resolve(model), inputs_only(batch))
     plan, each, chunk = plan_draws(
         model, ensemble, batch, samples, noise_samples, batch_size, fixed=fixed
     )
     kernel = tuned(
         predict_kernel, model=model, plan=plan, likelihood=likelihood, keep=return_samples
     )
-    result = map_chunks(kernel, (key, ensemble, each, temperature), batch, chunk)
+    shared = key, ensemble, each, temperature
+    if has_measurements(batch):
+        result = _by_length(kernel, shared, batch, chunk, per_step=resolve(model).per_step)
+    else:
+        result = map_chunks(kernel, shared, batch, chunk)
     warn_if_frozen(resolve(model), ensemble, batch, result)
     logits, weights = jax.tree.map(cases_third, (result.logits, result.weights))
     return result._replace(logits=logits, weights=weights)
+
+
+def _by_length(
+    kernel: Callable[..., Prediction], shared: PyTree, batch: Batch, most: int, *, per_step: bool
+) -> Prediction:
+    """For `Measurements`, whose cases are padded only to others of about their length."""
+
+    def like_batch(found: Prediction, chunk: Batch, real: slice) -> Prediction:
+        found, samples = take(found, real), {}
+        for name in ("logits", "weights"):
+            samples[name] = own = getattr(found, name)
+            if own is not None and per_step:
+                samples[name] = with_steps(own, batch.times.shape[1], 3)
+            elif own is not None and name == "weights" and own.shape[3:] == chunk.x.value.shape[1:]:
+                samples[name] = with_steps(own, batch.x.value.shape[1], 3)
+        if not per_step:
+            return found._replace(**samples)
+        rest = found._replace(logits=None, weights=None, draws=None)
+        rest = jax.tree.map(lambda own: with_steps(own, batch.times.shape[1], 1), rest)
+        return rest._replace(draws=found.draws, **samples)
+
+    traced = is_traced((shared, batch))
+    function = partial(kernel, *(shared if traced else put(shared)))
+    found = map_buckets(function, batch, most, like_batch, per_step=per_step, traced=traced)
+    cases, parts = zip(*found, strict=True)
+    order, xp = np.argsort(np.concatenate(cases)), jnp if traced else np
+    return jax.tree.map(lambda *leaves: xp.concatenate(leaves)[order], *parts)
 
 
 def predict_grid(
@@ -175,11 +208,13 @@ def predict_kernel(
     (tally, doubt), kept = scan_draws(step, start, key, resolved, ensemble, batch, plan, each)
     logits, weights = jax.tree.map(lambda own: jnp.moveaxis(own, 2, 0), kept or (None, None))
     result = tally.prediction(scoring, count_members(ensemble), each)
-    if resolved.takes_batches:  # whose noise is drawn anew only for each group of weight draws
-        groups = jnp.asarray(count_members(ensemble) * -(-each // SHARED_DRAWS), result.mean.dtype)
+    if (
+        shared := resolved.shared_draws
+    ):  # whose noise is drawn anew only for each group of weight draws
+        groups = jnp.asarray(count_members(ensemble) * -(-each // shared), result.mean.dtype)
         noise = tally.total.noise / (groups * max(plan.noise_samples - 1, 1))
         result = result._replace(standard_error=jnp.sqrt(result.standard_error**2 + noise))
-    result = doubt.interval(result, scoring, plan.noise_samples, nested=not resolved.takes_batches)
+    result = doubt.interval(result, scoring, plan.noise_samples, nested=not shared)
     return result._replace(logits=logits, weights=weights)
 
 
@@ -190,9 +225,10 @@ def _mean_sigma(outputs: Output, batch: Batch, per_step: bool) -> Float[Array, "
         return jnp.zeros((shape[0], *shape[2 : 4 if per_step else 3]), outputs.logits.dtype)
     sigma = jnp.mean(outputs.sigma, axis=1)
     if not per_step:
-        return mean_over_steps(sigma, batch.mask)
+        return mean_over_steps(sigma, batch)
     if sigma.shape[2] != (length := outputs.logits.shape[3]):
         sigma = jnp.repeat(jnp.mean(sigma, axis=2, keepdims=True), length, axis=2)
-    real = jnp.broadcast_to(True if batch.mask is None else batch.mask, sigma.shape).astype(bool)
+    real = real_steps(batch)
+    real = jnp.broadcast_to(True if real is None else real, sigma.shape).astype(bool)
     steps = jnp.maximum(jnp.cumsum(real, axis=-1), 1).astype(sigma.dtype)
     return jnp.cumsum(jnp.where(real, sigma, 0), axis=-1) / steps

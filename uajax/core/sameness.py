@@ -17,7 +17,7 @@ from uajax.types import Batch, Model, Prediction, TrainState
 
 def warn_if_frozen(model: Resolved, ensemble: TrainState, batch: Batch, made: Prediction) -> None:
     """An ensemble's members differ even then, so the scatter within them counts too."""
-    if model.takes_batches or isinstance(made.std, jax.core.Tracer):
+    if model.shared_draws or isinstance(made.std, jax.core.Tracer):
         return
     is_still = not np.any(made.std) or not np.any(made.standard_error)
     if is_still and _ignores_its_keys(model, *shapes_of_one(ensemble, batch)):
@@ -31,7 +31,7 @@ def warn_if_frozen(model: Resolved, ensemble: TrainState, batch: Batch, made: Pr
 def warn_if_unread(model: Model, state: TrainState, batch: Batch, names: Sequence[str]) -> None:
     """Of fields of `Hyper` that are varied, those that only the model can read."""
     names = [name for name in names if name not in ("learning_rate", "penalty", "sigma_weight")]
-    if not names or (resolved := resolve(model)).takes_batches:
+    if not names or (resolved := resolve(model)).solve:
         return
     inputs = jax.tree.unflatten(*shapes_of_one(as_ensemble(state), inputs_only(batch)))
     keys = jax.random.split(jax.random.key(0), 3)

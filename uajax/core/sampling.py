@@ -5,19 +5,38 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree, Shaped
+from jaxtyping import Array, Float, Int, PyTree
 
 from uajax._runtime.arithmetic import at_least_float32
+from uajax._runtime.batching import has_measurements, real_steps
+from uajax._runtime.compiling import is_traced
 from uajax._runtime.devices import split
 from uajax._runtime.keys import for_mesh, for_vmap
 from uajax.core.contract import Resolved
 from uajax.core.forms import CASES
 from uajax.core.posteriors import Posterior
 from uajax.errors import UajaxError
-from uajax.types import Batch, Hyper, Keys, Output
+from uajax.types import Batch, Hyper, Keys, Measurements, Output
 
 _OF_POSTERIOR = np.uint32(2**32 - 1)  # beyond any draw's number, which is folded into the same key
 _folded = jax.vmap(jax.random.fold_in, (None, 0))
+
+
+def as_model_takes(model: Resolved, batch: Batch) -> Batch:
+    """For a model that is fitted in closed form, an array [N, T, F] becomes `Measurements`."""
+    if model.solve is None or has_measurements(batch):
+        return batch
+    if np.ndim(batch.x) != 3 or np.shape(batch.mask) not in ((), batch.x.shape[:2]):
+        raise UajaxError("the model takes Measurements, or x of shape [N, T, F] and a mask [N, T]")
+    xp = jnp if is_traced(batch) else np
+    cases, steps, variables = batch.x.shape
+    real = xp.ones((cases, steps), bool) if batch.mask is None else xp.asarray(batch.mask, bool)
+    times = xp.cumsum(real, axis=1) if batch.times is None else batch.times
+    times = xp.where(real, times, np.nan).astype("float32")
+    variable = xp.broadcast_to(xp.repeat(xp.arange(variables), steps), (cases, steps * variables))
+    value = xp.swapaxes(batch.x, 1, 2).reshape(cases, -1).astype("float32")
+    x = Measurements(xp.tile(times, (1, variables)), variable.astype("int32"), value)
+    return batch._replace(x=x, mask=None, times=times)
 
 
 def draw_batch(
@@ -39,39 +58,29 @@ def draw_batch(
     """
     key, posterior = for_vmap(for_mesh(key)), posterior or model.posterior
     cases = batch._replace(y=None, label_mask=None, damaged=None, sigma_prior=None)
-    cases = cases if model.takes_batches else split(cases, "batch")
+    cases = split(cases, "batch")
     of_posterior = jax.random.fold_in(key, _OF_POSTERIOR)
     apply = partial(model.apply, training=training)
 
-    def on_whole_batch(number: Array) -> Output:
-        weights, dropout = (
-            posterior.sample(of_posterior, number, params),
-            jax.random.fold_in(key, number),
-        )
-        # The noise follows the first number alone, so the attention is computed once for all.
-        own = _folded(jax.random.fold_in(key, numbers[0]), cases.ids)
-        keys = jax.vmap(_folded, (0, None), 1)(own, jnp.arange(noise_samples))
-        return jax.vmap(lambda noise: apply(weights, Keys(dropout, noise), cases, hyper))(keys)
-
     def weight_draw(number: Array) -> Output:
-        weights, shared = (
+        weights, of_draw = (
             posterior.sample(of_posterior, number, params),
             jax.random.fold_in(key, number),
         )
 
         def one_case(case: Batch) -> Output:
-            own = jax.random.fold_in(shared, case.ids)
-            keys = _folded(own, jnp.arange(noise_samples + 1))
-            dropout = keys[0]
+            if model.shared_draws:
+                # The noise follows the first number alone, so the attention is computed once.
+                of_case = jax.random.fold_in(jax.random.fold_in(key, numbers[0]), case.ids)
+                dropout, noise = of_draw, _folded(of_case, jnp.arange(noise_samples))
+            else:
+                keys = _folded(jax.random.fold_in(of_draw, case.ids), jnp.arange(noise_samples + 1))
+                dropout, noise = keys[0], keys[1:]
             # Only the noise key is mapped, so what does not use it, like an LSTM, runs once.
-            return jax.vmap(lambda noise: apply(weights, Keys(dropout, noise), case, hyper))(
-                keys[1:]
-            )
+            return jax.vmap(lambda own: apply(weights, Keys(dropout, own), case, hyper))(noise)
 
         return jax.vmap(one_case, axis_name=CASES)(cases)
 
-    if model.takes_batches:
-        return jax.vmap(on_whole_batch)(numbers)
     outputs = split(jax.vmap(weight_draw)(split(numbers, "samples")), "samples", "batch")
     if outputs.sigma is not None and outputs.sigma.ndim == 3:  # one for the whole case
         outputs = outputs._replace(sigma=outputs.sigma[..., None])
@@ -86,10 +95,12 @@ def draw_batch(
 
 
 def mean_over_steps(
-    values: Float[Array, "*draws N places"], mask: Shaped[Array, "N T"] | None
+    values: Float[Array, "*draws N places"], batch: Batch
 ) -> Float[Array, "*draws N"]:
-    """The mean over the real steps; 0 if there is none. Values of other places all count."""
-    if mask is None or mask.shape[-1] != values.shape[-1]:
+    """The mean over the real steps or slots; 0 if there is none. Values of other places all count."""
+    masks = (real_steps(batch), batch.mask)
+    mask = next((own for own in masks if np.shape(own)[-1:] == values.shape[-1:]), None)
+    if mask is None:
         return jnp.mean(values, axis=-1)
     real = jnp.broadcast_to(mask.astype(bool), values.shape)
     steps = jnp.maximum(jnp.sum(real, axis=-1), 1).astype(values.dtype)

@@ -9,9 +9,9 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PyTree
 
-from uajax._runtime.batching import as_batch, ragged_part, size, take, with_ids
-from uajax._runtime.chunks import gradient_chunk, sum_chunks, take_chunk, take_weighted
-from uajax._runtime.compiling import is_traced, tuned
+from uajax._runtime.batching import as_batch, has_measurements, size, take, with_ids
+from uajax._runtime.chunks import gradient_chunk, sum_chunks, take_weighted
+from uajax._runtime.compiling import tuned
 from uajax._runtime.keys import for_mesh
 from uajax.core.arguments import checked_hyper, checked_state
 from uajax.core.contract import resolve
@@ -25,8 +25,10 @@ from uajax.core.optimizers import (
     optimizer_of,
     transformation,
 )
+from uajax.core.solving import solve_batch
 from uajax.errors import UajaxError
 from uajax.faults import Faults, as_tuple
+from uajax.layers.events import with_surveys
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.types import Batch, Hyper, Model, TrainState
 
@@ -76,10 +78,15 @@ def init(
     params = as_fitted(params.params if isinstance(params, TrainState) else params).params
     hyper = type(hyper)(*(jnp.asarray(value, jnp.float32) for value in checked_hyper(hyper)))
     batch = with_ids(as_batch(batch))._replace(subjects=None, damaged=None, sigma_prior=None)
-    if ragged_part(batch) and not is_traced(batch):  # whose entries do not change any shape
-        batch = batch._replace(x=take_chunk(Batch(batch.x), np.full(size(batch), -1), 1).x)
+    if params is None and resolve(model).solve is not None:
+        params = solve_batch(key, model, batch, hyper, likelihood, with_labels=False)[0]
     kernel = tuned(init_kernel, model=model, optimizer=optimizer, likelihood=likelihood)
-    return kernel(key, batch, hyper, params)
+    state = kernel(key, batch, hyper, params)
+    return (
+        state._replace(params=with_surveys(state.params, batch))
+        if has_measurements(batch)
+        else state
+    )
 
 
 @partial(jax.jit, static_argnames=("model", "optimizer", "likelihood"))
@@ -96,7 +103,7 @@ def init_kernel(
     """`init`, once its arguments are arrays."""
     resolved = resolve(model)
     if params is None:
-        params = resolved.init(key, take(batch, np.s_[:1] if resolved.takes_batches else 0), hyper)
+        params = resolved.init(key, take(batch, 0), hyper)
         if batch.y is not None:
             batch, weights = usable_cases(resolved, batch)
             known = True if batch.label_mask is None else batch.label_mask
@@ -136,7 +143,7 @@ def train_step(
     objective = Objective(model, likelihood, samples, noise_samples, bound, as_tuple(faults))
     inputs, summed = StepInputs(for_mesh(key), state, batch, num_train, total_weight), None
     resolved = resolve(model)
-    whole = resolved.takes_batches or faults or resolved.carries(state.params)  # cases interact
+    whole = faults or resolved.carries(state.params)  # cases interact
     if not whole and (most := gradient_chunk(size(batch), samples)):
         summed = sum_chunks(chunk_gradient, inputs, size(batch), most, objective=objective)
     return tuned(step_kernel, objective=objective, optimizer=optimizer)(inputs, summed)

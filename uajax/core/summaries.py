@@ -1,11 +1,12 @@
-"""Summaries of a term's samples, made on the host: a CPU's compiled sort is far slower."""
+"""Summaries of a term's samples. Quantiles are found on the host: a compiled sort is far slower."""
 
-from collections.abc import Callable
+from statistics import NormalDist
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float
 
 _BLOCK = 2**17  # numbers at a time, which stay in the cache through all passes
 
@@ -13,7 +14,7 @@ _BLOCK = 2**17  # numbers at a time, which stay in the cache through all passes
 class Term(NamedTuple):
     """One quantity over the samples. Every field has cases first, but for `samples`.
 
-    The three variances add up to that of the samples. Telling dropout from noise takes two noise
+    The three variances add up to that of the samples. Telling the weights from noise takes two noise
     draws, and telling it from the ensemble two weight draws for each member.
 
     Attributes:
@@ -21,7 +22,7 @@ class Term(NamedTuple):
         low: the lower end of the central interval.
         high: its upper end.
         sign_share: the share of samples that have the mean's sign; 0 where the mean is 0.
-        dropout_variance: the part of the variance that comes from dropout.
+        weights_variance: the part of the variance that comes from the draws of the weights.
         noise_variance: the part from attention noise, and from the output noise of `ua+`.
         ensemble_variance: the part from differences between members.
         samples: [S, R, N, ...], when samples are asked for.
@@ -31,7 +32,7 @@ class Term(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     sign_share: np.ndarray
-    dropout_variance: np.ndarray
+    weights_variance: np.ndarray
     noise_variance: np.ndarray
     ensemble_variance: np.ndarray
     samples: np.ndarray | None = None
@@ -56,36 +57,22 @@ def summarise(
     return Term(*fields, samples=np.moveaxis(drawn, 2, 0) if keep else None)  # type: ignore[misc]
 
 
-def summarise_sums(
-    drawn: Float[np.ndarray, "S R M ..."],
-    each: Term,
-    places: Int[np.ndarray, " M"],
-    shape: tuple[int, ...],
-    summary: Callable[[np.ndarray], Term],
+def summarise_gaussian(
+    at_mean: Float[Array, "R N ..."], drawn: Float[Array, "S N ..."], level: float
 ) -> Term:
-    """The `Term` of an array of this shape, whose entries add up the measurements at each place.
-
-    Most places hold no measurement or one, whose own summary `each` has already.
-    """
-    from scipy.sparse import csr_array
-
-    count = np.bincount(places, minlength=int(np.prod(shape)))
-    alone, shared = np.flatnonzero(count[places] == 1), np.flatnonzero(count[places] > 1)
-    several, number = np.unique(places[shared], return_inverse=True)
-    adder = csr_array(
-        (np.ones(len(shared), drawn.dtype), (number, shared)), (len(several), len(places))
+    """The `Term` of a quantity that is linear in Gaussian weights, from its R noise draws at their
+    mean, and from S weight draws under the first of those. It is taken to be normal."""
+    mean = jnp.mean(at_mean, axis=0)
+    weights, noise = (
+        jnp.mean((drawn - at_mean[:1]) ** 2, axis=0),
+        jnp.var(at_mean - at_mean[:1], axis=0),
     )
-    sums = np.array([[adder @ own for own in draws] for draws in drawn])
-
-    def placed(single: np.ndarray, summed: np.ndarray) -> np.ndarray:
-        result = np.zeros((len(count), *single.shape[1:]), single.dtype)
-        result[places[alone]], result[several] = single[alone], summed
-        return result.reshape(*shape, *single.shape[1:])
-
-    whole = jax.tree.map(placed, each, summary(sums))
-    if whole.samples is None:
-        return whole
-    return whole._replace(samples=np.moveaxis(whole.samples, (len(shape), len(shape) + 1), (1, 2)))
+    spread = jnp.sqrt(weights + noise)
+    reach = NormalDist().inv_cdf((1 + level) / 2) * spread
+    share = jnp.where(
+        mean == 0, 0, 0.5 + 0.5 * jax.lax.erf(jnp.abs(mean) / (2**0.5 * spread + 1e-30))
+    )
+    return Term(mean, mean - reach, mean + reach, share, weights, noise, jnp.zeros_like(mean))
 
 
 def _of_block(

@@ -2,6 +2,7 @@
 
 from uajax.data.arrays import from_arrays
 from uajax.data.dataset import Dataset, Events, TimedLabels
+from uajax.data.measurements import to_batch
 from uajax.data.options import from_hours, to_hours
 from uajax.data.preprocessing import Preprocessor
 from uajax.data.readers import read, shards
@@ -18,5 +19,6 @@ __all__ = [
     "read",
     "shards",
     "simulate",
+    "to_batch",
     "to_hours",
 ]

@@ -210,9 +210,13 @@ class Dataset:
 
     def blocks(self, size: int) -> Iterator["Dataset"]:
         """The cases in order, `size` at a time and without timed labels, in linear time."""
+        return self.cut_at(np.arange(0, len(self), size))
+
+    def cut_at(self, starts: np.ndarray) -> Iterator["Dataset"]:
+        """Likewise, in runs that begin at these cases."""
         case = self.events.case
         order = None if np.all(case[:-1] <= case[1:]) else np.argsort(case, kind="stable")
-        starts = np.r_[0 : len(self) : size, len(self)].astype(case.dtype)
+        starts = np.r_[starts, len(self)].astype(case.dtype)
         bounds = np.searchsorted(case, starts, sorter=order)
         for start, stop, low, high in zip(starts, starts[1:], bounds, bounds[1:], strict=False):
             events = self.events.where(np.arange(low, high) if order is None else order[low:high])

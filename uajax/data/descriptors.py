@@ -51,16 +51,12 @@ def known(column: np.ndarray) -> np.ndarray:
     return column != "" if column.dtype.kind == "U" else ~np.isnan(column)
 
 
-def encode_static(descriptors: Mapping[str, Descriptor], data: Dataset) -> np.ndarray | None:
-    """All descriptors' channels, padded with zeros to one width."""
-    if not descriptors:
-        return None
+def report_static(descriptors: Mapping[str, Descriptor], data: Dataset) -> None:
+    """Warn of the static inputs that are new or missing, and of new categories."""
     extra = [n for n, column in data.static.items() if n not in descriptors and known(column).any()]
-    if extra:
+    if extra and descriptors:
         warn(f"{data.source}: left out the static {name_some(extra)}, which training did not have")
-    width = max(len(descriptor.center) for descriptor in descriptors.values())
-    channels = np.zeros((len(data), len(descriptors), width), np.float32)
-    for g, (name, descriptor) in enumerate(descriptors.items()):
+    for name, descriptor in descriptors.items():
         if name not in data.static:
             warn(f"{data.source}: has no {name}, which the model uses; it counts as unknown")
             continue
@@ -68,7 +64,6 @@ def encode_static(descriptors: Mapping[str, Descriptor], data: Dataset) -> np.nd
         if (column.dtype.kind == "U") != (descriptor.scale is None):
             was = "a category" if descriptor.scale is None else "a number"
             raise UajaxError(f"{name} was {was} in training; give it so here", path=data.source)
-        channels[:, g, : len(descriptor.center)] = descriptor.encode(column)
         if descriptor.scale is None:
             new = column[known(column) & ~np.isin(column, descriptor.categories)]
             if new.size:
@@ -76,4 +71,16 @@ def encode_static(descriptors: Mapping[str, Descriptor], data: Dataset) -> np.nd
                     f"{data.source}: {new.size} cases have a {name} that training did not "
                     f"({name_some(np.unique(new))}); it counts as unknown"
                 )
+
+
+def encode_static(descriptors: Mapping[str, Descriptor], data: Dataset) -> np.ndarray | None:
+    """All descriptors' channels, padded with zeros to one width."""
+    if not descriptors:
+        return None
+    report_static(descriptors, data)
+    width = max(len(descriptor.center) for descriptor in descriptors.values())
+    channels = np.zeros((len(data), len(descriptors), width), np.float32)
+    for g, (name, descriptor) in enumerate(descriptors.items()):
+        if name in data.static:
+            channels[:, g, : len(descriptor.center)] = descriptor.encode(data.static[name])
     return channels

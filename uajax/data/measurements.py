@@ -1,32 +1,17 @@
-"""From a dataset to a flat list of measurements, each with the cues that its σ is judged from."""
+"""From a dataset to padded `Measurements` of raw values."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from uajax.data.dataset import Dataset, Events
-from uajax.data.scaling import Scale
-from uajax.types import CUES
+from uajax.data.descriptors import known
+from uajax.data.timeline import ranks_within
+from uajax.errors import UajaxError, name_some
+from uajax.types import Batch, Measurements
 
-_FARTHEST = 8.0  # a level; about 750 times the usual reach
-_RARE = 0.005
-_MARGIN = 0.5
-_FEW_VALUES = 8
-
-
-class Habit(NamedTuple):
-    """How a variable behaves within a training case.
-
-    Attributes:
-        jump: the mean change of level from one reading to the next.
-        low: a case whose median value lies below this is unlike the training cases.
-        high: likewise above.
-    """
-
-    jump: float
-    low: float
-    high: float
+MOST_SLOTS = 2**29  # of `to_batch`, whose arrays then take 7 GB
 
 
 class Series(NamedTuple):
@@ -40,7 +25,7 @@ class Series(NamedTuple):
     length: np.ndarray
 
     @classmethod
-    def of(cls, data: Dataset, names: Mapping[str, object], used: np.ndarray) -> "Series":
+    def of(cls, data: Dataset, names: Sequence[str], used: np.ndarray | bool = True) -> "Series":
         """The `used` events of the variables that have these names."""
         numbers = {name: number for number, name in enumerate(names)}
         variable = np.array([numbers.get(name, -1) for name in data.variables], np.int32)
@@ -60,13 +45,14 @@ class Series(NamedTuple):
         """One value for each series, repeated for its events."""
         return np.repeat(values, self.length)
 
-    def medians(self) -> np.ndarray:
-        """Each series' median value."""
+    def medians(self) -> Events:
+        """Each series' first event, with the series' median as its value."""
         value = self.events.value
         order = np.argsort(value)
         order = order[_stable_order(self.spread(np.arange(len(self.first)))[order])]
         middle = self.first + (self.length - 1) // 2, self.first + self.length // 2
-        return (value[order[middle[0]]] + value[order[middle[1]]]) / 2
+        medians = (value[order[middle[0]]] + value[order[middle[1]]]) / 2
+        return self.events.where(self.first)._replace(value=medians)
 
 
 def _stable_order(keys: np.ndarray) -> np.ndarray:
@@ -74,103 +60,102 @@ def _stable_order(keys: np.ndarray) -> np.ndarray:
     return np.sort(keys.astype(np.int64) << 32 | np.arange(len(keys))) & 2**32 - 1
 
 
-def _reach(variable: np.ndarray, scales: Mapping[str, Scale]) -> tuple[np.ndarray, ...]:
-    """Each event's variable's median, and the usual reach below and above it."""
-    low, middle, high = np.array([scale[2:] for scale in scales.values()]).T
-    least = np.where(high > low, (high - low) / 8, 1.0)
-    sides = middle, np.maximum(middle - low, least), np.maximum(high - middle, least)
-    return tuple(side[variable] for side in sides)
+def padded(
+    columns: Sequence[np.ndarray], counts: np.ndarray, cases: np.ndarray, width: int
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Of columns that hold `counts` entries for each case in turn, those of some `cases` as arrays
+    [cases, width]; and their mask. Padding is NaN, or 0 among whole numbers."""
+    mask = np.arange(width) < counts[cases, None]
+    row, rank = ranks_within(counts[cases])
+    places, arrays = (np.cumsum(counts) - counts)[cases][row] + rank, []
+    for column in columns:
+        is_real = column.dtype.kind == "f"
+        shape = (*mask.shape, *column.shape[1:])
+        arrays.append(np.full(shape, np.nan, "f4") if is_real else np.zeros(shape, column.dtype))
+        arrays[-1][mask] = column[places]
+    return arrays, mask
 
 
-def to_level(events: Events, scales: Mapping[str, Scale]) -> np.ndarray:
-    """Values on a scale that is linear in the usual range and logarithmic far outside it."""
-    middle, below, above = _reach(events.variable, scales)
-    distance = (events.value - middle) / np.where(events.value > middle, above, below)
-    return np.arcsinh(2 * distance).clip(-_FARTHEST, _FARTHEST).astype(np.float32)
+def measurement_columns(events: Events) -> list[np.ndarray]:
+    """The fields of `Measurements`, flat."""
+    largest = np.finfo(np.float32).max
+    columns = [events.time, events.variable.astype(np.int32), events.value.clip(-largest, largest)]
+    return columns if events.error is None else [*columns, events.error]
 
 
-def from_level(level: np.ndarray, variable: np.ndarray, scales: Mapping[str, Scale]) -> np.ndarray:
-    """The inverse of `to_level`."""
-    middle, below, above = _reach(variable, scales)
-    return middle + np.sinh(level) / 2 * np.where(level > 0, above, below)
+def static_columns(data: Dataset, categories: Mapping[str, Sequence[str]]) -> np.ndarray | None:
+    """[N, S]: a column for each input that has no categories, and an indicator for each category of
+    the others. What is unknown, or of another category, is NaN."""
+    columns = []
+    for name, texts in categories.items():
+        column = data.static.get(name, np.full(len(data), "" if texts else np.nan))
+        if (column.dtype.kind == "U") != bool(texts) and known(column).any():
+            was = "a category" if texts else "a number"
+            raise UajaxError(f"{name} was {was} in training; give it so here", path=data.source)
+        if texts:
+            marks = column.astype(str)[:, None] == np.array(texts)
+            columns.append(np.where(marks.any(axis=1, keepdims=True), marks, np.nan))
+        else:
+            columns.append(np.where(known(column), column, np.nan).astype(float)[:, None])
+    return np.concatenate(columns, axis=1).astype(np.float32) if columns else None
 
 
-def to_score(events: Events, scales: Mapping[str, Scale]) -> np.ndarray:
-    """Each value's score u."""
-    score = np.empty(len(events.value), np.float32)
-    for scale, rows in zip(scales.values(), events.rows_by_variable(len(scales)), strict=True):
-        score[rows] = scale.score(events.value[rows])
-    return score
+def to_batch(dataset: Dataset, like: Dataset | None = None) -> Batch:
+    """A dataset as the `Batch` that `EventAttention` takes, with raw values and nothing fitted.
 
+    Its x is `Measurements`, whose times are hours and whose variables are numbered as in
+    `like.variables`. `static` has a column for each number and an indicator for each category.
+    Timed labels have an axis of steps, and `times` says when each is.
 
-def is_listed(events: Events, scales: Mapping[str, Scale]) -> np.ndarray:
-    """Whether each value is one of the few that its variable takes."""
-    listed = np.zeros(len(events.value), bool)
-    for number, scale in enumerate(scales.values()):
-        if len(scale.knots) <= _FEW_VALUES:
-            rows = np.flatnonzero(events.variable == number)
-            listed[rows] = np.isin(events.value[rows], scale.knots)
-    return listed
+    Args:
+        dataset: the cases.
+        like: the training data, whose variables, static inputs and classes the batch is to have.
+            By default they are the dataset's own.
 
-
-def fit_habits(series: Series, scales: Mapping[str, Scale]) -> list[Habit]:
-    """Each variable's habit among these training series."""
-    variable, count = series.events.variable, len(scales)
-    change = np.abs(np.diff(to_level(series.events, scales), prepend=0))
-    change[series.first] = 0
-    pairs = np.bincount(variable[series.first], series.length - 1, count)
-    jumps = (np.bincount(variable, change, count) + 0.5) / (pairs + 1)
-    medians = series.events.where(series.first)._replace(value=series.medians())
-    habits = []
-    for jump, scale, rows in zip(
-        jumps, scales.values(), medians.rows_by_variable(count), strict=True
-    ):
-        own = _without_placeholders(medians.value[rows]) if rows.size else [scale.middle]
-        low, high = np.quantile(own, [_RARE, 1 - _RARE])
-        low, high = min(low, scale.low), max(high, scale.high)
-        below, above = (
-            max(_MARGIN * side, (high - low) / 8)
-            for side in (scale.middle - low, high - scale.middle)
+    Examples:
+        >>> from uajax.data import simulate
+        >>> batch = to_batch(simulate(5)[0])
+        >>> batch.x.value.shape == batch.mask.shape, batch.y.shape
+        (True, (5,))
+    """
+    like, cases = dataset if like is None else like, np.arange(len(dataset))
+    events = Series.of(dataset, like.variables).events
+    if dataset.events.value.size and not events.value.size:
+        message = f"has none of the variables of `like` ({name_some(like.variables)}); rename them"
+        raise UajaxError(message, path=dataset.source)
+    counts = np.bincount(events.case, minlength=len(dataset))
+    if len(dataset) * (longest := int(counts.max(initial=1))) > MOST_SLOTS:
+        raise UajaxError(
+            f"{len(dataset):,} cases of up to {longest:,} measurements are too many to pad alike; "
+            "give the dataset to uajax.train, which pads each only to cases of its own length",
+            path=dataset.source,
         )
-        habits.append(Habit(max(float(jump), 0.05), float(low - below), float(high + above)))
-    return habits
+    x, mask = padded(measurement_columns(events), counts, cases, longest)
+    categories = {
+        name: np.unique(column[known(column)]).tolist() if column.dtype.kind == "U" else []
+        for name, column in like.static.items()
+        if known(column).any()
+    }
+    batch = Batch(Measurements(*x), mask=mask, static=static_columns(dataset, categories))
+    y = dataset.labels
+    if dataset.timed is not None:
+        counts = np.bincount(dataset.timed.case, minlength=len(dataset))
+        columns = [own.astype(float) for own in dataset.timed[1:]]
+        (times, y), _ = padded(columns, counts, cases, int(counts.max(initial=1)))
+        batch = batch._replace(times=times)
+    if y is not None:
+        y = _in_classes_of(like, dataset, y).astype(np.float32)
+        batch = batch._replace(y=y, label_mask=~np.isnan(y) if np.isnan(y).any() else None)
+    if dataset.subjects is not None:
+        batch = batch._replace(subjects=np.unique(dataset.subjects, return_inverse=True)[1])
+    return batch._replace(weights=None if dataset.weights is None else dataset.weights.astype("f4"))
 
 
-def _without_placeholders(medians: np.ndarray) -> np.ndarray:
-    """One far value that many cases share, such as 0 for a closed line, would hide a wrong unit."""
-    low, middle, high = np.quantile(medians, [0.025, 0.5, 0.975])
-    is_far = (medians < middle - 3 * (middle - low)) | (medians > middle + 3 * (high - middle))
-    values, counts = np.unique(medians[is_far & (low < middle < high)], return_counts=True)
-    return medians[~np.isin(medians, values[counts > max(_RARE * len(medians) / 2, 2)])]
-
-
-def cues(
-    series: Series,
-    level: np.ndarray,
-    score: np.ndarray,
-    time: np.ndarray,
-    jump: np.ndarray,
-    *,
-    causal: bool,
-) -> np.ndarray:
-    """[M, CUES]. If `causal`, a reading is compared only with those before it."""
-    place = np.arange(len(level))
-    rank, length = place - series.spread(series.first), series.spread(series.length)
-    jump = jump.astype(np.float32)[series.events.variable]
-    total = np.cumsum(level, dtype=float)
-    begun = series.spread(total[series.first] - level[series.first])
-    others = rank if causal else length - 1
-    so_far = total if causal else series.spread(total[series.first + series.length - 1])
-    usual = np.where(others > 0, (so_far - begun - level) / np.maximum(others, 1), level)
-
-    def against(offset: int) -> np.ndarray:
-        has = (rank + offset >= 0) & (rank + offset < (rank if causal else length))
-        return np.arcsinh((level - np.roll(level, -offset)) / jump) * has
-
-    result = np.empty((CUES, len(level)), np.float32)
-    result[:2] = level, score
-    result[2:6] = [against(offset) for offset in (-2, -1, 1, 2)]
-    result[6] = np.arcsinh((level - usual) / jump)
-    result[7] = 2 / (1 + others)
-    result[8] = 2 * np.sqrt(np.diff(time, prepend=0).clip(0, 1) * (rank > 0))
-    return np.ascontiguousarray(result.T)
+def _in_classes_of(like: Dataset, dataset: Dataset, labels: np.ndarray) -> np.ndarray:
+    if dataset.classes == like.classes or not (dataset.classes and like.classes):
+        return labels
+    if new := [name for name in dataset.classes if name not in like.classes]:
+        message = f"has the class {new[0]!r}, which `like` has not; recode the labels"
+        raise UajaxError(message, path=dataset.source)
+    numbers = np.array([*map(like.classes.index, dataset.classes), np.nan])
+    return numbers[np.nan_to_num(labels, nan=-1).astype(int)]

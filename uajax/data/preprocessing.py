@@ -29,7 +29,7 @@ class Ending(NamedTuple):
         batch: the model's inputs.
         values: [N, T, F], as `Preprocessor.originals` gives them.
         measured: likewise.
-        readings: the measurements in the order of the batch's flat list, if it has one.
+        readings: the measurements in the order of the batch's, if it has `Measurements`.
         unusual: [N, F], a variable's median where it is unlike any training case's, else NaN.
     """
 
@@ -134,7 +134,7 @@ class Preprocessor:
     def __call__(self, data: Dataset, lengths: np.ndarray | None = None) -> Batch:
         """The model's inputs and the labels. Warns of whatever in the data they cannot hold."""
         whole = self.lengths(data)
-        self._report(data)
+        self.report(data)
         batch = self._inputs(data, whole if lengths is None else lengths, self._static(data))
         y = data.labels
         if self.clock:
@@ -170,14 +170,11 @@ class Preprocessor:
     def batches(self, data: Dataset) -> Iterator[Batch]:
         """The inputs a block of cases at a time, so that any number fits in memory."""
         lengths = self.lengths(data)
-        self._report(data)
+        self.report(data)
         static, done = self._static(data), 0
-        for block in data.blocks(self._block_cases(data, lengths)):
+        for block in data.blocks(self._block_size(int(lengths.mean()))):
             rows, done = slice(done, done + len(block)), done + len(block)
             yield self._inputs(block, lengths[rows], None if static is None else static[rows])
-
-    def _block_cases(self, data: Dataset, lengths: np.ndarray) -> int:
-        return self._block_size(int(lengths.mean()))
 
     def _block_size(self, steps: int) -> int:
         return max(_BLOCK_CELLS // (max(steps, self.steps) * len(self.scales) * 64), 1) * 64
@@ -188,7 +185,7 @@ class Preprocessor:
     def _inputs(self, data: Dataset, lengths: np.ndarray, static: np.ndarray | None) -> Batch:
         case, first = self.segments(lengths)
         return Batch(
-            x=self._x(data, lengths),
+            x=self.series(data, lengths),
             mask=self.mask(lengths) if self.clock else None,
             static=None if static is None else static[case],
             times=self._times(first),
@@ -205,9 +202,6 @@ class Preprocessor:
     def _ids(self, data: Dataset, case: np.ndarray, first: np.ndarray) -> np.ndarray:
         ids = np.array([_stable_number(name) for name in data.ids], np.uint32)
         return ids[case] + first.astype(np.uint32)
-
-    def _x(self, data: Dataset, lengths: np.ndarray) -> Any:
-        return self.series(data, lengths)
 
     def series(self, data: Dataset, lengths: np.ndarray) -> np.ndarray:
         """The channels [rows, T, F, J], centred."""
@@ -287,7 +281,8 @@ class Preprocessor:
     def _inside(self, time: np.ndarray) -> np.ndarray:
         return bool(self.clock) | ((time >= self.start) & (time <= self.start + self.hours))
 
-    def _report(self, data: Dataset) -> None:
+    def report(self, data: Dataset) -> None:
+        """Warn of whatever in the data the inputs cannot hold."""
         shares = self.shares or [0.0] * len(self.scales)
         mismatch.report_variables(data, dict(zip(self.scales, shares, strict=True)))
         mismatch.report_units(data, self.scales, self.descriptors)

@@ -27,6 +27,9 @@ class Scale(NamedTuple):
     def fit(cls, values: np.ndarray, *, ranks: bool) -> "Scale":
         """To normal scores by rank, which outliers cannot move, or else to clipped z-scores."""
         values = np.sort(values)
+        if ranks and values[0] == values[-1]:  # as for each of thousands of codes
+            only = float(values[0])
+            return cls([only], [0.0], only, only, only)
         usual = np.quantile(values, [0.025, 0.5, 0.975]).tolist()
         if ranks:
             knots = np.unique(np.quantile(values, _LEVELS, method="nearest"))

@@ -10,7 +10,7 @@ from uajax.errors import UajaxError, name_some, warn
 
 MAX_STEPS = 20_000
 _DAY = 24.0
-_ROUNDING = 1e-6  # of a step, so that a time which is a whole step stays one in floats
+ROUNDING = 1e-6  # of a step, so that a time which is a whole step stays one in floats
 
 
 def _span(data: Dataset) -> tuple[float, float]:
@@ -59,7 +59,7 @@ def fit_clock(data: Dataset, step_hours: float | None) -> tuple[float, float, fl
     near = usual[usual >= early - max(late - early, _DAY)]
     start = float((near if near.size else usual).min())
     earliest = min(start, max(_span(data)[0], 0.0))
-    start -= step * math.floor((start - earliest) / step + _ROUNDING)
+    start -= step * math.floor((start - earliest) / step + ROUNDING)
     return start, max(float(late) - start, step), step
 
 
@@ -71,11 +71,11 @@ class Clock(NamedTuple):
 
     def of_event(self, time: np.ndarray) -> np.ndarray:
         """The first step at or after each time."""
-        return np.ceil((time - self.start) / self.step - _ROUNDING).clip(0, 2**40).astype(np.int64)
+        return np.ceil((time - self.start) / self.step - ROUNDING).clip(0, 2**40).astype(np.int64)
 
     def of_label(self, time: np.ndarray) -> np.ndarray:
         """The last step at or before each time, so that its prediction uses nothing later."""
-        steps = np.floor((np.asarray(time) - self.start) / self.step + _ROUNDING)
+        steps = np.floor((np.asarray(time) - self.start) / self.step + ROUNDING)
         return steps.clip(-1, 2**40).astype(np.int64)
 
     def lengths(self, data: Dataset) -> np.ndarray:

@@ -14,9 +14,16 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
 from uajax.errors import UajaxError, name_some, warn
-from uajax.layers import heads
+from uajax.layers import events, heads
+from uajax.types import Batch, Measurements
 
-__all__ = ["AttentionPooling", "MultiHeadAttention", "MultiHeadDotProductAttention", "load_params"]
+__all__ = [
+    "AttentionPooling",
+    "EventPooling",
+    "MultiHeadAttention",
+    "MultiHeadDotProductAttention",
+    "load_params",
+]
 
 _FLAX = nn.MultiHeadDotProductAttention
 _REPLACED = ("attention_fn", "qk_attn_weights_einsum_cls", "attn_weights_value_einsum_cls")
@@ -151,3 +158,40 @@ def load_params(fresh: Any, trained: Any) -> Any:
 
 def _shapes(leaf: Any) -> list[tuple[int, ...]]:
     return [jnp.shape(x) for x in jax.tree.leaves(leaf)]  # partitioned parameters are boxed
+
+
+class EventPooling(nn.Module):
+    """Pool one case's `Measurements` to a vector, by the attention of `EventAttention`: 30 numbers
+    for each variable. Its trained parameter "heads" moves the heads from their start.
+
+    The variables' normal scores and habits are not trained, and stand in the collection "scales".
+    `uajax.init` and `uajax.fit` take them from the training cases, and so does Linen's own `init`
+    if it is given many cases [cases, slots]. Without them, values should be standardised.
+
+    Noise comes from `noise_rng` or the "noise" stream. With neither, none is drawn.
+    """
+
+    num_variables: int
+
+    @nn.compact
+    def __call__(
+        self,
+        measurements: Measurements,
+        mask: Array | None = None,
+        *,
+        noise_rng: Array | None = None,
+    ) -> Array:
+        """`mask` is [slots], True at real measurements. Leading axes of cases are kept."""
+
+        def first_arrays() -> dict[str, Array]:
+            if jnp.ndim(measurements.value) != 2:
+                return jax.tree.map(jnp.asarray, events.unsurveyed(self.num_variables))
+            return events.surveyed(Batch(measurements, mask=mask), self.num_variables)
+
+        heads = self.param(
+            "heads", nn.initializers.zeros, events.head_shape(self.num_variables), "float32"
+        )
+        arrays = self.variable("scales", events.SURVEY, first_arrays).value
+        if noise_rng is None and self.has_rng("noise"):
+            noise_rng = self.make_rng("noise")
+        return events.pool_events(noise_rng, heads, arrays, measurements, mask)

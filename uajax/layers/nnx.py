@@ -8,9 +8,10 @@ from flax import nnx
 from jax import Array
 
 from uajax.errors import UajaxError
-from uajax.layers import heads
+from uajax.layers import events, heads
+from uajax.types import Batch, Measurements
 
-__all__ = ["AttentionPooling", "MultiHeadAttention"]
+__all__ = ["AttentionPooling", "EventPooling", "MultiHeadAttention"]
 
 
 class MultiHeadAttention(nnx.MultiHeadAttention):
@@ -120,6 +121,45 @@ class AttentionPooling(nnx.Module):
         """`mask` is [..., T]; `options` go to `attention`."""
         query, mask = heads.pooling_inputs(self.probe[...], x, mask)
         return self.attention(query, x, mask=mask, **options)[..., 0, :]
+
+
+class EventPooling(nnx.Module):
+    """Pool one case's `Measurements` to a vector of `out_features`, by the attention of
+    `EventAttention`. Its trained parameter `heads` moves the heads from their start.
+
+    The variables' normal scores and habits are not trained. They are those of the cases `like`, a
+    `Batch`, or else `uajax.init` and `uajax.fit` take them from the training cases. Without
+    either, values should be standardised. Noise comes from the call's `noise_rng`, or else from a
+    stream that the layer keeps if it is given `rngs`.
+    """
+
+    def __init__(
+        self, num_variables: int, *, like: Batch | None = None, rngs: nnx.Rngs | None = None
+    ) -> None:
+        self.out_features = events.WIDTH * num_variables
+        self.heads = nnx.Param(jnp.zeros(events.head_shape(num_variables), jnp.float32))
+        arrays = (
+            events.unsurveyed(num_variables)
+            if like is None
+            else events.surveyed(like, num_variables)
+        )
+        self.event_survey = nnx.Dict(
+            {name: nnx.Variable(jnp.asarray(own)) for name, own in arrays.items()}
+        )
+        self.noise_rngs = None if rngs is None else _own_stream(rngs)
+
+    def __call__(
+        self,
+        measurements: Measurements,
+        mask: Array | None = None,
+        *,
+        noise_rng: Array | None = None,
+    ) -> Array:
+        """`mask` is [slots], True at real measurements. Leading axes of cases are kept."""
+        if noise_rng is None and self.noise_rngs is not None:
+            noise_rng = self.noise_rngs()
+        arrays = {name: own[...] for name, own in self.event_survey.items()}
+        return events.pool_events(noise_rng, self.heads[...], arrays, measurements, mask)
 
 
 def _own_stream(rngs: nnx.Rngs) -> nnx.RngStream:

@@ -1,74 +1,121 @@
-"""Attention over each variable's own measurements, read out by a model with exact contributions."""
+"""The default model: attention over each variable's own readings, with exact contributions."""
 
-import math
-from functools import partial
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Float, PyTree
 from numpy.typing import ArrayLike
 
-from uajax._runtime.batching import ragged_part, steps_shape
-from uajax._runtime.ragged import Ragged
+from uajax._runtime.arithmetic import exactly, softplus
+from uajax._runtime.sums import Chunks
 from uajax.errors import UajaxError
 from uajax.likelihoods import Likelihood
-from uajax.models.context import (
-    HEADS,
-    SIGMA_PER_DOUBT,
-    Pooled,
-    Shape,
-    context,
-    pool_measurements,
-)
-from uajax.models.doubt import fault_logit, init_doubt
+from uajax.models.context import Layout, context
 from uajax.models.kinds import get_kind
-from uajax.models.listing import Listing, listing
-from uajax.models.terms import by_step, last_step, split_logit
-from uajax.models.unmeasured import fit_unmeasured, init_unmeasured, unmeasured_variance
-from uajax.ops import dropout
-from uajax.ops.readout import STRIDE, Laplace, Point, gate, init_posterior, read_out
-from uajax.types import Batch, Context, Hyper, Keys, MeasurementOutput, Output, Records
+from uajax.ops import codes, doubt, dropout, pooling, prototypes
+from uajax.ops.doubt import Doubt
+from uajax.ops.laplace import mirrored_normal
+from uajax.ops.pooling import Readings
+from uajax.ops.series import Series
+from uajax.ops.survey import Survey, log_trust, read
+from uajax.types import Batch, Hyper, Keys, LeftOut, MeasurementOutput, Output
 
-_DIRECTIONS = 30
-_LOST_WHOLE = 0.03  # the chance that thinning takes all of a variable
-_MOST_THINNED, _TOWARDS_LITTLE = 0.9, 1.3  # of the share that a case loses
+MOST_POOLED = 80
+# Trained parameters are in units of so many prior standard deviations, so that Adam's usual
+# learning rates move them by a fitting amount.
+STRIDE = 5.0
+_HEAD_PRIOR = np.array([1.5, 5.0], np.float32)  # of a and b, around `pooling.HEADS`
+_RELEVANCE_PRIOR = 0.3  # of the log of what an entry of c is multiplied by
+_TRAINED = ("heads", "relevance", "readout", "codes")
+_MEAN_TRUST = 4.0  # μ under `independent` attention
 
 
-class EventAttention(nn.Module):
-    """logit = b + wᵀc + pᵀQp, where c pools each variable's measurements under attention.
+class Case(NamedTuple):
+    """One case as the model reads it."""
 
-    A head scores measurement i by μ = a u_i + b t_i + c t_i², from its normal score u and its time
-    t, less a discount for doubt. It draws z = μ + σ_i ε and takes α = softmax z within the
-    variable. The context c holds Σ_i α_i φ(u_i) for each variable and head; whether, how often and
-    how lately each variable was measured; and the static inputs. p = Pᵀc are its main directions.
+    series: Series
+    readings: Readings
+    doubt: Doubt
+    static: Array | None
+    ends: Float[Array, " T"] | None
 
-    `Batch.x` is what `Run.batch` gives, or an array [N, T, F] of scaled values with NaN where there
-    is none. Unlike other models it is called on a whole batch, with a noise key for each case.
+
+@dataclass(frozen=True)
+class Laplace:
+    """The Gaussian posterior of the readout. Nothing else differs between its draws."""
+
+    spans_cohorts = True
+    mirrored = True
+    shared_draws = 60
+
+    def check_fitted(self, params: PyTree) -> None:
+        """Refuse to predict from a posterior that is not there."""
+        if "posterior" not in params:
+            raise UajaxError(
+                "this model's posterior was never fitted, so it has no intervals; use uajax.fit, or "
+                "after init and train_step uajax.laplace(key, model, state, batch)"
+            )
+
+    def sample(self, key: Array, number: Array, params: PyTree) -> PyTree:
+        if "posterior" not in params:
+            return params
+        own, drawn = jax.lax.stop_gradient(params["posterior"]), {}
+        epsilon = mirrored_normal(key, number, params["readout"].shape)
+        drawn["readout"] = params["readout"] + jnp.einsum("cfg,gc->fc", own["root"], epsilon)
+        if "codes" in params:
+            epsilon = mirrored_normal(jax.random.fold_in(key, 2**31), number, own["codes"].shape)
+            drawn["codes"] = params["codes"] + own["codes"] * epsilon
+        return params | drawn
+
+
+@dataclass(frozen=True)
+class Point:
+    """The readout as it was fitted."""
+
+    shared_draws = 60
+
+    def sample(self, key: Array, number: Array, params: PyTree) -> PyTree:
+        return params
+
+
+@dataclass(frozen=True)
+class EventAttention:
+    """Heads pool each variable's readings into a context c, and attention over prototypes reads
+    that out. It is a pure function of (params, keys, case, hyper), which `fit` fits in closed form.
+
+    `Batch.x` is `Measurements` of raw values, or an array [N, T, F] with NaN where there is none.
+    `Batch.static` holds raw numbers and indicators, with NaN where unknown.
 
     Attributes:
         attention: `ua`, `ua+`, `independent`, `deterministic` or `mc-dropout`.
         classes: None for one logit, or the number of logits.
-        per_step: whether there are logits for each step, which use nothing later. The
-            contributions are then those to the last real step.
-        posterior: "laplace" draws the readout from its Laplace posterior, which `fit` sets between
-            epochs. With "dropout" or "ensemble" only the dropout rate and the members spread it.
-        pooling: "learnt" heads, the same heads "fixed" at their start, or one plain "mean".
+        per_step: whether there are logits at each of `Batch.times`, which use nothing later. The
+            contributions are then those to the last.
+        posterior: "laplace" draws the readout from its Laplace posterior. With "dropout" or
+            "ensemble" only the dropout rate or the members spread it.
+        pooling: six "fixed" heads, the same heads "learnt" by gradient steps, or one plain "mean".
         num_variables: F, which an array tells by itself.
+        static_inputs: for each column of `Batch.static`, the input whose contribution it adds to;
+            by default each has its own.
+        rises: the inputs whose values can only raise the first logit. Variables are numbered from
+            0, and the columns of `Batch.static` after them.
+        falls: likewise those that can only lower it.
     """
 
     attention: str = "ua"
     classes: int | None = None
     per_step: bool = False
     posterior: str = "laplace"
-    pooling: str = "learnt"
+    pooling: str = "fixed"
     num_variables: int | None = None
+    static_inputs: tuple[int, ...] = ()
+    rises: tuple[int, ...] = ()
+    falls: tuple[int, ...] = ()
 
-    takes_batches = True
-    has_linear_readout = True
-    fixed_params = ("frame", "posterior", "unmeasured", "line")
+    fixed_params = ("survey", "frame", "posterior", "line")
 
     def __post_init__(self) -> None:
         if get_kind(self.attention).discrete:
@@ -77,203 +124,275 @@ class EventAttention(nn.Module):
             )
         if self.posterior not in ("laplace", "dropout", "ensemble"):
             raise UajaxError(f"posterior is {self.posterior!r}; use laplace, dropout or ensemble")
-        if self.pooling not in HEADS:
-            raise UajaxError(f"pooling is {self.pooling!r}; choose one of {', '.join(HEADS)}")
-        super().__post_init__()
+        if self.pooling not in ("fixed", "learnt", "mean"):
+            raise UajaxError(f"pooling is {self.pooling!r}; choose one of fixed, learnt, mean")
+        for name in ("static_inputs", "rises", "falls"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
 
-    @nn.compact
-    def __call__(self, keys: Keys, batch: Batch, hyper: Hyper) -> Output:
-        shape, items = self._shape(batch), listing(batch, per_step=self.per_step)
-        params = self._params(shape)
-        pooled = self._pool(
-            params, keys.noise if get_kind(self.attention).sigma else None, items, hyper.noise_scale
-        )
-        c = context(pooled, items, batch.static, params["frame"]["centre"], shape)[0]
+    def __call__(
+        self, params: PyTree, keys: Keys, case: Batch, hyper: Hyper | None = None
+    ) -> Output:
+        if hyper is None:
+            raise UajaxError(
+                "EventAttention is a whole model, and takes its parameters first; inside a Flax "
+                "module use uajax.layers.linen.EventPooling or uajax.layers.nnx.EventPooling"
+            )
+        return exactly(self._output)(jax.tree.map(jnp.asarray, params), keys, case, hyper)
 
-        slope, shift = params["line"]
-        weights = STRIDE * params["readout"] * params["posterior"]["scale"] * slope[None]
-        weights = jax.lax.cond(  # or XLA draws the mask anew wherever a weight is read
-            hyper.dropout > 0,
-            lambda: dropout(keys.dropout, weights, hyper.dropout, shared=(1,)),
-            lambda: weights,
-        )
-        bias = slope * params["bias"] + shift
-        unmeasured = unmeasured_variance(params["unmeasured"], pooled.coverage(items))
-        unmeasured *= slope[None, None, None] ** 2
-        noise = jnp.zeros_like(unmeasured[..., 0, :])
+    def _output(self, params: PyTree, keys: Keys, given: Batch, hyper: Hyper) -> Output:
+        fixed = {name: params[name] for name in self.fixed_params if name in params}
+        params = params | jax.lax.stop_gradient(fixed)
+        frame, (slope, shift), case = params["frame"], params["line"], self.read(params, given)
+        weights = self.weights(params) * slope
+        if self._drops_out:
+            weights = weights.at[1:].set(dropout(keys.dropout, weights[1:], hyper.dropout))
+        weights = weights.at[0].add(shift)
+        of_codes = slope * frame["code_scale"] * params["codes"] if "codes" in params else None
+
+        def logits_with(trust: Array) -> tuple[Array, Array]:
+            c = self.context(params, case, trust)[0]
+            logits = self.read_out(params, c, weights)
+            if of_codes is not None:
+                logits += self.codes(params, case, trust).logits(of_codes, c.shape[0])
+            return logits, c
+
+        # The attention is drawn, pooled and read out. The rest only splits this logit.
+        sigma = jnp.float32(hyper.noise_scale) * case.doubt.sigma
+        trust = log_trust(keys.noise, case.series, case.doubt.mu, sigma)
+        logits, c = logits_with(trust)
+        unmeasured = jax.vmap(self.unmeasured, (None, 0))(params, c).sum(axis=1) * slope**2
+        noise = jnp.zeros_like(logits)
         if get_kind(self.attention).output_noise:
-            draw = jax.vmap(lambda key: jax.random.normal(key, noise.shape[1:], jnp.float32))
-            noise = hyper.noise_scale * jnp.sqrt(unmeasured.sum(axis=2)) * draw(keys.noise)
-        logits = read_out(c, params["frame"]["directions"], weights) + bias[None, None] + noise
+            epsilon = jax.random.normal(jax.random.fold_in(keys.noise, 1), slope.shape, "float32")
+            noise = jnp.float32(hyper.noise_scale) * jnp.sqrt(unmeasured) * epsilon
+        is_out = (case.doubt.chance > doubt.DOUBTED) & (hyper.noise_scale > 0)
+        mu = jnp.where(is_out, -2 * doubt.SURE, case.doubt.mu)
+        without = logits_with(log_trust(None, case.series, mu, sigma))[0]
 
-        # What nobody reads, such as the contributions in training, is dropped by the compiler.
-        last = last_step(items.mask) if self.per_step else jnp.zeros(len(c), jnp.int32)
-        c = c[jnp.arange(len(c)), last]
-        gates = partial(gate, c, params["frame"]["directions"], weights)
-        terms = split_logit(pooled, items, last, c, gates, params["frame"]["centre"], shape)
-        constant = bias[None] + terms.time
-        bias = constant + terms.measured.sum(axis=1)
+        output = self._terms(params, case, trust, weights, of_codes)
+        if given.static is not None:
+            inputs = self.static_inputs or np.indices(given.static.shape)[0].ravel()
+            count = max(inputs, default=-1) + 1
+            static = jax.ops.segment_sum(output.static_contributions, np.array(inputs, "i4"), count)
+            output = output._replace(static_contributions=static)
+        by_step = {
+            "logits": logits + noise,
+            "bias": jnp.broadcast_to(output.bias, logits.shape),
+            "output_noise": noise,
+            "unmeasured": unmeasured,
+            "without_doubted": without,
+        }
+        by_step = by_step if self.per_step else {name: own[0] for name, own in by_step.items()}
+        return (output if self.classes else first_logit(output))._replace(
+            **{name: own if self.classes else own[..., 0] for name, own in by_step.items()}
+        )
 
-        def each_logit(term: Array) -> Array:
-            return term if self.classes else term[..., 0]
+    # The steps of a call, which fitting takes too.
 
-        def each_step(term: Array) -> Array:
-            return each_logit(term if self.per_step else term[:, 0])
+    def layout(self, params: PyTree) -> Layout:
+        """That of the context."""
+        pooled, heads, _ = params["heads"].shape
+        return Layout(pooled, heads, len(params["survey"]["is_flag"]), self.per_step)
 
-        alpha, mu, sigma = by_step(pooled, items, terms.alpha)
+    def read(self, params: PyTree, case: Batch) -> Case:
+        """Its readings in order, with their normal scores, and μ and σ by the kind of attention."""
+        if self.per_step and case.times is None:
+            raise UajaxError("a prediction at each step needs the steps' times, as Batch.times")
+        if self.num_variables not in (None, len(params["survey"]["place"])):
+            raise UajaxError("the parameters are of another number of variables than the model")
+        if (statics := np.prod(np.shape(case.static)) * (case.static is not None)) != (
+            wanted := self.layout(params).statics
+        ):
+            raise UajaxError(f"the model was fitted to {wanted} static inputs, and got {statics:g}")
+        own, readings, doubted = read(
+            Survey.of_params(params["survey"]), case, causal=self.per_step
+        )
+        zeros = jnp.zeros_like(doubted.mu)
+        if (source := get_kind(self.attention).sigma) is None:
+            doubted = Doubt(zeros, zeros + doubt.SURE, zeros)
+        elif source == "constant":
+            doubted = Doubt(zeros, zeros + _MEAN_TRUST, softplus(params["sigma"])[own.variable])
+        ends = None if case.times is None else jnp.asarray(case.times, jnp.float32)
+        return Case(own, readings, doubted, case.static, ends)
+
+    def context(
+        self, params: PyTree, case: Case, trust: Float[Array, " M"], *, last: Array | None = None
+    ) -> tuple[Float[Array, "T D"], Float[Array, "M H"]]:
+        """c at each step or at the `last` alone, not yet centred; and α."""
+        survey, layout = Survey.of_params(params["survey"]), self.layout(params)
+        readings, ends = case.readings, case.ends
+        if not self.per_step:
+            readings, now = readings._replace(step=0 * readings.step), jnp.ones(1, jnp.float32)
+        else:
+            if last is not None:
+                readings = readings._replace(step=(readings.step > last).astype(jnp.int32))
+                ends = ends[last][None]
+            now = survey.share_of_window(jnp.nan_to_num(ends))
+        heads = pooling.HEADS[: layout.heads] + STRIDE * _HEAD_PRIOR * params["heads"]
+        summary, alpha = pooling.pool(heads, readings, trust, now)
+        return context(layout, survey, summary, case.static, ends), alpha
+
+    def codes(self, params: PyTree, case: Case, trust: Float[Array, " M"]) -> codes.Codes:
+        """The readings of the variables that are not pooled."""
+        own, readings = case.series, case.readings
+        used = own.real & (readings.place >= len(params["heads"]))
+        found = codes.features(own, readings.score * jnp.exp(trust), used, causal=self.per_step)
+        return codes.Codes(own.variable, readings.step * int(self.per_step), found)
+
+    def weights(self, params: PyTree) -> Float[Array, "F C"]:
+        """Those of the features: a constant, the embedding, and the whitened prototypes."""
+        return STRIDE * params["frame"]["scale"] * params["readout"]
+
+    def embed(self, params: PyTree, c: Float[Array, "T D"]) -> Float[Array, "T K"]:
+        """e. Prototypes see as many of its first entries as they have."""
+        frame = params["frame"]
+        centred = jax.vmap(self.layout(params).centred, (0, None))(c, frame["centre"])
+        return (centred * self._relevance(params)) @ frame["embedding"]
+
+    def _relevance(self, params: PyTree) -> Float[Array, " D"]:
+        return jnp.exp(STRIDE * _RELEVANCE_PRIOR * params["relevance"])
+
+    def read_out(self, params: PyTree, c: Float[Array, "T D"], weights: Array) -> Array:
+        """logit = b + ρᵀe + Σ_m β_m k_m(e)."""
+        e, centres = self.embed(params, c), params["frame"]["prototypes"]
+        bias, rho, beta = self._unpacked(params, weights)
+        return bias + e @ rho + prototypes.similarities(e[:, : centres.shape[1]], centres) @ beta
+
+    def _unpacked(self, params: PyTree, weights: Array) -> tuple[Array, Array, Array]:
+        whitening = params["frame"]["whitening"]
+        return weights[0], weights[1 : -len(whitening)], whitening @ weights[-len(whitening) :]
+
+    def unmeasured(self, params: PyTree, c: Float[Array, " D"]) -> Float[Array, "P C"]:
+        """The variance that each variable's missing readings leave in the logit: that of its term
+        among the training cases, which n readings bring down to 1 / (1 + n) of itself."""
+        log_count = self.layout(params).parts(c)[0][:, pooling.COUNT, None]
+        return params["frame"]["unmeasured"] * jnp.exp(-log_count)
+
+    def _terms(
+        self, params: PyTree, case: Case, trust: Array, weights: Array, of_codes: Array | None
+    ) -> Output:
+        """logit = b + gᵀc at the last step, by its sources. What nobody reads of this, such as all
+        of it in training, is dropped by the compiler."""
+        layout, frame, own = self.layout(params), params["frame"], case.series
+        steps = 1 if case.ends is None else case.ends.shape[0]
+        last, real = steps - 1, own.real
+        if self.per_step:
+            last -= jnp.argmax(jnp.isfinite(case.ends[::-1]))
+            real &= case.readings.step <= last
+        (c,), alpha = self.context(params, case, trust, last=last)
+        e, centres = self.embed(params, c[None])[0], frame["prototypes"]
+        bias, rho, beta = self._unpacked(params, weights)
+        rho = rho.at[: centres.shape[1]].add(prototypes.slope(e[: centres.shape[1]], centres, beta))
+        g = self._relevance(params)[:, None] * (frame["embedding"] @ rho)
+
+        readings = case.readings._replace(place=jnp.where(real, case.readings.place, layout.pooled))
+        summary, centre, slopes = (layout.parts(part)[0] for part in (c, frame["centre"], g))
+        shares = pooling.shares(readings, trust, summary, alpha, centre)
+        place = jnp.minimum(readings.place, layout.pooled - 1)
+        each = jnp.sum(shares[..., None] * slopes[:, : layout.values][place], axis=1)
+        if of_codes is not None:
+            each += jnp.where(real[:, None], self.codes(params, case, trust).terms(of_codes), 0)
+        of_variables, static, clock = layout.parts(layout.centred(c, frame["centre"])[:, None] * g)
+        places = params["survey"]["place"].astype(jnp.int32)
+        measured, unmeasured = (
+            jnp.pad(part, ((0, 1), (0, 0)))[places]
+            for part in (of_variables[:, layout.values :].sum(axis=1), self.unmeasured(params, c))
+        )
+        intercept = bias + clock.sum(axis=(0, 1))
+        step = jnp.where(real, jnp.minimum(readings.step, steps - 1), steps)
+        cells = (
+            jnp.zeros((steps, len(places), g.shape[1]), g.dtype).at[step, own.variable].add(each)
+        )
+        attention, (chance, mu, sigma) = alpha.mean(axis=1), case.doubt
+        by_reading = each, attention, sigma, chance, jnp.exp(trust)
+        share, mu, sigma = by_step(step, steps, attention, mu, sigma)
         return Output(
-            logits=each_step(logits),
-            weights=alpha,
+            logits=None,
+            weights=share,
             mu=mu,
             sigma=sigma if get_kind(self.attention).sigma else None,
-            contributions=each_logit(terms.cells),
-            static_contributions=each_logit(terms.static),
-            bias=each_step(jnp.broadcast_to(bias[:, None], logits.shape)),
-            output_noise=each_step(noise),
-            unmeasured=each_step(unmeasured),
+            contributions=cells,
+            static_contributions=static.sum(axis=1),
+            bias=intercept + measured.sum(axis=0),
             measurements=MeasurementOutput(
-                each_logit(terms.each),
-                terms.alpha,
-                pooled.sigma,
-                -jnp.expm1(-pooled.sigma / SIGMA_PER_DOUBT) * float("doubt" in params),
-                each_logit(terms.measured),
-                each_logit(constant),
-                terms.cell,
+                *(jnp.zeros_like(part).at[own.order].set(part) for part in by_reading),
+                measured,
+                intercept,
+                unmeasured * params["line"][0] ** 2,
             ),
         )
 
-    @nn.nowrap
-    def _shape(self, batch: Batch) -> Shape:
-        is_listed = isinstance(batch.x, Records)
-        if is_listed and self.num_variables is None:
-            raise UajaxError("give EventAttention its `num_variables`")
-        variables = self.num_variables if is_listed else batch.x.shape[-1]
-        statics, width = (0, 0) if batch.static is None else (*batch.static.shape[1:], 1)[:2]
-        return Shape(variables or 0, len(HEADS[self.pooling]), statics, width, self.per_step)
-
-    def _params(self, shape: Shape) -> PyTree:
-        outputs, count = self.classes or 1, min(_DIRECTIONS, shape.size)
-        weights = shape.size + count * (count + 1) // 2
-
-        def zeros(*sizes: int) -> Array:
-            return jnp.zeros(sizes, jnp.float32)
-
-        makers = {
-            "heads": lambda _: zeros(shape.variables, shape.heads, 3),
-            "readout": lambda _: zeros(weights, outputs),
-            "bias": lambda _: zeros(outputs),
-            "frame": lambda _: {
-                "centre": zeros(shape.size),
-                "directions": zeros(shape.size, count),
-            },
-            "posterior": lambda _: init_posterior(shape.groups(weights), outputs),
-            "unmeasured": lambda _: init_unmeasured(shape.variables, outputs),
-            "line": lambda _: zeros(2, outputs).at[0].set(1),
-        }
-        if (source := get_kind(self.attention).sigma) == "input":
-            makers["doubt"] = lambda key: init_doubt(key, shape.variables)
-        elif source == "constant":
-            makers["sigma"] = lambda _: zeros(shape.variables) - 1
-        params = {name: self.param(name, make) for name, make in makers.items()}
-        return params | {name: jax.lax.stop_gradient(params[name]) for name in self.fixed_params}
-
-    @nn.nowrap
-    def _pool(
-        self, params: PyTree, keys: Array | None, items: Listing, noise_scale: float | Array
-    ) -> Pooled:
-        if self.pooling != "learnt":
-            params = {**params, "heads": jnp.zeros_like(params["heads"])}
-        return pool_measurements(
-            keys, params, items, HEADS[self.pooling], noise_scale, per_step=self.per_step
-        )
-
-    # The rest is the model's side of the contract in `inference/contract.py`.
+    # The rest is the model's side of the contract in `core/contract.py`.
 
     @property
     def weight_posterior(self) -> Laplace | Point:
         """What draws the readout."""
-        return Laplace() if self.posterior == "laplace" else Point()
+        return Laplace() if self.posterior == "laplace" and not self._drops_out else Point()
 
     @property
     def mc_dropout(self) -> bool:
         """Whether dropout stays on in prediction."""
         return get_kind(self.attention).mc_dropout
 
-    @nn.nowrap
+    @property
+    def _drops_out(self) -> bool:
+        return self.posterior == "dropout" or self.attention == "mc-dropout"
+
+    @property
+    def needs_steps(self) -> bool:
+        """Whether it has heads or a σ to learn, which the closed form leaves at their start."""
+        return self.pooling == "learnt" or get_kind(self.attention).sigma == "constant"
+
+    def draw_bytes(self, case: Batch) -> int:
+        """The attention is shared by the weight draws, which leaves each its terms by step."""
+        steps = 1 if case.times is None or self.per_step else case.times.shape[0]
+        return 4 * steps * (self.num_variables or 1) * (self.classes or 1)
+
     def squared_norm(self, params: PyTree) -> Array:
-        """−log of the prior of the heads and the readout, so that λ = 1 gives the ELBO itself."""
-        norm = sum(jnp.sum((STRIDE * params[name]) ** 2) for name in ("heads", "readout"))
-        return norm / (2 * params["posterior"]["temper"])
+        """−log of the prior, so that λ = 1 gives the ELBO itself."""
+        trained = params | {"readout": params["readout"][1:]}
+        norm = sum(jnp.sum((STRIDE * trained[name]) ** 2) for name in _TRAINED if name in params)
+        return norm / (2 * params["frame"]["temper"])
 
-    @nn.nowrap
-    def draw_bytes(self, batch: Batch) -> int:
-        """A few arrays with an entry for each logit and each measurement, gate or cell."""
-        shape, (cases, steps), ragged = self._shape(batch), steps_shape(batch), ragged_part(batch)
-        cells = steps * shape.variables
-        entries = (ragged.room // cases if ragged else cells) + shape.size + cells
-        return 16 * entries * (self.classes or 1)
-
-    @nn.nowrap
-    def adapt(self, params: PyTree, batch: Batch, likelihood: Likelihood) -> PyTree:
-        """Fresh `params` with b at the base rate."""
-        y, weights = (
-            jax.lax.collapse(part, 0, 1 + self.per_step) for part in (batch.y, batch.weights)
-        )
-        base = likelihood.base_logits(y, weights, self.classes)
-        return {**params, "bias": params["bias"] + base.astype(jnp.float32)}
-
-    @nn.nowrap
     def rescale(self, params: PyTree, slope: ArrayLike, shift: ArrayLike) -> PyTree:
         """The parameters whose logits are slope · logits + shift."""
         line = np.asarray(params["line"]) * np.asarray(slope, np.float32)
         line[..., 1, :] += np.asarray(shift, np.float32)
-        return {**params, "line": line}
+        return params | {"line": line}
 
-    @nn.nowrap
-    def fault_loss(self, params: PyTree, damaged: Ragged) -> Array:
-        """The mean cross-entropy with which σ's network finds the faults in a damaged copy."""
-        if "doubt" not in params:
-            return jnp.zeros((), jnp.float32)
-        _, _, real, own = damaged.flat()
-        logit = fault_logit(params["doubt"], own)
-        losses = optax.sigmoid_binary_cross_entropy(logit, own.faulty.astype(logit.dtype))
-        return jnp.sum(losses, where=real) / jnp.maximum(jnp.sum(real, dtype=logit.dtype), 1)
-
-    @nn.nowrap
-    def layout(self, params: PyTree, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """The readout's groups for the evidence, and the gate of each entry of the context."""
-        shape = self._shape(batch)
-        return shape.groups(len(params["readout"])), shape.gates
-
-    @nn.nowrap
-    def context(self, key: Array, params: PyTree, batch: Batch, thinning: float | Array) -> Context:
-        """c without noise. If `thinning` is 1, each case first loses a random share of its list."""
-        shape, items = self._shape(batch), listing(batch, per_step=self.per_step)
-        cells = (len(items.mask), 1 + shape.variables)
-        draws = jax.random.uniform(key, (len(items.real) + math.prod(cells),), jnp.float32)
-        chance, each = draws[: len(items.real)], draws[len(items.real) :].reshape(cells)
-        share = _MOST_THINNED * each[:, :1] ** _TOWARDS_LITTLE
-        lost = jnp.where(each[:, 1:] < _LOST_WHOLE, 1, share) * thinning
-        kept = chance >= lost[items.row, items.measurements.variable]
-        items = items._replace(real=items.real & kept)
-        pooled = self._pool(params, None, items, 0.0)
-        c, gates = context(pooled, items, batch.static, params["frame"]["centre"], shape)
-        sigma, real = by_step(pooled, items, pooled.sigma)[2], items.mask.astype(jnp.float32)
-        so_far = jnp.cumsum(sigma, axis=1) / jnp.maximum(jnp.cumsum(real, axis=1), 1)
-        coverage = pooled.coverage(items)
-        noise = unmeasured_variance(params["unmeasured"], coverage).sum(axis=2)
-        noise *= float(get_kind(self.attention).output_noise)
-        return Context(c, gates, coverage, so_far[:, -c.shape[1] :], noise)
-
-    @nn.nowrap
-    def fit_unmeasured(
+    def solve(
         self,
-        batch: Batch,
-        thinned: Context,
-        change: np.ndarray,
-        readout: np.ndarray,
-        weights: np.ndarray,
-    ) -> PyTree:
-        """The parameter `unmeasured`, from the `change` that thinning made in the features."""
-        each = self._shape(batch).by_variable(change, readout)
-        return fit_unmeasured(thinned.presence, each, change @ readout, weights)
+        key: Array,
+        cases: Chunks,
+        likelihood: Likelihood,
+        hyper: Hyper,
+        *,
+        params: PyTree = None,
+        with_labels: bool = True,
+    ) -> tuple[PyTree, LeftOut | None]:
+        """See `core.contract.Solver`."""
+        from uajax.models.events_fit import solve
+
+        return solve(self, key, cases, likelihood, hyper, params, with_labels=with_labels)
+
+
+def by_step(
+    step: Array, steps: int, attention: Array, mu: Array, sigma: Array
+) -> tuple[Array, Array, Array]:
+    """[T] each: a step's share of the attention, and its readings' mean μ and σ. A step without
+    any has the mean σ of those before it."""
+    terms = jnp.ones_like(mu), attention, mu, sigma
+    count, share, mu, sigma = (jax.ops.segment_sum(own, step, steps) for own in terms)
+    so_far = jnp.cumsum(sigma) / jnp.maximum(jnp.cumsum(count), 1)
+    sigma = jnp.where(count > 0, sigma / jnp.maximum(count, 1), so_far)
+    return share / jnp.maximum(share.sum(), 1e-30), mu / jnp.maximum(count, 1), sigma
+
+
+def first_logit(output: Output) -> Output:
+    """The terms of a model with one logit, without their last axis."""
+    own, names = output.measurements, ("contributions", "measured", "intercept", "unmeasured")
+    return output._replace(
+        contributions=output.contributions[..., 0],
+        static_contributions=output.static_contributions[..., 0],
+        measurements=own._replace(**{name: getattr(own, name)[..., 0] for name in names}),
+    )

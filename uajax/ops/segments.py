@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-from uajax._runtime.arithmetic import along_with, held, normal
+from uajax._runtime.arithmetic import normal
 from uajax.errors import UajaxError
 from uajax.ops.attention import as_float, broadcast, reparameterise, step_mask
 
@@ -58,41 +58,24 @@ def attend_segments(
             "they must be [M] or [M, H], [M, D] and [M]"
         )
     real = step_mask(mask, segments.shape) & (segments >= 0) & (segments < num_segments)
-    segments = held(jnp.where(real, segments, 0))
+    segments = jnp.where(real, segments, 0)
     sigma = broadcast(sigma, mu.shape if np.ndim(sigma) == 2 else real.shape).astype(mu.dtype)
-    sigma = jnp.where(real[:, None], sigma.reshape(len(mu), -1), 0)
-    z = jnp.where(real[:, None], mu.reshape(len(mu), -1), _NO_MASS)
+    sigma = jnp.where(real[:, None], sigma if sigma.ndim == 2 else sigma[:, None], 0)
+    z = jnp.where(real[:, None], mu if mu.ndim == 2 else mu[:, None], _NO_MASS)
     if key is not None:
         is_one = jax.random.key_data(key).ndim == 1
         epsilon = normal(key, real.shape) if is_one else jax.vmap(lambda own: normal(own, ()))(key)
-        z = reparameterise(z, held(epsilon.astype(mu.dtype))[:, None], sigma)
-    z = held(z)
-    segments = along_with(z, segments)
+        z = reparameterise(z, epsilon.astype(mu.dtype)[:, None], sigma)
 
     top = jnp.full((num_segments, z.shape[1]), _NO_MASS, z.dtype)
     top = top.at[segments].max(jax.lax.stop_gradient(z))
-    mass = held(jnp.exp(held(z - top[segments])))
+    mass = jnp.exp(z - top[segments])
     # A column of ones makes one pass over the list give the softmax's denominator too.
-    values = jnp.pad(values.T.astype(z.dtype), ((0, 1), (0, 0)), constant_values=1)
-    values = held(held(jnp.where(real[None], values, 0)).T)
-    terms = held(mass[:, None] * values[..., None]).reshape(len(z), -1)
+    values = jnp.pad(values.astype(z.dtype), ((0, 0), (0, 1)), constant_values=1)
+    terms = jax.lax.collapse(mass[:, None] * jnp.where(real[:, None], values, 0)[..., None], 1)
     sums = jax.ops.segment_sum(terms, segments, num_segments, mode="promise_in_bounds")
     sums = sums.reshape(num_segments, -1, z.shape[1]).swapaxes(1, 2)
     total = jnp.where(sums[..., -1] > 0, sums[..., -1], 1)
     weights = jnp.where(real[:, None], mass / total[segments], 0)
     results = sums[..., :-1] / total[..., None], weights, top + jnp.log(total)
     return tuple(own if mu.ndim == 2 else own[:, 0] for own in results[: 2 + return_residual])
-
-
-def merge_so_far(
-    context: Float[Array, "T *groups D"], residual: Float[Array, " T *groups"]
-) -> tuple[Float[Array, "T *groups D"], Float[Array, " T *groups"]]:
-    """From attention within each step, that over each step and all before it, and its residual."""
-
-    def step(old: tuple[Array, Array], new: tuple[Array, Array]) -> Any:
-        total = jnp.logaddexp(old[1], new[1])
-        merged = old[0] + jnp.exp(new[1] - total)[..., None] * (new[0] - old[0]), total
-        return merged, merged
-
-    start = jnp.zeros_like(context[0]), jnp.full_like(residual[0], _NO_MASS)
-    return jax.lax.scan(step, start, (context, residual))[1]

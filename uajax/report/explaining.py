@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uajax._runtime.batching import take
-from uajax.core.contract import resolve
 from uajax.data.dataset import Dataset
 from uajax.report.cases import Browser
 from uajax.runs.explained import Explained
@@ -90,7 +89,7 @@ def _marks_each(part: Predicted) -> tuple[float, float]:
 
 def attends_to_readings(run: Run) -> bool:
     """Whether a run's explanations are by reading, and not by step."""
-    return resolve(run.model).takes_batches
+    return run.attends_to_readings
 
 
 def _pieces(part: Predicted, share: float, seed: int) -> Iterator[tuple[np.ndarray, bool]]:

@@ -14,7 +14,15 @@ CHANNELS = (
     *("count", "spread", "jump", "excess"),
 )
 _OF_ALL = {"steps": 6, "learning_rate": 3e-3, "batch_size": 64, "patience": 8, "samples": 60}
-_OF_EVENTS = {"pooling": "fixed", "penalty": 1.0, "train_samples": 2, "epochs": 6, "ensemble": 1}
+_OF_EVENTS = {
+    "pooling": "fixed",
+    "rises": (),
+    "falls": (),
+    "penalty": 1.0,
+    "train_samples": 2,
+    "epochs": 6,
+    "ensemble": 1,
+}
 # Of the models that read a case as steps: RETAIN, the transformer, and one of the user's own.
 _OF_STEPS = {
     "channels": CHANNELS,
@@ -41,7 +49,7 @@ _ARCHITECTURE = {
 _RETAINS_RATES = {"penalty": 20.0, "dropout": 0.2, "input_dropout": 0.25, "ensemble": 10}
 _FITS_RATES = {"penalty": 3.0, "dropout": 0.1, "input_dropout": 0.0, "ensemble": 1}
 
-_EVENTS_BY_LABELS = {"per-step": {"epochs": 3, "samples": 30}}
+_EVENTS_BY_LABELS = {"per-step": {"epochs": 3, "samples": 60}}
 _STEPS_BY_LABELS: dict[str, dict[str, Any]] = {
     # A case has dozens of labels here, so members are dearer and need fewer epochs.
     "per-step": {"penalty": 5.0, "ensemble": 4, "epochs": 20, "samples": 24},
@@ -100,7 +108,7 @@ def check_model_has(settings: Settings) -> None:
     for name in _lacks(settings):
         if getattr(settings, name) == getattr(Settings, name):
             continue
-        if name in ("posterior", "pooling"):
+        if name in ("posterior", "pooling", "rises", "falls"):
             raise UajaxError(f"{name} is for the events model, not {model}; leave it out")
         if model == "own":
             raise UajaxError(f"{name} is for RETAIN, not a model of your own; leave it out")

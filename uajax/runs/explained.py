@@ -14,6 +14,7 @@ from uajax.data.dataset import Dataset, Events
 from uajax.data.options import from_hours
 from uajax.data.preprocessing import Preprocessor
 from uajax.errors import UajaxError, name_some
+from uajax.ops.doubt import DOUBTED
 from uajax.runs import learnt, reasons
 from uajax.runs.courses import Courses, in_trend
 from uajax.runs.learnt import BEING_MEASURED
@@ -23,7 +24,7 @@ _OF_GROUP = ("group", "group_mean", "group_low", "group_high")
 _COLUMNS = (
     *("feature", "time", "mean", "low", "high", "sign_share", "sure"),
     *("time_end", "value", "unit", "source", "attention", "mu", "sigma"),
-    *("dropout_variance", "noise_variance", "ensemble_variance", "sure_of"),
+    *("weights_variance", "noise_variance", "ensemble_variance", "sure_of"),
     *_OF_GROUP,
 )
 _BY_MEASUREMENT = (
@@ -32,7 +33,6 @@ _BY_MEASUREMENT = (
     *("in_trend", *_OF_GROUP),
 )
 _BY_GROUP = ("group", "seen", "mean", "low", "high", "sign_share", "sure", "so_far", "sure_of")
-DOUBTED = 0.25  # the chance of a fault above which a reading is pointed out
 _NAMED_MEMBERS = 3
 _MANY_HOURS = 1_000
 

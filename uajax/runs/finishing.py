@@ -16,18 +16,18 @@ from uajax._runtime.keys import GENERATOR
 from uajax.calibration import fit_temperature
 from uajax.core.laplace import laplace
 from uajax.core.progress import Progress
+from uajax.runs.closed_form import Unseen, predict_cases
 from uajax.runs.deciding import decide, needs_all_members
-from uajax.runs.left_out import LeftOut
 from uajax.runs.preparing import Job
 from uajax.runs.rows import by_weight, rows_first
 from uajax.runs.run import Run, seed_key
-from uajax.types import Prediction, TrainState
+from uajax.types import LeftOut, Prediction, TrainState
 
 _MOST_CALIBRATED = 20_000
 Validator = Callable[..., tuple[Prediction, np.ndarray]]
 
 
-def finish(job: Job, progress: Progress) -> Run:
+def finish(job: Job, progress: Progress, left_out: LeftOut | None = None) -> Run:
     """The run of the members' best epochs."""
     s, outcome = job.settings, job.outcome
     state = progress.best._replace(opt_state=None)
@@ -35,8 +35,8 @@ def finish(job: Job, progress: Progress) -> Run:
         state = _with_laplace(job, state)
     about: dict[str, Any] = {"likelihood": outcome.likelihood, "names": outcome.names}
     about |= {"history": progress.history, "outputs": outcome.outputs, "details": outcome.details}
-    run = Run(job.model, state, job.preprocessor, s, provenance=_provenance(job), **about)
-    validate = validator(job, state)
+    run = Run(job.model, state, job.preprocessor, s, provenance=_provenance(job, state), **about)
+    validate = validator(job, left_out)
     if job.units:
         run = run.rescaled(job.units.slope, job.units.shift)
     if s.rescale:
@@ -75,12 +75,13 @@ def _share_validation(job: Job) -> bool:
     return all(np.array_equal(split.validation, job.splits[0].validation) for split in job.splits)
 
 
-def validator(job: Job, state: TrainState) -> Validator:
-    """A function of a run with this state, rescaled or not, that gives its prediction for cases
+def validator(job: Job, left_out: LeftOut | None) -> Validator:
+    """A function of the job's run, rescaled or not, that gives its prediction for cases
     which it did not train on, with labelled rows first in every field, and their labels."""
     if len(job.splits[0].validation):
         return partial(_on_validation, job)
-    return LeftOut.of(job, state).predict
+    assert left_out is not None
+    return Unseen.of(job, left_out).predict
 
 
 def _on_validation(
@@ -95,19 +96,42 @@ def _on_validation(
         parts = [(np.full_like(everyone, m), s.validation) for m, s in enumerate(job.splits)]
     results = []
     for members, rows in parts:
-        batch, labels = take((inputs_only(job.batch), job.labels), rows)
-        result = replace(run, state=take(run.state, members)).predict(batch, **options)
-        labels = labels if batch.mask is None else labels[batch.mask]
+        own = replace(run, state=take(run.state, members))
+        predict = _predict_rows if job.batch is not None else predict_cases
+        result, labels, weights = predict(job, own, rows, **options)
         known = ~np.isnan(labels).reshape(len(labels), -1).all(axis=1)
-        own = take((rows_first(result._replace(weights=None), batch.mask), labels), known)
-        if job.batch.weights is not None:
-            case = rows if batch.mask is None else rows[batch.mask.nonzero()[0]]
-            own = take(own, by_weight(job.batch.weights[case][known]))
-        results.append(own)
+        found = take((result, labels), known)
+        results.append(
+            found if job.data.weights is None else take(found, by_weight(weights[known]))
+        )
     return concatenate(results)
 
 
-def _provenance(job: Job) -> dict[str, Any]:
+def _predict_rows(
+    job: Job, run: Run, rows: np.ndarray, **options: Any
+) -> tuple[Prediction, np.ndarray, np.ndarray]:
+    assert job.batch is not None
+    batch, labels = take((inputs_only(job.batch), job.labels), rows)
+    result = rows_first(run.predict(batch, **options)._replace(weights=None), batch.mask)
+    case = rows if batch.mask is None else rows[batch.mask.nonzero()[0]]
+    weights = np.ones(len(case)) if job.batch.weights is None else job.batch.weights[case]
+    return result, labels if batch.mask is None else labels[batch.mask], weights
+
+
+def _importance(job: Job, state: TrainState) -> dict[str, float]:
+    """Each pooled variable's share of the spread of the variables' terms, in the default model."""
+    if job.batch is not None:
+        return {}
+    spreads = np.sqrt(state.params["frame"]["unmeasured"][0].sum(axis=1).clip(0))
+    places = zip(
+        job.preprocessor.scales, state.params["survey"]["place"][0].astype(int), strict=True
+    )
+    return {
+        name: float(spreads[p] / (spreads.sum() or 1)) for name, p in places if p < len(spreads)
+    }
+
+
+def _provenance(job: Job, state: TrainState) -> dict[str, Any]:
     packages = {name: version(name) for name in ("jax", "jaxlib", "flax", "optax", "numpy")}
     return {
         "task": job.data.task,
@@ -115,6 +139,9 @@ def _provenance(job: Job) -> dict[str, Any]:
         "versions": {"uajax": uajax.__version__, "python": platform.python_version(), **packages},
         "device": jax.devices()[0].device_kind,
         "generator": GENERATOR,
+        "variables": list(job.data.variables),
+        "errors": job.data.events.error is not None,
+        "importance": _importance(job, state),
         "data_sha256": job.data.fingerprint(),
         "subjects": {
             # A member trains on the fitted subjects that are not in its validation list.

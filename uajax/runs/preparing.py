@@ -20,8 +20,8 @@ from uajax.core.optimizers import Optimizer
 from uajax.core.splits import Split, folds, hold_out
 from uajax.core.step import init
 from uajax.data.dataset import Dataset, concatenate
+from uajax.data.listing import ListingPreprocessor
 from uajax.data.preprocessing import Preprocessor
-from uajax.data.records import RecordPreprocessor
 from uajax.data.sharded.store import Stored
 from uajax.errors import UajaxError, name_some, warn
 from uajax.likelihoods import is_real
@@ -29,6 +29,7 @@ from uajax.models import MODELS
 from uajax.models.kinds import get_kind
 from uajax.runs.outcomes.base import Outcome, Units
 from uajax.runs.outcomes.choosing import infer_outcome
+from uajax.runs.rows import Rows
 from uajax.runs.run import seed_key
 from uajax.runs.settings import Settings
 from uajax.types import Batch, Hyper, Model
@@ -41,7 +42,8 @@ class Job(NamedTuple):
     """`data` is what the members train and validate on; `holdout` is kept for guarantees.
 
     `splits`, `subjects` and `labels` go by the rows of `batch`, whose own labels are standardised
-    by `units`. `own` is a model of the user's, with the parameters to start from.
+    by `units`. The default model has no `batch`: there the first two go by cases, and `labels` by
+    the rows of a prediction. `own` is a model of the user's, with the parameters to start from.
     """
 
     settings: Settings
@@ -49,13 +51,35 @@ class Job(NamedTuple):
     data: Dataset
     holdout: Dataset | None
     preprocessor: Preprocessor
-    batch: Batch
+    batch: Batch | None
     splits: list[Split]
     subjects: np.ndarray
     labels: np.ndarray
     units: Units | None
     own: tuple[Model, PyTree] | None = None
     optimizer: Optimizer = optax.adam
+
+    @property
+    def label_counts(self) -> np.ndarray:
+        """Each case's rows in a prediction."""
+        return (
+            self.preprocessor.lengths(self.data)
+            if self.preprocessor.clock
+            else np.ones(len(self.data), int)
+        )
+
+    @property
+    def targets(self) -> np.ndarray:
+        """`labels` as the likelihood takes them."""
+        if self.units:
+            return (self.labels - np.float32(self.units.centre)) / np.float32(self.units.spread)
+        return self.outcome.targets(self.labels)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Each case's, with a mean of 1."""
+        weights = np.ones(len(self.data)) if self.data.weights is None else self.data.weights
+        return (weights / weights.mean()).astype(np.float32)
 
     @property
     def model(self) -> Model:
@@ -67,6 +91,8 @@ class Job(NamedTuple):
         values |= {"per_step": per_step, "reverse": s.reverse and not per_step}
         values |= {"num_variables": len(self.preprocessor.scales)}
         values |= {"posterior": "laplace" if s.posterior == "auto" else s.posterior}
+        if isinstance(self.preprocessor, ListingPreprocessor):
+            values |= _input_numbers(s, self.preprocessor)
         if s.model not in MODELS:
             raise UajaxError("a model of your own is given in Python: uajax.train(data, model=...)")
         kind = resolve_name(MODELS[s.model])
@@ -87,7 +113,7 @@ class Job(NamedTuple):
     def for_own(self, model: Model, params: PyTree) -> "Job":
         """With a model of the user's in place of ours, and no damaged copy if it has no σ."""
         job, resolved = self._replace(own=(model, params)), resolve(model)
-        if resolved.takes_batches:
+        if resolved.solve:
             raise UajaxError("for attention over measurements give Settings(model='events')")
         if resolved.per_step != (self.preprocessor.clock is not None):
             labels = "each case" if resolved.per_step else "each step"
@@ -117,16 +143,14 @@ class Job(NamedTuple):
         # A case's steps say much the same, so together they count as one label does against the
         # penalty, and against σ's own loss.
         labels = len(self.data if self.data.timed is None else self.data.timed.case)
-        refits = resolve(self.model).has_linear_readout  # and then finds that out itself
         for member, split in enumerate(self.splits):
             rates = {name: v for name in Hyper._fields if (v := getattr(s, name)) is not None}
             hyper = Hyper(dropout=0.0, input_dropout=0.25)._replace(**rates)
             cases = len(split.train) * len(self.data) / len(self.labels)
-            if not refits:
-                hyper = hyper._replace(
-                    penalty=(s.penalty + s.penalty_per_case * cases) * labels / len(self.data),
-                    sigma_weight=s.sigma_weight * labels / len(self.labels),
-                )
+            hyper = hyper._replace(
+                penalty=(s.penalty + s.penalty_per_case * cases) * labels / len(self.data),
+                sigma_weight=s.sigma_weight * labels / len(self.labels),
+            )
             init_key, train_key = jax.random.split(jax.random.fold_in(seed_key(s.seed), member))
             state = fresh_state(
                 init_key, recipe, self.batch, split, hyper, self.own and self.own[1]
@@ -134,6 +158,21 @@ class Job(NamedTuple):
             members.append((split, train_key, state))
         schedule = Schedule(s.epochs, s.patience, s.batch_size)
         return Members.team(recipe, schedule, self.batch, members)
+
+
+def _input_numbers(settings: Settings, preprocessor: ListingPreprocessor) -> dict[str, list[int]]:
+    """The fields of `EventAttention` that number its inputs."""
+    statics, descriptors = preprocessor.static_inputs, preprocessor.descriptors
+    inputs = [*preprocessor.scales, *statics]
+    found = {"static_inputs": [list(descriptors).index(name) for name in statics]}
+    for way in ("rises", "falls"):
+        for name in (names := getattr(settings, way) or ()):
+            if name not in inputs or (name in descriptors and descriptors[name].categories):
+                raise UajaxError(
+                    f"--{way} names {name!r}, which is no numeric input; choose from {name_some(inputs, 10)}"
+                )
+        found[way] = [inputs.index(name) for name in names]
+    return found
 
 
 def checked_dataset(data: object) -> Dataset:
@@ -168,7 +207,12 @@ def _comes_split(data: Dataset) -> bool:
 
 def _leaves_out(settings: Settings) -> bool:
     """Whether it is validated by leaving each subject out, which takes a Laplace posterior."""
-    return settings.model == "events" and settings.ensemble == 1 and settings.posterior != "dropout"
+    is_plain = settings.pooling != "learnt" and settings.attention not in (
+        "independent",
+        "mc-dropout",
+    )
+    is_alone = settings.ensemble == 1 and settings.posterior != "dropout"
+    return settings.model == "events" and is_alone and is_plain
 
 
 def inputs_key(settings: Settings) -> tuple[Any, ...]:
@@ -187,6 +231,12 @@ def check_settings(settings: Settings, outcome: Outcome) -> None:
         raise UajaxError("the score reach is for classes; for a number leave it out")
     if settings.score == "reach" and settings.bounds_errors and outcome.several_labels:
         raise UajaxError("with several labels, a bound on errors needs another score than reach")
+    if (settings.rises or settings.falls) and outcome.kind in ("multiclass", "multilabel"):
+        raise UajaxError(
+            f"--rises and --falls need one risk or number, not a {outcome.kind} outcome"
+        )
+    if both := {*(settings.rises or ())} & {*(settings.falls or ())}:
+        raise UajaxError(f"{min(both)} cannot both rise and fall; name it once")
     for name in outcome.refuses:
         if getattr(settings, name):
             raise UajaxError(f"{name} does not apply to a {outcome.kind} outcome; leave it out")
@@ -229,30 +279,51 @@ def prepare(data: Dataset, settings: Settings, validation: Dataset | None = None
 
     rows = np.unique(np.concatenate([split.train for split in splits]))
     training = data if len(rows) == len(data) else data.take(rows)
-    preprocessor = (RecordPreprocessor if is_listed else Preprocessor).fit(
+    preprocessor = (ListingPreprocessor if is_listed else Preprocessor).fit(
         store.sample(sample_rng, training) if store else training,
         **{name: getattr(settings, name) for name in _OF_INPUTS}
         | ({"channels": (), "ranks": True} if is_listed else {}),
     )
-    is_damaged = settings.sigma_weight != 0 and get_kind(settings.attention).sigma
-    if store:
-        data = store.of(data)
-        batch = store.inputs(preprocessor, data, damage_rng if is_damaged else None)
-    else:
-        batch = preprocessor(data)
-    labels, batch = batch.y, batch._replace(y=outcome.targets(batch.y))
-    if units := outcome.units(training.labelled()[1]):
-        batch = batch._replace(y=(labels - np.float32(units.centre)) / np.float32(units.spread))
-    if is_damaged and not store:
-        batch = preprocessor.with_damage(damage_rng, batch, data)
-    case = preprocessor.segments(preprocessor.lengths(data))[0]
+    units = outcome.units(training.labelled()[1])
+    if isinstance(preprocessor, ListingPreprocessor):
+        if store and settings.max_variables is None:
+            preprocessor = preprocessor.with_variables(store.variables)
+        elif not store:
+            preprocessor.report(data)
+        labels = Rows.of(data, preprocessor).labels.astype(np.float32)
+        data = store.of(data) if store else data
+        return Job(
+            settings,
+            outcome,
+            data,
+            holdout,
+            preprocessor,
+            None,
+            splits,
+            data.subject_ids,
+            labels,
+            units,
+        )
+    batch, case = preprocessor(data), preprocessor.segments(preprocessor.lengths(data))[0]
     splits = [Split(*(np.flatnonzero(np.isin(case, part)) for part in split)) for split in splits]
-    if is_listed:
-        batch = batch._replace(subjects=np.unique(data.subject_ids, return_inverse=True)[1][case])
-    if data.weights is not None:
-        batch = batch._replace(weights=(data.weights / data.weights.mean()).astype("f4")[case])
-    parts = (batch, splits, data.subject_ids[case], labels, units)
-    return Job(settings, outcome, data, holdout, preprocessor, *parts)
+    job = Job(
+        settings,
+        outcome,
+        data,
+        holdout,
+        preprocessor,
+        batch,
+        splits,
+        data.subject_ids[case],
+        batch.y,
+        units,
+    )
+    batch = batch._replace(
+        y=job.targets, weights=None if data.weights is None else job.weights[case]
+    )
+    if settings.sigma_weight != 0 and get_kind(settings.attention).sigma:
+        batch = preprocessor.with_damage(damage_rng, batch, data)
+    return job._replace(batch=batch)
 
 
 def _check_apart(validation: Dataset, *others: Dataset | None) -> None:

@@ -1,16 +1,16 @@
 """Trained models, and their predictions and explanations for datasets."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from uajax._runtime.batching import as_batch
+from uajax._runtime.batching import as_batch, has_measurements, real_steps
 from uajax._runtime.chunks import prediction_chunk
 from uajax._runtime.keys import new_key
-from uajax._runtime.spilled import is_spilled
 from uajax.core.contract import resolve
 from uajax.core.explanation import NoContributionsError, explain
 from uajax.core.fitted import Fitted, as_fitted, with_line
@@ -18,6 +18,7 @@ from uajax.core.prediction import predict
 from uajax.core.progress import History
 from uajax.data.dataset import Dataset
 from uajax.data.grouping import group_numbers
+from uajax.data.listing import ListingPreprocessor
 from uajax.data.mismatch import refuse_changed
 from uajax.data.preprocessing import Preprocessor
 from uajax.data.sharded.source import Shards
@@ -26,13 +27,14 @@ from uajax.decisions import Rule
 from uajax.errors import UajaxError, name_some
 from uajax.likelihoods import Bernoulli, Likelihood
 from uajax.runs.explained import Explained
+from uajax.runs.exporting import export
 from uajax.runs.judged import Decided, decided
 from uajax.runs.outcomes.base import Horizon, Outcome
 from uajax.runs.outcomes.choosing import outcome_of
 from uajax.runs.remarks import expected_by
 from uajax.runs.rows import Rows, rows_first
 from uajax.runs.settings import Settings
-from uajax.runs.sharded import joined, predict_shards, predict_spilled, predict_stored
+from uajax.runs.sharded import joined, predict_shards, predict_stored
 from uajax.types import Batch, Prediction, TrainState
 
 
@@ -102,6 +104,11 @@ class Run:
         asked = self.settings.outcome if self.settings else "auto"
         own = outcome_of(self.likelihood or Bernoulli(), classes, tuple(self.names), asked)
         return replace(own, task=self.task, **self.details)
+
+    @property
+    def attends_to_readings(self) -> bool:
+        """Whether its explanations have a term for each measurement."""
+        return isinstance(self.preprocessor, ListingPreprocessor)
 
     def rescaled(self, slope: ArrayLike, shift: ArrayLike, outcome: Outcome | None = None) -> "Run":
         """With logits of slope · logits + shift, and the details of the outcome that suits them."""
@@ -188,16 +195,26 @@ class Run:
             return predict_shards(self, data, seed=seed, **options)[1]
         if isinstance(data, Stored):
             return predict_stored(self, data, seed=seed, **options)
-        if isinstance(data, Batch) and is_spilled(data):
-            return predict_spilled(self, data, seed=seed, **options)
         arguments = (seed_key(seed), self.model, self.state)
         if not isinstance(data, Dataset):
             return predict(*arguments, data, **options)
-        parts = []
-        for batch in self._checked_for(data).batches(self.outcome.inputs(data)):
-            options.setdefault("batch_size", prediction_chunk(len(batch.ids)))
-            parts.append(rows_first(predict(*arguments, batch, **options), batch.mask))
+        parts, preprocessor = [], self._checked_for(data)
+        for batch in preprocessor.batches(self.outcome.inputs(data)):
+            if not has_measurements(batch):
+                options.setdefault("batch_size", prediction_chunk(len(batch.ids)))
+            steps = real_steps(batch) if preprocessor.clock else None
+            parts.append(rows_first(predict(*arguments, batch, **options), steps))
         return joined(parts)
+
+    def export(self, path: str | Path, *, seed: int = 0) -> None:
+        """Write the default model's `predict` as a serialised `jax.export` program, for any number
+        of cases and slots. It holds no patient's id.
+
+        `jax.export.deserialize(bytes).call` takes `Measurements` as `data.to_batch(cases, like=
+        training_data)` gives them; then the batch's `static`, if the run has static inputs; and
+        then its `times`, if it predicts at each step. It gives a `Prediction`.
+        """
+        export(self, seed_key(seed), Path(path), errors=self.provenance.get("errors", False))
 
     def decide(self, data: Dataset, prediction: Prediction) -> Decided:
         """The decisions on `predict(data)` that `uajax predict` writes, with the reason for each

@@ -31,6 +31,8 @@ class Settings:
     attention: str = "ua"
     posterior: str = "auto"
     pooling: str | None = None
+    rises: tuple[str, ...] | None = None
+    falls: tuple[str, ...] | None = None
     embedding_size: int | None = None
     hidden_size: int | None = None
     layers: int | None = None
@@ -141,7 +143,7 @@ def _plain(name: str, value: object) -> object:
     """One value in Python's own types, or a message that says what to write in its place."""
     if getattr(value, "shape", None) == ():  # a NumPy or JAX number
         return value.item()  # type: ignore[attr-defined]
-    if name == "channels" and isinstance(value, Iterable):
+    if name in ("channels", "rises", "falls") and isinstance(value, Iterable):
         return (value,) if isinstance(value, str) else tuple(value)
     if name == "horizon" and isinstance(value, Iterable) and not isinstance(value, str):
         return tuple(map(float, value))

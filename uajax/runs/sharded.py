@@ -6,22 +6,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from uajax._runtime.batching import concatenate, size, take
-from uajax._runtime.chunks import take_chunk
-from uajax._runtime.processes import from_each
-from uajax._runtime.spilled import held_rows
+from uajax._runtime.batching import concatenate, take
 from uajax.core.draws import cases_third
 from uajax.data.dataset import Dataset
 from uajax.data.sharded.source import Shards
 from uajax.data.sharded.store import Stored
 from uajax.runs.remarks import Remarks
 from uajax.runs.rows import rows_first
-from uajax.types import Batch, Prediction
+from uajax.types import Prediction
 
 if TYPE_CHECKING:
     from uajax.runs.run import Run
-
-_BLOCK_ENTRIES = 2**21
 
 
 class Remarked(NamedTuple):
@@ -57,18 +52,6 @@ def predict_stored(run: "Run", cases: Stored, **options: Any) -> Prediction:
 
     found = cases.store.each(one, cases)
     return joined([own[1] for _, own in found], [at[own[0]] for at, own in found])
-
-
-def predict_spilled(run: "Run", batch: Batch, **options: Any) -> Prediction:
-    """For inputs whose flat list is on disk."""
-    held, count = held_rows(batch), batch.x.measurements.count
-    rows = np.arange(size(batch)) if held is None else np.flatnonzero(held)
-    block, found = np.cumsum(count[rows]) // _BLOCK_ENTRIES, []
-    for own in (rows[block == number] for number in np.unique(block)):
-        loaded = take_chunk(batch, own, max(int(count[own].sum()), 1))
-        found.append([own, rows_first(run.predict(loaded, **options), None)])
-    places, parts = zip(*(own for each in from_each(found) for own in each), strict=True)
-    return joined(parts, places)
 
 
 def joined(parts: Sequence[Sequence[Any]], places: Sequence[np.ndarray] = ()) -> Prediction:

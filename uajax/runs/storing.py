@@ -18,8 +18,8 @@ from uajax._runtime.locks import holding
 from uajax.core.draws import as_ensemble
 from uajax.core.fitted import Fitted
 from uajax.core.progress import History
+from uajax.data.listing import ListingPreprocessor
 from uajax.data.preprocessing import Preprocessor
-from uajax.data.records import RecordPreprocessor
 from uajax.decisions import Rule
 from uajax.errors import UajaxError, warn
 from uajax.likelihoods import Likelihood
@@ -34,8 +34,22 @@ from uajax.types import Hyper, Model, TrainState
 _REMEDY = "restore the run from a copy, or train it again"
 
 
+# The models that a run can name, and which need no code of the user's to open.
+_BUILT_IN = MODELS | {"events-2": "uajax.runs.format2.model:StoredEvents"}
+
+
 def _model_name(run: Run) -> str | None:
-    return next((n for n, place in MODELS.items() if type(run.model) is resolve_name(place)), None)
+    place = f"{type(run.model).__module__}:{type(run.model).__name__}"
+    return next((name for name, own in _BUILT_IN.items() if own == place), None)
+
+
+def _migrated(manifest: dict[str, Any]) -> dict[str, Any]:
+    """The model of a manifest, as today's format describes it."""
+    saved, inputs = manifest["model"], manifest["preprocessor"] or {}
+    if saved["type"] != "events" or manifest["format_version"] >= 3:
+        return saved
+    steps = inputs["hours"] / inputs["step_hours"] if inputs.get("step_hours") else 1.0
+    return saved | {"type": "events-2", "window_steps": steps}
 
 
 def save(path: str | Path, run: Run, *, overwrite: bool = False) -> None:
@@ -168,19 +182,25 @@ def _checksum(manifest: dict[str, Any]) -> str:
 
 
 def _preprocessor(saved: dict[str, Any]) -> Preprocessor:
-    return (RecordPreprocessor if "habits" in saved else Preprocessor).from_json(saved)
+    if "habits" in saved:
+        return resolve_name("uajax.runs.format2.records:StoredPreprocessor").from_json(saved)
+    return (ListingPreprocessor if "ranges" in saved else Preprocessor).from_json(saved)
 
 
 def _model(
     manifest: dict[str, Any], arrays: dict[str, Any], model: Model | None, like: PyTree
 ) -> tuple[Any, PyTree]:
     """The model and its parameters."""
-    saved, params = manifest["model"], arrays["params"]
+    saved, params = _migrated(manifest), arrays["params"]
     if saved["type"] == templates.OWN:
         like = templates.template_params(saved, model, like)
     else:
-        own = resolve_name(MODELS[saved["type"]])(**{k: v for k, v in saved.items() if k != "type"})
-        if model is not None and type(model) is not type(own):
+        own = resolve_name(_BUILT_IN[saved["type"]])(
+            **{k: v for k, v in saved.items() if k != "type"}
+        )
+        if model is not None and type(model) is not resolve_name(
+            _BUILT_IN[manifest["model"]["type"]]
+        ):
             raise UajaxError(f"holds the model {saved['type']}, and not yours; leave `model` out")
         model = own
     if manifest.get("layout"):

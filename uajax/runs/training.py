@@ -9,9 +9,9 @@ from typing import Any
 
 from jaxtyping import Array, PyTree
 
-from uajax._runtime.devices import has_mesh
+from uajax._runtime.devices import has_mesh, writes_files
 from uajax._runtime.locks import one_at_a_time
-from uajax.core.checkpoints import REMEDY, Header, Resumable, read_checkpoint
+from uajax.core.checkpoints import REMEDY, Header, Resumable, read_checkpoint, write_checkpoint
 from uajax.core.fit import raise_if_diverged
 from uajax.core.forms import is_module_class, variant
 from uajax.core.optimizers import Optimizer
@@ -21,13 +21,14 @@ from uajax.data.leaks import refuse_leaks
 from uajax.data.sharded.source import Shards
 from uajax.data.sharded.store import Store, Stored
 from uajax.errors import UajaxError
+from uajax.runs.closed_form import solve_job
 from uajax.runs.defaults import for_custom_model, settle, stored_settings
 from uajax.runs.finishing import finish
 from uajax.runs.folder import CHECKPOINT, MANIFEST, RUN, UNFINISHED
-from uajax.runs.preparing import prepare, training_parts
+from uajax.runs.preparing import Job, prepare, training_parts
 from uajax.runs.run import Run, seed_key
 from uajax.runs.settings import OPERATING, Settings
-from uajax.runs.storing import save
+from uajax.runs.storing import load, save
 from uajax.runs.templates import describe, pack
 from uajax.types import Model
 
@@ -118,6 +119,8 @@ def train(
     }
     if optimizer is not None:
         header["optimizer"] = getattr(optimizer, "__name__", type(optimizer).__name__)
+    if job.batch is None:
+        return _in_closed_form(job, header, path, resume=resume, callback=callback)
     members = job.members()
     if model is not None:
         header["model"] = {**describe(model), "shapes": pack(members.states.params)[0]["shapes"]}
@@ -128,6 +131,31 @@ def train(
     run = finish(job, training.train(callback=callback, show=progress, check=raise_if_diverged))
     if training.path is not None:
         save(training.path.parent, run, overwrite=True)
+    return run
+
+
+def _in_closed_form(
+    job: Job, header: Header, path: Path | None, *, resume: bool, callback: Callback | None
+) -> Run:
+    """With no epochs, a checkpoint holds its header alone. To resume is to fit again, unless the
+    very same training has finished."""
+    if resume and path and path.is_file():
+        saved = read_checkpoint(path)[0]
+        if cause := _difference(saved, header):
+            raise UajaxError(f"{cause}, or {REMEDY}", path=path.parent)
+        is_finished = path.with_name(MANIFEST).exists() and not path.with_name(UNFINISHED).exists()
+        if is_finished and _saved_settings(saved, path) == job.settings:
+            return load(path.parent)
+    writes = writes_files() and path is not None
+    if writes and path:
+        write_checkpoint(path, header, {})
+        path.with_name(UNFINISHED).touch()
+    progress, left_out = solve_job(job, path and path.parent)
+    if callback is not None:
+        callback(progress)
+    run = finish(job, progress, left_out)
+    if writes and path:
+        save(path.parent, run, overwrite=True)
     return run
 
 

@@ -11,11 +11,13 @@ import optax
 from jax import Array
 from jaxtyping import PyTree
 
-from uajax._runtime.batching import as_batch, take, with_ids
+from uajax._runtime.batching import as_batch, size, take, with_ids
 from uajax._runtime.keys import for_mesh
 from uajax._runtime.locks import one_at_a_time
 from uajax.core.cases import check_cases, choose_splits, gather_cases, is_feed, is_share
 from uajax.core.checkpoints import describe
+from uajax.core.contract import resolve
+from uajax.core.fit import fit
 from uajax.core.forms import as_model, options_of, variant
 from uajax.core.loop import Recipe, Schedule
 from uajax.core.members import Members, fresh_state
@@ -23,6 +25,7 @@ from uajax.core.objective import Bound, Objective
 from uajax.core.optimizers import Optimizer, is_finished, without_schedule
 from uajax.core.progress import Callback, Progress
 from uajax.core.sameness import warn_if_unread
+from uajax.core.solving import RATES
 from uajax.core.sweep import Grid, Point, points, train_groups
 from uajax.errors import UajaxError
 from uajax.faults import Faults, as_tuple
@@ -109,6 +112,43 @@ def sweep(
     if test is not None:
         check_cases(first, jax.device_get(as_batch(test)), likelihood, is_all=False)
     base = {"samples": samples, "noise_samples": noise_samples, "bound": bound, "faults": faults}
+
+    def solved(point: Point) -> Trained:
+        """A member that is fitted in closed form. Its fold is chosen by weight, so all members
+        share their compiled programs."""
+        seeded = jax.random.fold_in(key, point["seed"]) if "seed" in point else key
+        split = choose_splits(jax.random.split(seeded, 3)[1], data, given, folds)[
+            point.get("fold", 0)
+        ]
+        built = variant(key, model, None, _chosen(point, of_model))[0]
+        weights = np.bincount(split.train, minlength=size(data))
+        cases = data._replace(weights=weights if data.weights is None else weights * data.weights)
+        held = take(with_ids(data), split.validation)
+        rates = (RATES if hyper == Hyper() else hyper)._replace(**_chosen(point, hyper._fields))
+        options = {"epochs": epochs, "patience": patience, "batch_size": batch_size} | _chosen(
+            point, Schedule._fields
+        )
+        state, history = fit(
+            seeded,
+            built,
+            cases,
+            held,
+            hyper=rates,
+            likelihood=likelihood,
+            progress=False,
+            **options,
+        )
+        run = Run(
+            built,
+            state,
+            history=jax.tree.map(lambda own: np.asarray(own)[:, None], history),
+            likelihood=likelihood,
+        )
+        return Trained(run, predict_rows(run, held), float(np.nanmin(history.validation_loss)))
+
+    if resolve(first).solve is not None:
+        each = partial(enumerate, map(solved, members))
+        return run_sweep(members, each, folder, resume=resume, test=test, metrics=named)
 
     def team(point: Point) -> Members:
         seeded = jax.random.fold_in(key, point["seed"]) if "seed" in point else key

@@ -1,5 +1,6 @@
 """`train_sweep`: `train` for every point of a grid."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields, replace
 from functools import partial
@@ -13,6 +14,7 @@ from uajax.core.splits import folds as make_folds
 from uajax.core.sweep import Grid, Point, points, train_groups
 from uajax.data.dataset import Dataset, concatenate
 from uajax.data.leaks import refuse_leaks
+from uajax.runs.closed_form import solve_job, validation_loss
 from uajax.runs.defaults import settle
 from uajax.runs.finishing import finish, validator
 from uajax.runs.folder import SWEEP
@@ -29,7 +31,7 @@ from uajax.runs.preparing import (
 from uajax.runs.run import Run
 from uajax.runs.settings import OPERATING, Settings
 from uajax.studies.sweeps import Metrics, Sweep, Trained, check_metrics, named_metrics, run_sweep
-from uajax.types import Prediction
+from uajax.types import LeftOut, Prediction
 
 
 @one_at_a_time
@@ -98,15 +100,23 @@ def train_sweep(
         return prepared[inputs]._replace(settings=settings)
 
     jobs = [job_of(each, point.get("fold")) for each, point in zip(chosen, members, strict=True)]
-    teams = [job.members() for job in jobs]
+    with_epochs = [number for number, job in enumerate(jobs) if job.batch is not None]
+    teams = [jobs[number].members() for number in with_epochs]
 
     def trained() -> Iterator[tuple[int, Trained]]:
-        description = [_describe(each) for each in chosen]
-        for number, done in train_groups(
+        description = [_describe(chosen[number]) for number in with_epochs]
+        for team, done in train_groups(
             teams, description, folder, resume=resume, callback=callback, show=progress
         ):
-            waited, job = teams[number].schedule.patience, jobs[number]
-            yield number, Trained.after_epochs(done.history, waited, partial(_finish, job, done))
+            waited, job = teams[team].schedule.patience, jobs[with_epochs[team]]
+            found = Trained.after_epochs(done.history, waited, partial(_finish, job, done, None))
+            yield with_epochs[team], found
+        for number in sorted({*range(len(jobs))} - {*with_epochs}):
+            if progress:
+                print(f"member {number + 1} of {len(jobs)}", file=sys.stderr)
+            done, left_out = solve_job(jobs[number], folder)
+            run, unseen = _finish(jobs[number], done, left_out)
+            yield number, Trained(run, unseen, validation_loss(jobs[number], done))
 
     return run_sweep(members, trained, folder, resume=resume, test=test, metrics=named)
 
@@ -117,14 +127,16 @@ def single_models(settings: Settings, members: Sequence[Point]) -> Settings:
     return settings if has_posterior or settings.ensemble else settings.changed(ensemble=1)
 
 
-def _finish(job: Job, done: Progress) -> tuple[Run, tuple[Prediction, np.ndarray]]:
-    run = finish(job, done)
-    return run, validator(job, run.state)(run)
+def _finish(
+    job: Job, done: Progress, left_out: LeftOut | None
+) -> tuple[Run, tuple[Prediction, np.ndarray]]:
+    run = finish(job, done, left_out)
+    return run, validator(job, left_out)(run)
 
 
 def _describe(settings: Settings) -> dict[str, object]:
     """What must stay the same to resume, spelt as in checkpoints of every format version."""
-    later = [] if settings.model == "events" else ["posterior", "pooling"]
+    later = [] if settings.model == "events" else ["posterior", "pooling", "rises", "falls"]
     later += [name for name in (*OPERATING, "horizon") if getattr(settings, name) is None]
     settings = replace(settings, score=settings.score.replace("auto", "confidence"))
     return {k: v for k, v in asdict(replace(settings, epochs=1)).items() if k not in later}

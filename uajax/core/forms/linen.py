@@ -36,15 +36,13 @@ class Linen(Function):
 
     model: nn.Module
 
-    def _streams(self, keys: Keys) -> dict[str, Array] | None:
-        if keys.noise.shape != keys.dropout.shape:  # it takes whole batches
-            return None
+    def _streams(self, keys: Keys) -> dict[str, Array]:
         # Linen falls back on "params" for a stream of any other name.
         return {**keys._asdict(), "params": jax.random.fold_in(keys.dropout, 2**31)}
 
     def init(self, key: Array, keys: Keys, case: Batch, hyper: Hyper) -> PyTree:
         with nn.intercept_methods(partial(_intercept, "plainly")):
-            rngs = {**(self._streams(keys) or {}), "params": key}
+            rngs = {**self._streams(keys), "params": key}
             variables = self.model.init(rngs, keys, case, hyper)
         params = variables.get("params", {})
         try:

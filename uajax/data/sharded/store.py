@@ -1,7 +1,7 @@
 """The measurements of all shards, kept on disk for as long as a training needs them."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,19 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from uajax._runtime.batching import concatenate as join
-from uajax._runtime.batching import take
-from uajax._runtime.ragged import Ragged
-from uajax._runtime.spilled import Spilled
+from uajax._runtime.shelf import Shelf
 from uajax.data.dataset import Dataset, Events, concatenate
-from uajax.data.preprocessing import Preprocessor
 from uajax.data.sharded.passes import over_shards
 from uajax.data.sharded.source import Shards
 from uajax.errors import UajaxError
-from uajax.types import Batch, Records
 
 SAMPLE_EVENTS = 2**22
-_MOST_ENTRIES = 2**31 - 1  # a flat list is indexed by int32
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -41,7 +35,7 @@ class Store:
     """
 
     def __init__(self, shards: Shards, folder: Path | None) -> None:
-        self._folder, self._events = folder, None
+        self._events = Shelf(True, folder)
         self.cases, self._pieces = shards.visit(self._keep, learn=True)
         self._counts = np.concatenate([piece.result["counts"] for piece in self._pieces])
         self._piece = np.repeat(np.arange(len(self._pieces)), [own.cases for own in self._pieces])
@@ -53,19 +47,10 @@ class Store:
         """These cases, tied to this store."""
         return Stored(**vars(_plain(cases)), store=self)
 
-    def _spilled(self, columns: Any, more: Any) -> tuple[Any, int]:
-        """`columns`, which are made if they are None, with `more` added; and where that begins."""
-        columns = columns or jax.tree.map(lambda like: Spilled(like, self._folder), more)
-        start = len(jax.tree.leaves(columns)[0])
-        jax.tree.map(Spilled.append, columns, more)
-        return columns, start
-
     def _keep(self, data: Dataset) -> dict[str, Any]:
-        types = ("i4", "f8", "i4", "f8", "f8")
-        columns = [own.astype(kind) for own, kind in zip(data.events.columns, types, strict=False)]
-        self._events, start = self._spilled(self._events, columns)
+        self._events.append(list(data.events.columns))
         return {
-            "start": start,
+            "number": len(self._events) - 1,
             "counts": np.bincount(data.events.case, minlength=len(data)),
             "variables": data.variables,
             "source": data.source,
@@ -88,26 +73,49 @@ class Store:
     def _places(self, cases: Dataset) -> np.ndarray:
         return self._order[np.searchsorted(self.cases.ids, cases.ids, sorter=self._order)]
 
-    def each(self, function: Callable[[Dataset], Any], cases: Dataset) -> list[tuple[Any, Any]]:
-        """For each piece that has any of these cases: their positions, and `function` of them with
-        their measurements. Its result must be made of JSON and arrays."""
+    @property
+    def variables(self) -> list[str]:
+        """Those of all pieces."""
+        return sorted({name for piece in self._pieces for name in piece.result["variables"]})
+
+    def _chosen(self, cases: Dataset) -> list[tuple[int, np.ndarray, np.ndarray]]:
+        """For each piece that has any of these cases: its number, their positions among `cases`,
+        and their positions in the piece."""
         places, firsts = self._places(cases), np.cumsum([0, *(p.cases for p in self._pieces)])
         order = np.argsort(places)
         chosen = np.split(order, np.searchsorted(places[order], firsts[1:-1]))
+        return [(n, own, places[own] - firsts[n]) for n, own in enumerate(chosen) if len(own)]
 
-        def loaded(number: int) -> Dataset:
-            own, about = chosen[number], self._pieces[number].result
-            count = about["counts"]
-            rows = Ragged.of(np.cumsum(count) - count, count, None)[places[own] - firsts[number]]
-            entries = about["start"] + rows.places().astype(np.int64)
-            events = Events(*jax.tree.map(lambda column: column.take(entries), self._events))
-            events = events._replace(case=np.repeat(np.arange(len(own), dtype="i4"), rows.count))
-            fields = {"variables": tuple(about["variables"]), "source": about["source"]}
-            return replace(_plain(cases).take(own), events=events, **fields)
+    def _loaded(self, cases: Dataset, number: int, own: np.ndarray, rows: np.ndarray) -> Dataset:
+        about, position = self._pieces[number].result, np.full(self._pieces[number].cases, -1, "i4")
+        position[rows] = np.arange(len(rows))
+        events = Events(*self._events[about["number"]])
+        events = events._replace(case=position[events.case])
+        fields = {"variables": tuple(about["variables"]), "source": about["source"]}
+        return replace(_plain(cases).take(own), events=events.where(events.case >= 0), **fields)
+
+    def held(self, cases: Dataset) -> Iterator[tuple[np.ndarray, Dataset]]:
+        """Those of these cases that this process holds, a piece at a time: their positions, and
+        them with their measurements."""
+        chosen, processes = self._chosen(cases), jax.process_count()
+        owners = [self._pieces[own[0]].file % processes for own in chosen]
+        if idle := {*range(processes)} - {*owners}:
+            raise UajaxError(
+                f"leaves process {min(idle)} no case; use fewer processes, or write more shards",
+                path=cases.source,
+            )
+        for owner, own in zip(owners, chosen, strict=True):
+            if owner == jax.process_index():
+                yield own[1], self._loaded(cases, *own)
+
+    def each(self, function: Callable[[Dataset], Any], cases: Dataset) -> list[tuple[Any, Any]]:
+        """For each piece that has any of these cases: their positions, and `function` of them with
+        their measurements. Its result must be made of JSON and arrays."""
+        chosen = self._chosen(cases)
 
         def one(file: int) -> list[tuple[np.ndarray, Any]]:
-            own = [n for n, piece in enumerate(self._pieces) if piece.file == file]
-            return [(chosen[n], function(loaded(n))) for n in own if len(chosen[n])]
+            mine = [own for own in chosen if self._pieces[own[0]].file == file]
+            return [(own[1], function(self._loaded(cases, *own))) for own in mine]
 
         return [own for found in over_shards(one, self._pieces[-1].file + 1) for own in found]
 
@@ -128,53 +136,6 @@ class Store:
         position = np.concatenate([own for own, _ in found]).astype(np.int32)
         events = whole.events._replace(case=position[whole.events.case])
         return replace(_plain(cases), variables=whole.variables, events=events)
-
-    def inputs(
-        self, preprocessor: Preprocessor, cases: Dataset, damage: np.random.Generator | None
-    ) -> Batch:
-        """`preprocessor(cases)`, with a damaged copy if asked. The flat lists are on disk."""
-        lists: list[Any] = [None] * (1 + (damage is not None))
-        seed = 0 if damage is None else int(damage.integers(2**63))
-
-        def one(data: Dataset) -> dict[str, Any]:
-            batch = preprocessor(data)
-            if damage is not None:
-                rng = np.random.default_rng([seed, batch.ids[0]])
-                batch = preprocessor.with_damage(rng, batch, data)
-            spans = []
-            for n, ragged in enumerate([batch.x.measurements, batch.damaged][: len(lists)]):
-                lists[n], start = self._spilled(lists[n], ragged.columns)
-                if len(jax.tree.leaves(lists[n])[0]) > _MOST_ENTRIES:
-                    raise UajaxError(
-                        f"gives one process over {_MOST_ENTRIES:,} measurements to train on; use "
-                        "more processes, or a shorter --window",
-                        path=cases.source,
-                    )
-                spans.append([start + ragged.start, ragged.count])
-            rows = batch._replace(x=batch.x.first, damaged=None, label_mask=None)
-            case = preprocessor.segments(preprocessor.lengths(data))[0]
-            return {"rows": rows, "spans": spans, "case": case, "owner": jax.process_index()}
-
-        found = self.each(one, cases)
-        if idle := {*range(jax.process_count())} - {own["owner"] for _, own in found}:
-            raise UajaxError(
-                f"leaves process {min(idle)} no case to train on; use fewer processes, or write "
-                "more shards",
-                path=cases.source,
-            )
-        order = np.argsort(np.concatenate([at[own["case"]] for at, own in found]), kind="stable")
-        batch = take(join([Batch(*own["rows"]) for _, own in found]), order)
-        is_held = np.concatenate(
-            [np.full(len(own["case"]), own["owner"] == jax.process_index()) for _, own in found]
-        )
-        flat: list[Any] = [None, None]
-        for n, columns in enumerate(lists):
-            start, count = np.concatenate([own["spans"][n] for _, own in found], axis=1)
-            flat[n] = Ragged.of(np.where(is_held, start, -1 - count), count, columns)[order]
-        known = ~np.isnan(batch.y)
-        return batch._replace(
-            x=Records(flat[0], batch.x), damaged=flat[1], label_mask=None if known.all() else known
-        )
 
 
 def _plain(cases: Dataset) -> Dataset:

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -20,6 +21,8 @@ from uajax.runs.outcomes.base import (
     Account,
     Answers,
     Fit,
+    Horizon,
+    Line,
     Metric,
     Outcome,
     Units,
@@ -68,7 +71,13 @@ def _bounds(labels: np.ndarray) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Regression(Outcome):
-    """The interval is the mean plus quantiles of past errors, in units of the predicted scale."""
+    """The interval is the mean plus quantiles of past errors, in units of the predicted scale.
+
+    Attributes:
+        limits: the lowest and the highest training label, between which a mean is kept.
+    """
+
+    limits: tuple[float, ...] = ()
 
     kind = "regression"
     likelihood = Gaussian(beta=0.5)
@@ -108,6 +117,10 @@ class Regression(Outcome):
     }
 
     @classmethod
+    def of_labels(cls, labels: np.ndarray, data: Dataset, horizon: Horizon | None = None) -> Self:
+        return cls(limits=(float(np.nanmin(labels)), float(np.nanmax(labels))))
+
+    @classmethod
     def of_model(
         cls, likelihood: Likelihood, outputs: int | None, names: tuple[str, ...]
     ) -> Self | None:
@@ -116,6 +129,19 @@ class Regression(Outcome):
     @property
     def outputs(self) -> int:
         return 2
+
+    def stated(self, prediction: Prediction) -> Prediction:
+        if not self.limits:
+            return prediction
+        means = {name: getattr(prediction, name) for name in ("mean", "low", "high")}
+        return prediction._replace(**jax.tree.map(lambda own: own.clip(*self.limits), means))
+
+    def calibrated(
+        self, logits: np.ndarray, labels: np.ndarray, *, anew: bool = False
+    ) -> tuple[Self, Line]:
+        line, seen = super().calibrated(logits, labels, anew=anew)[1], np.r_[self.limits, labels]
+        limits = (float(np.nanmin(seen)), float(np.nanmax(seen))) if self.limits else ()
+        return replace(self, limits=limits), line
 
     def _recode(self, labels: np.ndarray, data: Dataset) -> np.ndarray:
         if data.classes or labels.ndim > 1:
@@ -150,7 +176,8 @@ class Regression(Outcome):
         slope = 1 + trust * centred @ (y - mean) / (centred @ centred or 1)
         slope = float(np.clip(slope, 0.5, 3))
         shift = (1 - slope) * mean.mean() + trust * np.mean(y - mean)
-        ratio = np.mean((y - slope * mean - shift) ** 2 / variance)
+        fitted = np.clip(slope * mean + shift, *(self.limits or (-np.inf, np.inf)))
+        ratio = np.mean((y - fitted) ** 2 / variance)
         return [slope, 1], [shift, 0.5 * math.log(1 + trust * (ratio - 1))]
 
     def level(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -170,7 +197,8 @@ class Regression(Outcome):
         self, answers: Answers, alpha: float, by_class: bool, trained: np.ndarray
     ) -> np.ndarray:
         mean, scale = answers.prediction.mean, answers.prediction.scale
-        return fit_intervals(mean, scale, answers.labels, alpha, bounds=_bounds(trained))
+        found = fit_intervals(mean, scale, answers.labels, alpha, bounds=_bounds(trained))
+        return np.r_[min(found[0], 0), max(found[1], 0), found[2:]]  # so that it holds the mean
 
     def excludes_nothing(self, thresholds: np.ndarray) -> bool:
         return super().excludes_nothing(thresholds[:2])  # the others are the bounds

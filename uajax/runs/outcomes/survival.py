@@ -295,13 +295,13 @@ class Survival(binary.Binary):
         ends = [
             prediction.mean if own is None else own for own in (prediction.low, prediction.high)
         ]
-        risks = np.stack([prediction.mean, *ends], axis=-1)
+        risks = prediction.mean.__array_namespace__().stack([prediction.mean, *ends], axis=-1)
         answers = prediction._replace(logits=None, weights=None)
         first = jax.tree.map(lambda own: own[:, 0] if own.ndim > 1 else own, answers)
         return first._replace(
             logits=prediction.logits,
             weights=prediction.weights,
-            risks=risks.reshape(len(risks), -1, len(self.causes), 3),
+            risks=risks.reshape(risks.shape[0], -1, len(self.causes), 3),
         )
 
     def answers(self, prediction: Prediction, labels: np.ndarray) -> Answers:

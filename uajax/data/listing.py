@@ -1,0 +1,188 @@
+"""The preprocessor that keeps every measurement at its own time and in its own unit."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from uajax.data.dataset import Dataset, Events
+from uajax.data.descriptors import report_static
+from uajax.data.measurements import Series, measurement_columns, padded, static_columns
+from uajax.data.preprocessing import Ending, Preprocessor
+from uajax.data.scaling import Scale
+from uajax.data.timeline import ROUNDING
+from uajax.types import Batch, Measurements
+
+_BLOCK_SLOTS = 2**23
+_STEP_SLOTS = 128  # a step's context takes about the memory of so many slots
+_RARE = 0.005
+_MARGIN = 0.5
+
+
+@dataclass(frozen=True)
+class ListingPreprocessor(Preprocessor):
+    """Gives `Batch.x` as `Measurements`, with a row for each case. The model scales them itself, so
+    `scales` only describe the training data. Steps sum explanations, or time the predictions.
+
+    Attributes:
+        ranges: for each variable, the lowest and the highest median that is like a training case's.
+    """
+
+    ranges: Sequence[Sequence[float]] = ()
+
+    def _fitted(self, data: Dataset) -> "ListingPreprocessor":
+        medians = self._series(data).medians()
+        rows = medians.rows_by_variable(len(self.scales))
+        found = zip(self.scales.values(), rows, strict=True)
+        return replace(
+            self, ranges=[_usual_range(medians.value[own], scale) for scale, own in found]
+        )
+
+    def with_variables(self, names: Sequence[str]) -> "ListingPreprocessor":
+        """With further variables, of which the cases that it was fitted to had no value."""
+        new = [name for name in dict.fromkeys(names) if name not in self.scales]
+        return replace(
+            self,
+            scales=self.scales | dict.fromkeys(new, Scale([0.0], [0.0], 0.0, 0.0, 0.0)),
+            shares=[*self.shares, *[0.0] * len(new)],
+            ranges=[*self.ranges, *[[-1e300, 1e300]] * len(new)],
+        )
+
+    @property
+    def static_inputs(self) -> list[str]:
+        """The descriptor that each column of `Batch.static` is of."""
+        return [name for name, own in self.descriptors.items() for _ in own.categories or [name]]
+
+    @property
+    def _categories(self) -> dict[str, list[str]]:
+        return {name: own.categories for name, own in self.descriptors.items()}
+
+    def _series(self, data: Dataset) -> Series:
+        return Series.of(data, list(self.scales), self._inside(data.events.time))
+
+    def _static(self, data: Dataset) -> np.ndarray | None:
+        report_static(self.descriptors, data)
+        return static_columns(data, self._categories)
+
+    def __call__(self, data: Dataset, lengths: np.ndarray | None = None) -> Batch:
+        self.report(data)
+        steps = self.lengths(data) if lengths is None else lengths
+        batch, y = self._inputs(data, steps, self._static(data)), data.labels
+        if self.clock:
+            y = self.clock.labels(data, steps) if lengths is None else None
+        return with_labels(batch, y, per_step=bool(self.clock))
+
+    def batches(self, data: Dataset) -> Iterator[Batch]:
+        self.report(data)
+        lengths, static = self.lengths(data), self._static(data)
+        for rows, block in self.blocks(data):
+            yield self._inputs(block, lengths[rows], None if static is None else static[rows])
+
+    def blocks(self, data: Dataset) -> Iterator[tuple[slice, Dataset]]:
+        """Runs of cases that take little memory when they are padded alike. A subject whose cases
+        follow one another stays in one."""
+        sizes = np.bincount(data.events.case, minlength=len(data))
+        if self.clock:
+            sizes = np.maximum(sizes, _STEP_SLOTS * self.lengths(data))
+        subjects, starts, widest = data.subject_ids.tolist(), [0], 0
+        for case, size in enumerate(np.maximum(sizes, _STEP_SLOTS).tolist()):
+            is_full = (case - starts[-1] + 1) * max(widest, size) > _BLOCK_SLOTS
+            if is_full and case > starts[-1] and subjects[case] != subjects[case - 1]:
+                starts.append(case)
+                widest = 0
+            widest = max(widest, size)
+        slices = map(slice, starts, [*starts[1:], len(data)])
+        return zip(slices, data.cut_at(np.array(starts)), strict=True)
+
+    def inputs(self, data: Dataset, lengths: np.ndarray) -> Batch:
+        """Those of training cases, of which nothing need be reported."""
+        return self._inputs(data, lengths, static_columns(data, self._categories))
+
+    def _inputs(self, data: Dataset, lengths: np.ndarray, static: np.ndarray | None) -> Batch:
+        steps = np.arange(lengths.max())
+        return self._rows(data, np.where(steps < lengths[:, None], steps, -1), static)[0]
+
+    def _last_steps(self, data: Dataset, lengths: np.ndarray) -> tuple[Batch, Events]:
+        return self._rows(data, lengths[:, None] + np.arange(-self.steps, 0), self._static(data))
+
+    def _rows(
+        self, data: Dataset, steps: np.ndarray, static: np.ndarray | None
+    ) -> tuple[Batch, Events]:
+        """For each case's `steps` [N, T], by their numbers; those below 0 are padding."""
+        events = self._series(data).events
+        step = self.step_of(events.time)
+        if (is_later := step > steps.max(axis=1)[events.case]).any():
+            events, step = events.where(~is_later), step[~is_later]
+        # Rounding must not move a reading into another step, least of all into an earlier one.
+        time, *columns = measurement_columns(events._replace(time=events.time - self.start))
+        earliest = np.where(step > 0, np.nextafter(self.ends(step - 1), np.float32("inf")), -np.inf)
+        time = time.astype(np.float32).clip(earliest, self.ends(step))
+        counts = np.bincount(events.case, minlength=len(data))
+        x, mask = padded([time, *columns], counts, np.arange(len(data)), int(counts.max(initial=1)))
+        times = np.where(steps >= 0, self.ends(steps), np.float32("nan"))
+        # A reading's noise follows its time and variable, so no result depends on the cases' ids.
+        return Batch(Measurements(*x), None, mask, static, times, np.zeros(len(data), "u4")), events
+
+    def ends(self, step: np.ndarray) -> np.ndarray:
+        """The hours from `start` to the end of each step."""
+        hours = (
+            (step + ROUNDING) * self.step_hours
+            if self.step_hours
+            else (step + 1) * self.hours / self.steps
+        )
+        return hours.astype(np.float32)
+
+    def ending(self, data: Dataset, lengths: np.ndarray) -> Ending:
+        self.report(data)
+        batch, readings = self._last_steps(data, lengths)
+        shape, first = (len(data), self.steps, len(self.scales)), lengths - self.steps
+        step = np.maximum(self.step_of(readings.time) - first[readings.case], 0)
+        cell = np.ravel_multi_index((readings.case, step, readings.variable), shape)
+        count, total = (
+            np.bincount(cell, own, np.prod(shape)).reshape(shape) for own in (None, readings.value)
+        )
+        values = np.where(count > 0, total / np.maximum(count, 1), np.nan).astype(np.float32)
+        known = replace(data, events=readings, variables=tuple(self.scales))
+        return Ending(batch, values, count > 0, readings, self.unusual(known))
+
+    def unusual(self, data: Dataset) -> np.ndarray:
+        (case, _, variable, medians), (low, high) = (
+            self._series(data).medians(),
+            np.transpose(self.ranges),
+        )
+        odd = (medians < low[variable]) | (medians > high[variable])
+        found = np.full((len(data), len(low)), np.nan, np.float32)
+        found[case[odd], variable[odd]] = medians[odd]
+        return found
+
+
+def with_labels(batch: Batch, labels: np.ndarray | None, *, per_step: bool) -> Batch:
+    """The batch with a label for each case or, in turn, for each of its real steps."""
+    if labels is None:
+        return batch
+    y = labels.astype(np.float32)
+    if per_step:
+        y = np.full((*batch.times.shape, *labels.shape[1:]), np.nan, np.float32)
+        y[np.isfinite(batch.times)] = labels
+    known = ~np.isnan(y)
+    return batch._replace(y=y, label_mask=None if known.all() else known)
+
+
+def _usual_range(medians: np.ndarray, scale: Scale) -> list[float]:
+    """Well beyond the central 99% of the cases' medians."""
+    low, high = scale.low, scale.high
+    if medians.size and len(scale.knots) > 1:
+        rare = np.quantile(_without_placeholders(medians), [_RARE, 1 - _RARE])
+        low, high = min(rare[0], low), max(rare[1], high)
+    below, above = (
+        max(_MARGIN * side, (high - low) / 8) for side in (scale.middle - low, high - scale.middle)
+    )
+    return [float(low - below), float(high + above)]
+
+
+def _without_placeholders(medians: np.ndarray) -> np.ndarray:
+    """One far value that many cases share, such as 0 for a closed line, would hide a wrong unit."""
+    low, middle, high = np.quantile(medians, [0.025, 0.5, 0.975])
+    is_far = (medians < middle - 3 * (middle - low)) | (medians > middle + 3 * (high - middle))
+    values, counts = np.unique(medians[is_far & (low < middle < high)], return_counts=True)
+    return medians[~np.isin(medians, values[counts > max(_RARE * len(medians) / 2, 2)])]

@@ -1,0 +1,457 @@
+"""Fitting `EventAttention` with no epochs.
+
+1. Survey the variables, and pool every case into its context c.
+2. Fit a linear model of c. Its prior says which entries matter.
+3. Embed c so that two cases are near if they are alike in what matters, and choose prototypes.
+4. Fit the readout of the embedding and the prototypes, with its Laplace posterior.
+
+Each step is a sum over cases, so the same code runs under `jit` and `vmap`, and over shards.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from uajax._runtime.sums import Chunks, LabelRows, call
+from uajax.likelihoods import Likelihood, is_real, widest_prior, with_exact_gradient
+from uajax.models.context import Layout
+from uajax.models.events import MOST_POOLED, STRIDE
+from uajax.models.kinds import get_kind
+from uajax.ops import codes, newton, pooling, prototypes
+from uajax.ops.newton import Linear, Prior
+from uajax.ops.series import mix
+from uajax.ops.survey import log_trust, survey
+from uajax.types import Batch, Hyper, LeftOut
+
+if TYPE_CHECKING:
+    from uajax.models.events import EventAttention
+
+_DIRECTIONS, _PROTOTYPES = 128, 768
+_NEIGHBOURS = 10  # subjects in a prototype, so that none is one patient's record
+_TURNS = 6  # of the iteration that finds the main directions
+_REACH = 2.0  # a prototype's, in mean squared lengths of the embedding
+_FIRMNESS = 2.0
+_LINEAR_STEPS, _READOUT_STEPS = 5, 4
+
+
+@dataclass(frozen=True)
+class _LogLikelihood:
+    """Of one row's logits [C], as `newton` takes it."""
+
+    likelihood: Likelihood
+    single: bool
+
+    def __call__(self, logits: Array, at: Array, y: Array, known: Array) -> Array:
+        terms = self.likelihood.log_prob(logits[0] if self.single else logits, y)
+        return jnp.sum(terms, where=known)
+
+
+def solve(
+    model: "EventAttention",
+    key: Array,
+    cases: Chunks,
+    likelihood: Likelihood,
+    hyper: Hyper,
+    params: PyTree,
+    *,
+    with_labels: bool,
+) -> tuple[PyTree, LeftOut | None]:
+    """`EventAttention.solve`."""
+    log_likelihood = _LogLikelihood(with_exact_gradient(likelihood), model.classes is None)
+    about = {"model": model, "likelihood": likelihood}
+    options = {"is_real": is_real(likelihood)}
+    more_steps = 1 + ((model.classes or 1) > 1)  # logits that depend on each other settle slowly
+    is_new = params is None
+    params = _surveyed(model, cases) if is_new else params
+    labels = cases.whole(_labels, model=model)
+    bias, widest = call(_base_rate, *labels, **about)
+
+    of_codes = None
+    if "codes" in params and with_labels:
+        coded = cases.map(_coded, params, model=model)
+        of_codes = codes.fit_codes(coded, log_likelihood, len(params["codes"]), bias)
+    rows = cases.rows(_context_rows, params, of_codes and of_codes.weights, model=model)
+
+    start, temper = None, 1.0
+    if is_new:
+        layout = model.layout(params)
+        moments = rows.total(_moments, layout=layout)
+        centre, prior, start = call(_linear_prior, moments, bias, widest, layout=layout)
+        contexts = rows.map(_linear_features, centre, layout=layout)
+        steps = _LINEAR_STEPS * more_steps if with_labels else 1
+        linear = newton.fit_linear(contexts, log_likelihood, prior, start, steps=steps, **options)
+        del contexts
+        frame, start = call(
+            _embedding, linear, params, centre, model=model, with_labels=with_labels
+        )
+        params, temper = params | {"frame": frame}, linear.temper
+    rows = rows.map(_embedded, params, model=model)
+    if is_new:
+        width = min(_DIRECTIONS, layout.size)
+        frame = frame | _prototypes(key, rows, width)
+        params = params | {"frame": frame}
+
+    rows = rows.map(_readout_features, params["frame"])
+    prior, start = call(
+        _readout_prior,
+        params,
+        start,
+        bias,
+        widest,
+        hyper.penalty,
+        of_codes is not None and np.ones(1),
+        model=model,
+    )
+    if not with_labels:
+        return call(_unfitted, params, prior, start), None
+    steps = _READOUT_STEPS * more_steps + 2 * (not is_new)
+    fit = newton.fit_linear(
+        rows, log_likelihood, prior, start, steps=steps, temper=temper, **options
+    )
+    left_out = rows.whole(_left_out, fit, log_likelihood=log_likelihood)
+    return call(_fitted, params, fit, prior.signs, of_codes), left_out._replace(loss=fit.loss)
+
+
+def _surveyed(model: "EventAttention", cases: Chunks) -> PyTree:
+    variables = model.num_variables or 0
+    pooled, heads = (
+        min(variables, MOST_POOLED),
+        1 if model.pooling == "mean" else len(pooling.HEADS),
+    )
+    first = tuple(own for own in model.rises + model.falls if own < variables)
+    found = survey(cases, variables, pooled, causal=model.per_step, first=first)
+    outputs, size = (
+        model.classes or 1,
+        Layout(pooled, heads, len(found.is_flag), model.per_step).size,
+    )
+    params = {
+        "survey": found.as_params(),
+        "heads": np.zeros((pooled, heads, 2), np.float32),
+        "relevance": np.zeros(size, np.float32),
+        "line": np.array([[1] * outputs, [0] * outputs], np.float32),
+    }
+    if pooled < variables:
+        params["codes"] = np.zeros((variables, codes.FEATURES, outputs), np.float32)
+    if get_kind(model.attention).sigma == "constant":
+        params["sigma"] = np.zeros(variables, np.float32)
+    return params
+
+
+def _labels(batch: Batch, *, model: "EventAttention") -> tuple[Array, Array, Array]:
+    """Each row's label, where that is known, and its weight."""
+    y = batch.y if model.per_step else batch.y[:, None]
+    known = jnp.isfinite(y) if batch.label_mask is None else batch.label_mask.reshape(y.shape) > 0
+    if model.per_step:
+        known &= jnp.isfinite(batch.times).reshape(*y.shape[:2], *[1] * (y.ndim - 2))
+    weight = batch.weights[:, None] * known.reshape(*y.shape[:2], -1).any(axis=2)
+    y = jnp.where(known & (weight > 0).reshape(*y.shape[:2], *[1] * (y.ndim - 2)), y, 0).astype(
+        jnp.float32
+    )
+    return jax.tree.map(lambda own: jax.lax.collapse(own, 0, 2), (y, known, weight))
+
+
+def _base_rate(
+    y: Array, known: Array, weight: Array, *, model: "EventAttention", likelihood: Likelihood
+) -> tuple[Array, Array]:
+    """The logits that fit the labels from no input, and the widest prior of each."""
+    weights = known * weight.reshape(-1, *[1] * (y.ndim - 1))
+    bias = jnp.atleast_1d(likelihood.base_logits(y, weights, model.classes)).astype(jnp.float32)
+    widest = jnp.broadcast_to(widest_prior(likelihood), bias.shape)
+    return bias, widest.at[0].multiply(jnp.exp(2 * bias[1])) if is_real(likelihood) else widest
+
+
+def _tags(batch: Batch, params: PyTree) -> Array:
+    """A hash of each case's content."""
+    from uajax.ops.series import cleaned
+    from uajax.ops.survey import _static
+
+    time, variable, value, real = cleaned(batch.x, batch.mask, len(params["survey"]["place"]))
+    of_static = jnp.sum(mix(jnp.nan_to_num(_static(batch))), axis=1, dtype=jnp.uint32)
+    return of_static + jnp.sum(mix(time, variable, value), axis=1, where=real, dtype=jnp.uint32)
+
+
+def _coded(batch: Batch, params: PyTree, *, model: "EventAttention") -> codes.CodedCases:
+    def one(given: Batch) -> codes.Codes:
+        case = model.read(params, given)
+        return model.codes(params, case, log_trust(None, case.series, *case.doubt[1:]))
+
+    labels = (own.reshape(len(batch.y), -1, *own.shape[1:]) for own in _labels(batch, model=model))
+    return codes.CodedCases(jax.vmap(one)(batch), *labels, _fold(batch, params))
+
+
+def _fold(batch: Batch, params: PyTree) -> Array:
+    tags = _tags(batch, params) if batch.subjects is None else batch.subjects.astype(jnp.uint32)
+    return mix(tags) % codes.FOLDS
+
+
+def _context_rows(
+    batch: Batch, params: PyTree, code_weights: Array | None, *, model: "EventAttention"
+) -> LabelRows:
+    """Each row's c. Its `extra` holds its σ, and the logits of its codes by the fit without it."""
+
+    def one(given: Batch, fold: Array) -> tuple[Array, dict[str, Array]]:
+        case = model.read(params, given)
+        trust = log_trust(None, case.series, *case.doubt[1:])
+        c = model.context(params, case, trust)[0]
+        sigma = jnp.sum(case.doubt.sigma, where=case.series.real) / jnp.maximum(
+            case.series.real.sum(), 1
+        )
+        extra = {"sigma": jnp.full(len(c), sigma), "codes": c[:, :0]}
+        if code_weights is not None:
+            logits = model.codes(params, case, trust).logits(
+                jax.lax.collapse(code_weights, 2), len(c)
+            )
+            extra["codes"] = logits.reshape(len(c), *code_weights.shape[2:])[:, fold]
+        return c, extra
+
+    c, extra = jax.vmap(one)(batch, _fold(batch, params))
+    number, step = jnp.indices(c.shape[:2], jnp.int32)
+    ids = batch.ids.astype(jnp.int32)
+    subject = (ids if batch.subjects is None else batch.subjects.astype(jnp.int32))[number]
+    parts = (
+        c,
+        subject,
+        mix(_tags(batch, params)[number], step),
+        jnp.stack([ids[number], step], 2),
+        extra,
+    )
+    x, *rest = jax.tree.map(lambda own: jax.lax.collapse(own, 0, 2), parts)
+    y, known, weight = _labels(batch, model=model)
+    return LabelRows(jnp.where(weight[:, None] > 0, x, 0), y, known, weight, *rest)
+
+
+def _moments(rows: LabelRows, *, layout: Layout) -> tuple[Array, Array, Array]:
+    gates = jax.vmap(layout.gates)(rows.x)
+    return rows.weight @ rows.x, rows.weight @ gates, rows.extra["codes"][0] * 0
+
+
+def _linear_prior(
+    moments: tuple[Array, Array, Array], bias: Array, widest: Array, *, layout: Layout
+) -> tuple[Array, Prior, Array]:
+    """c's centre; and a prior whose scale is a product over logit, input, head and part of φ."""
+    total, known, of_codes = moments
+    outputs, extra = len(bias), len(of_codes)
+    inputs, kinds = (
+        np.pad(own, [(0, 0)] * (own.ndim - 1) + [(1, extra)], constant_values=own.max() + 1)
+        for own in (layout.inputs, layout.kinds)
+    )
+    logit = np.arange(outputs)[:, None]
+    columns = [logit, inputs[None], *kinds[:, None]]
+    if outputs > 1:
+        columns.append(logit * (inputs.max() + 1) + inputs[None])
+    groups, firmness = [], []
+    for number, column in enumerate(columns):
+        groups.append(np.broadcast_to(column + len(firmness), (outputs, len(inputs))))
+        firmness += [(0.0, _FIRMNESS, _FIRMNESS, _FIRMNESS, _FIRMNESS)[number]] * (column.max() + 1)
+    base = jnp.broadcast_to(widest[:, None] / (20 * layout.size), groups[0].shape)
+    base = base.at[:, 1 + layout.size :].set(1)
+    zeros = jnp.zeros_like(base)
+    prior = Prior(
+        base, np.array(groups, np.int32), np.array(firmness, "f4"), widest, np.float32(1), zeros
+    )
+    return total / jnp.maximum(known, 1e-30), prior, zeros.at[:, 0].set(bias)
+
+
+def _linear_features(rows: LabelRows, centre: Array, *, layout: Layout) -> LabelRows:
+    x = jax.vmap(lambda c: layout.mixed(layout.centred(c, centre)))(rows.x)
+    return rows._replace(
+        x=jnp.concatenate([jnp.ones_like(x[:, :1]), x, rows.extra["codes"]], axis=1)
+    )
+
+
+def _embedding(
+    linear: Linear, params: PyTree, centre: Array, *, model: "EventAttention", with_labels: bool
+) -> tuple[dict[str, Array], Array]:
+    """The main directions of c, each entry weighed by its prior in the linear model. Also
+    the weights that give about that model's logits from a constant and them."""
+    layout = model.layout(params)
+    own = slice(1, 1 + layout.size)
+    spread = jnp.mean(linear.curvature[:, own, own] / (linear.curvature[:, :1, :1] + 1e-30), axis=0)
+    # The logits count alike, whatever their unit.
+    precision = linear.curvature[:, 0, 0] / (linear.curvature[:, 0, 0].sum() + 1e-30)
+    weights = linear.weights[:, own] * with_labels
+    scale = jnp.sqrt(precision @ linear.variance[:, own])
+    member = (layout.inputs[:, None] == np.arange(layout.inputs.max() + 1)).astype(np.float32)
+    unmeasured = jnp.einsum(
+        "cd,de,ce,dp->pc", weights, spread * (member @ member.T), weights, member
+    )
+
+    held = _held_inputs(model, params)
+    is_free = ~(
+        (layout.inputs[:, None] == held).any(axis=1) & (layout.gates(jnp.zeros(layout.size)) == 0)
+    )
+    scale, weights = scale[:, None] * is_free[:, None], weights * is_free
+
+    def turn(_: Array, basis: Array) -> Array:
+        basis = scale * (spread @ (scale * basis))
+        square = basis.T @ basis
+        square += (1e-6 * jnp.diag(square).max() + 1e-30) * jnp.eye(len(square), dtype=square.dtype)
+        lower = jnp.linalg.cholesky(square, symmetrize_input=False)
+        return jax.scipy.linalg.solve_triangular(lower, basis.T, lower=True).T
+
+    shape = layout.size, min(_DIRECTIONS, layout.size)
+    start = np.random.default_rng(0).standard_normal(shape, np.float32)
+    embedding = scale * jax.lax.fori_loop(0, _TURNS, turn, start)
+    embedding *= jax.lax.rsqrt(_REACH * jnp.sum(embedding * (spread @ embedding)) + 1e-30)
+    square = embedding.T @ spread @ embedding + 1e-5 * jnp.eye(shape[1], dtype=jnp.float32)
+    factor = jax.scipy.linalg.cho_factor(square, lower=True)
+    rho = jax.scipy.linalg.cho_solve(factor, embedding.T @ spread @ weights.T)
+    embedding = jnp.concatenate([layout.mixed(embedding, back=True), layout.rising(held)], axis=1)
+    frame = {
+        "centre": centre,
+        "embedding": embedding,
+        "unmeasured": unmeasured[: layout.pooled],
+    }
+    return frame, jnp.concatenate([linear.weights[:, :1], rho.T], axis=1)
+
+
+def _held_inputs(model: "EventAttention", params: PyTree) -> Array:
+    """The inputs of c whose effect only rises or only falls."""
+    place, statics = params["survey"]["place"], len(params["survey"]["is_flag"])
+    places = jnp.concatenate(
+        [place.astype(jnp.int32), len(params["heads"]) + jnp.arange(statics, dtype="i4")]
+    )
+    return places[np.array(model.rises + model.falls, np.int32)]
+
+
+def _embedded(rows: LabelRows, params: PyTree, *, model: "EventAttention") -> LabelRows:
+    unmeasured = jax.vmap(model.unmeasured, (None, 0))(params, rows.x).sum(axis=1)
+    return rows._replace(
+        x=model.embed(params, rows.x), extra=rows.extra | {"unmeasured": unmeasured}
+    )
+
+
+def _prototypes(key: Array, rows: Chunks, width: int) -> dict[str, Array]:
+    """Each is the mean of the ten subjects nearest to a random row."""
+    count = max(min(_PROTOTYPES, rows.size // 2), 1)
+    salt = call(_salt, key)
+    _, seeds, labelled = rows.total(_seeds, salt, merge=_first_seeds, count=count, width=width)
+    nearest = rows.total(_nearest, seeds, merge=_nearest_of_both)
+    return call(_centres, rows.total(_members, seeds, nearest), labelled)
+
+
+def _salt(key: Array) -> Array:
+    return jax.random.bits(key, dtype=jnp.uint32)
+
+
+def _seeds(rows: LabelRows, salt: Array, *, count: int, width: int) -> tuple[Array, Array, Array]:
+    luck = jnp.where(rows.weight > 0, (mix(rows.tag, salt) >> 8).astype(jnp.float32), -1)
+    luck, chosen = jax.lax.top_k(jnp.pad(luck, (0, count), constant_values=-1), count)
+    return luck, rows.x[chosen, :width], jnp.sum(rows.weight > 0)
+
+
+def _first_seeds(first: tuple[Array, ...], second: tuple[Array, ...]) -> tuple[Array, ...]:
+    xp = first[0].__array_namespace__()
+    luck, seeds = (xp.concatenate(pair) for pair in zip(first[:2], second[:2], strict=True))
+    chosen = xp.argsort(-luck, stable=True)[: len(first[0])]
+    return luck[chosen], seeds[chosen], first[2] + second[2]
+
+
+def _by_subject(rows: LabelRows, seeds: Array) -> tuple[Array, Array]:
+    """Each row's distance from each seed, and each subject's least."""
+    apart = prototypes.distances(rows.x[:, : seeds.shape[1]], seeds)
+    apart = jnp.where(rows.weight[:, None] > 0, apart, 1e30)
+    return apart, jnp.minimum(jax.ops.segment_min(apart, rows.subject, len(apart)), 1e30)
+
+
+def _nearest(rows: LabelRows, seeds: Array) -> Float[Array, "M 11"]:
+    least = jnp.pad(_by_subject(rows, seeds)[1].T, ((0, 0), (0, _NEIGHBOURS)), constant_values=1e30)
+    return -jax.lax.top_k(-least, _NEIGHBOURS + 1)[0]
+
+
+def _nearest_of_both(first: Array, second: Array) -> Array:
+    xp = first.__array_namespace__()
+    return xp.sort(xp.concatenate([first, second], axis=1), axis=1)[:, : first.shape[1]]
+
+
+def _members(rows: LabelRows, seeds: Array, nearest: Array) -> Float[Array, "M K+1"]:
+    apart, least = _by_subject(rows, seeds)
+    # The tenth fades into the eleventh, so that rounding cannot make a prototype jump.
+    tenth, next_one = nearest[:, -2], jnp.minimum(nearest[:, -1], 1e6)
+    share = jnp.clip((next_one + 1e-3 - apart) / (jnp.abs(next_one - tenth) + 1e-3), 0, 1)
+    share = jnp.where(tenth > 1e6, apart < 1e6, share) * (apart <= least[rows.subject])
+    return share.T @ jnp.pad(rows.x[:, : seeds.shape[1]], ((0, 0), (0, 1)), constant_values=1)
+
+
+def _centres(sums: Array, labelled: Array) -> dict[str, Array]:
+    active = (jnp.arange(len(sums)) < labelled // 2).astype(jnp.float32)
+    centres = active[:, None] * sums[:, :-1] / jnp.maximum(sums[:, -1:], 1e-30)
+    return {"prototypes": centres, "whitening": prototypes.whitening(centres, active)}
+
+
+def _readout_features(rows: LabelRows, frame: dict[str, Array]) -> LabelRows:
+    centres = frame["prototypes"]
+    near = prototypes.similarities(rows.x[:, : centres.shape[1]], centres) @ frame["whitening"]
+    parts = [jnp.ones_like(near[:, :1]), rows.extra["codes"], rows.x, near]
+    return rows._replace(x=jnp.concatenate(parts, axis=1))
+
+
+def _readout_prior(
+    params: PyTree,
+    linear: Array | None,
+    bias: Array,
+    widest: Array,
+    penalty: Array,
+    has_codes: Array | bool,
+    *,
+    model: "EventAttention",
+) -> tuple[Prior, Array]:
+    """Each logit has a scale for the codes, the embedding, the held inputs and the prototypes."""
+    (count, width), outputs = params["frame"]["prototypes"].shape, len(bias)
+    held = params["frame"]["embedding"].shape[1] - width
+    extra = outputs * np.ndim(has_codes)
+    block = np.repeat([0, 0, 1, 2, 3], [1, extra, width, held, count])
+    groups = (4 * np.arange(outputs)[:, None] + block).astype(np.int32)[None]
+    base = jnp.where(
+        block == 0,
+        1,
+        widest[:, None] * np.array([0, 0.05, 0.001, 0.03], "f4")[block],
+    )
+    base = base.at[:, 1 : 1 + extra].multiply(np.eye(outputs, extra, dtype="f4"))
+    signs = np.zeros(base.shape, np.float32)
+    if model.rises or model.falls:
+        wanted = np.repeat([1, -1], [len(model.rises), len(model.falls)])
+        signs[0, block == 2] = np.repeat(wanted, held // len(wanted))
+    firmness = np.tile(np.array([100, 0.5, 1, 0.5], "f4"), outputs)
+    start = jnp.zeros_like(base).at[:, 0].set(bias if linear is None else linear[:, 0])
+    if linear is not None:
+        start = start.at[:, block == 1].set(linear[:, 1:])
+    return Prior(base, groups, firmness, widest, jnp.float32(penalty), signs), start
+
+
+def _left_out(rows: LabelRows, fit: Linear, *, log_likelihood: _LogLikelihood) -> LeftOut:
+    logits, variance = newton.left_out(rows, fit, log_likelihood=log_likelihood)
+    at = jax.vmap(log_likelihood)(logits, logits, rows.y, rows.known)
+    extra = rows.extra["unmeasured"], rows.extra["sigma"]
+    return LeftOut(rows.place, rows.weight, logits, variance, *extra, at, None)
+
+
+def _unfitted(params: PyTree, prior: Prior, start: Array) -> PyTree:
+    frame = {"scale": jnp.sqrt(prior.base.at[:, 0].set(1)).T, "temper": jnp.float32(1)}
+    if "codes" in params:
+        frame["code_scale"] = jnp.ones_like(params["codes"])
+    return params | {
+        "frame": params["frame"] | frame,
+        "readout": start.T / (STRIDE * frame["scale"]),
+    }
+
+
+def _fitted(params: PyTree, fit: Linear, signs: Array, of_codes: codes.CodeFit | None) -> PyTree:
+    """In the units of the prior. The weight of the codes' logits goes into their own weights."""
+    outputs, width = fit.weights.shape
+    kept = np.r_[0, 1 + outputs * (of_codes is not None) : width]
+    weights = jnp.where(signs * fit.weights < 0, 0, fit.weights)[:, kept]
+    scale = jnp.sqrt(fit.variance.at[:, 0].set(1))[:, kept]
+    unit = STRIDE * jnp.maximum(scale, 1e-20)
+    posterior = {"root": fit.root[:, kept][..., kept] / unit[..., None]}
+    frame = params["frame"] | {"scale": scale.T, "temper": fit.temper}
+    if of_codes is not None:
+        prior = STRIDE * jnp.sqrt(of_codes.variance[:-1, :, -1])
+        frame["code_scale"] = prior * jnp.diag(fit.weights[:, 1:])
+        params = params | {"codes": of_codes.weights[:-1, :, -1] / prior}
+        posterior["codes"] = of_codes.spread[:-1, :, -1] / prior
+    return params | {"frame": frame, "readout": (weights / unit).T, "posterior": posterior}
