@@ -10,8 +10,8 @@ from uajax.likelihoods import PERIODS
 from uajax.runs.measures.censoring import FollowUp
 from uajax.runs.outcomes.survival_baseline import Baseline, partial_likelihood, period_cuts
 
-_PENALTIES = np.logspace(4, -1, 11)
-_MOST_TIMES = 100  # statsmodels loops over the times of events, so near ones are tied
+_PENALTIES = np.logspace(3.5, -1, 10)
+_MOST_TIMES = 50  # statsmodels loops over the times of events, so near ones are tied
 
 
 def cox_risks(
@@ -60,7 +60,7 @@ def _tuned(
             for (_, rows), w in zip(inner, found, strict=True)
         )
         fits.append(sum(held))
-        if len(fits) - np.argmax(fits) > 2:
+        if len(fits) - np.argmax(fits) > 1 and len(fits) > 3:
             break
     return max(fits), _PENALTIES[: np.argmax(fits) + 1]
 
@@ -84,10 +84,16 @@ def _path(
         entries = np.minimum(1.0 + np.searchsorted(levels, cases.entry, side="right"), ends)
     model = PHReg(ends, x, status=happened.astype(int), entry=entries)
 
-    def loss(weights: np.ndarray, penalty: float) -> tuple[float, np.ndarray]:
-        value = penalty * weights @ weights / 2 - model.loglike(weights)
-        return value, penalty * weights - model.score(weights)
+    centred = x - x.mean(axis=0)
+    bends, axes = np.linalg.eigh(centred.T @ centred * happened.mean())
+
+    def loss(steps: np.ndarray, scale: np.ndarray, penalty: float) -> tuple[float, np.ndarray]:
+        own = weights + scale @ steps
+        value = penalty * own @ own / 2 - model.loglike(own)
+        return value, (penalty * own - model.score(own)) @ scale
 
     for penalty in penalties:
-        weights = minimize(loss, weights, (penalty,), "L-BFGS-B", jac=True, tol=1e-6).x
+        scale = axes / np.sqrt(bends + penalty)  # makes the loss about round, so few steps do
+        search = {"method": "L-BFGS-B", "jac": True, "options": {"gtol": 0.03}}
+        weights = weights + scale @ minimize(loss, 0 * weights, (scale, penalty), **search).x
         yield weights
