@@ -67,7 +67,7 @@ def long_frame():
 
 def test_a_long_frame_is_matched_with_its_labels_by_id():
     frame, y = long_frame()
-    fitted = UAClassifier(**SMALL).fit(frame, y)
+    fitted = UAClassifier(**SMALL, reading={"allow_leak": "a"}).fit(frame, y)
     assert fitted.score(frame, y) > 0.85
     assert np.mean(fitted.predict(frame) == y[frame.id.unique()]) == fitted.score(frame, y)
     assert fitted.score(frame, frame.id.map(y)) == fitted.score(frame, y)
