@@ -213,7 +213,7 @@ def test_a_plan_reads_other_data_without_its_own_tables(study):
 def test_edits_to_a_plan_are_followed(study):
     edit(study, '"when": "hours"', '"when": "days"')
     edit(study, '"sex": "input"', '"sex": "ignored"')
-    edit(study, '"HR": {"type": "number"}', '"HR": {"type": "category", "name": "Pulse"}')
+    edit(study, '"HR": {"type": "number"', '"HR": {"type": "category", "name": "Pulse"')
     edit(study, '"options": {', '"options": {"missing": ["Temp=36.6"], ')
     data = read(study)
     assert rows(data)[:2] == [("1", 0, "Pulse=80", 1), ("1", 48, "Pulse=90.5", 1)]

@@ -65,7 +65,10 @@ def test_units_beside_a_wide_column_and_within_its_cells():
     np.testing.assert_equal(
         static, {"weight": [70, 80, np.nan], "weight (lb)": [np.nan, np.nan, 154]}
     )
-    assert meaning(["95%", "97 %", "96"]) == [{"x": 95}, {"x": 97}, {"x": 96}]
+    shares = ["45%", "50 %", "0.4"]
+    assert meaning(shares) == [{"x": 45}, {"x": 50}, {"x (no unit)": 0.4}]
+    assert meaning(shares[2:], like=read(series(shares)).reading) == [{"x (no unit)": 0.4}]
+    assert meaning(shares, convert="x (no unit)=100")[2] == {"x": 40}
     assert meaning(["300", "250", "2 L"])[2] == {"x (L)": 2}
     assert meaning(["36,6 °C", "37°C", "99 F"]) == [{"x": 36.6}, {"x": 37}, {"x (F)": 99}]
 
@@ -88,9 +91,20 @@ def test_a_number_that_cannot_be_read_is_refused(cell):
     assert meaning(["4.1", "3.9", cell], missing="x=*")[1:] == [{"x": 3.9}, {}]
 
 
-def test_numbers_in_an_unknown_unit_are_no_categories():
-    with pytest.raises(UajaxError, match="is '60 Jahre', which is no plain number"):
-        meaning([f"{age} Jahre" for age in range(60, 75)])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"{age} Jahre" for age in range(60, 75)],
+        ["120/80 (93)", "130/85 (99)"],
+        ["120-80", "130-85"],
+        ["5.1 ± 0.2"],
+        ["1.2x10^3", "900"],
+    ],
+)
+def test_numbers_in_an_unknown_form_are_no_categories(cells):
+    with pytest.raises(UajaxError, match=r"row 1: x is .* no plain number"):
+        meaning(cells)
+    assert meaning(cells, categorical="x")[0] == {f"x={cells[0]}": 1}
 
 
 @pytest.mark.parametrize("cell", ["haemolysed", "3+", "10-40", "1:80", "3a"])
@@ -148,8 +162,9 @@ def test_a_number_among_its_like_is_a_value(cells):
     assert read(series(cells)).events.value.tolist() == cells
 
 
-def test_a_code_that_training_lacked_is_missing_later():
-    like = read(series(np.linspace(7.1, 7.6, 20))).reading
+@pytest.mark.parametrize("size", [2, 20])
+def test_a_code_that_training_lacked_is_missing_later(size):
+    like = read(series(np.linspace(7.1, 7.6, size))).reading
     assert meaning([-1, 9999, 6.5, -2], like=like) == [{}, {}, {"x": 6.5}, {"x": -2}]
 
 
@@ -188,12 +203,15 @@ def test_names_are_typed_in_any_letter_case():
         ("ICD9", [250.01, 401.9]),
         ("admissionType", [1, 3]),
         ("problem", [44054006, 38341003, 44054006]),
+        ("condition", [44054006, 195967001]),
+        ("cause", ["0389", "486"]),
+        ("loinc", ["4548-4", "718-7"]),
         ("reason", ["4019", "25000", "V3000"]),
     ],
 )
 def test_codes_that_are_numbers_are_categories(name, cells):
     assert meaning(cells, name) == [{f"{name}={cell}": 1} for cell in cells]
-    static = read(series(cells), static=series(cells, name).drop(columns="time")).static
+    static = read(series(range(len(cells))), static=series(cells, name).drop(columns="time")).static
     assert static[name].tolist() == list(map(str, cells))
 
 

@@ -67,7 +67,7 @@ _PERSONAL = re.compile(
     r"|(patient|first|last|sur|full|family|given)name|ssn"
 )
 _CODES = {"code", "icd", "snomed", "sct", "cpt", "drg", "loinc", "ndc", "rxnorm", "zip", "zipcode"}
-_CODES |= {"postcode", "diagnosis", "diag", "dx", "procedure"}
+_CODES |= {"postcode", "diagnosis", "diag", "dx", "procedure", "concept"}
 _KINDS = {"type", "category", "race", "ethnicity", "region", "site", "centre", "center"}
 _OF_A_QUANTITY = {
     "age",
@@ -122,7 +122,9 @@ def names_codes(name: str, is_whole: bool) -> bool:
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
     if not words or not _OF_A_QUANTITY.isdisjoint(words):
         return False
-    return words[-1] in _CODES or (is_whole and words[-1] in _KINDS)
+    return (
+        words[-1] in _CODES or name.casefold().endswith("_cd") or (is_whole and words[-1] in _KINDS)
+    )
 
 
 def unit_column(table: Table, name: str) -> str | None:

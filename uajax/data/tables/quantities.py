@@ -17,8 +17,9 @@ from uajax.errors import UajaxError
 
 VALUE = " value"  # a long table's one column of values; no table's own begins with a space
 _LOW_CODES = (-1, -7, -8, -9, -77, -88, -99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -99999)
-_HIGH_CODES = (99, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 99999, 999999, 9999999)
-MISSING_CODES = (*_LOW_CODES, -999999, *_HIGH_CODES)
+_SCALE_CODES = (99, 777, 888)  # which other inputs may well have as values
+_HIGH_CODES = (99.99, 999, 999.9, 999.99, 8888, 9999, 9999.9, 99999, 999999, 9999999)
+MISSING_CODES = (*_LOW_CODES, -999999, *_SCALE_CODES, *_HIGH_CODES)
 _ENOUGH = 20  # values, to know an input's range
 
 # Not 1,200 or 1.200, whose mark only a whole column can show.
@@ -26,7 +27,7 @@ _NUMBER = r"(?![1-9]\d{0,2}[.,]\d{3}(?!\d))\d+(?:[.,]\d+)?"
 _BASE = (
     r"(?:[kdcmunpfµμ]|mc)?(?:g|l|m|mol|eq|iu|u|s|osm|pa|hz|kat)[23²³]?|mmhg|cmh2o|bpm|lbs?|oz|in|ft"
     r"|min|mins|minutes?|h|hrs?|hours?|d|days?|weeks?|months?|y|yrs?|years?|sec|units?|cells|copies"
-    r"|beats|breaths|kcal|%|°?[cf]|[x×]?10[\^*e]\d+"
+    r"|beats|breaths|kcal|%|°?[cf]|[x×]?10[\^*e]\d+(?=/)"
 )
 _UNIT = rf"(?-i:(?!H$))(?:(?<=\s)|(?![a-z]$))(?:(?:{_BASE})|(?=/))(?:/(?:{_BASE}))*"
 _MEASURE = re.compile(
@@ -126,6 +127,8 @@ def measure(text: str) -> Measure:
     if found := _MEASURE.fullmatch(text):
         first, second = (float((own or "nan").replace(",", ".")) for own in found.groups()[:2])
         return Measure(first, second, found[3] or "")
+    if (ends := re.fullmatch(r"(\d+)\s*-\s*(\d+)", text)) and float(ends[1]) > float(ends[2]):
+        return Measure(is_odd=True)  # no range, but perhaps a blood pressure
     return Measure(is_odd=not _NO_NUMBER.fullmatch(text))
 
 
@@ -214,8 +217,12 @@ def plan_missing_codes(
     for code, others in spreads(found, without=MISSING_CODES).items():
         if code not in new or not others.count:
             continue
-        possible = MISSING_CODES if others.count >= _ENOUGH else seen.get(code, ())
-        apart = [own for own in possible if _stands_apart(own, others)]
+        apart = [own for own in MISSING_CODES if _stands_apart(own, others)]
+        if others.count < _ENOUGH:  # too few to tell of a code that is near, unless it is here
+            is_far = {
+                own for own in apart if own > 30 * others.high or (own < 0 and others.low > 3)
+            }
+            apart = [own for own in apart if own in is_far or own in seen.get(code, ())]
         sides = ([own for own in apart if own < 0], [own for own in apart if own > 0])
         nearest = planned[code].missing = [min(side, key=abs) for side in sides if side]
         if _is_in_doubt(nearest, others, len(seen)) and not _has_no_codes(code, words):
@@ -255,7 +262,7 @@ def _has_no_codes(code: str, words: Vocabulary) -> bool:
 def _stands_apart(code: float, others: Spread) -> bool:
     if code > 0:
         is_scale = others.is_whole and 0 <= others.low <= others.high <= 20
-        return code > 3 * max(others.high, -others.low) and (code != 99 or is_scale)
+        return code > 3 * max(others.high, -others.low) and (code not in _SCALE_CODES or is_scale)
     if others.low < 0:
         return code <= -99 and code < 3 * others.low
     # A scale such as -1, 0, 1, 2 leaves no gap below its other values, and nor does a sign.

@@ -18,7 +18,7 @@ from uajax.data.tables.cases import Cases
 from uajax.data.tables.columns import names_codes
 from uajax.data.tables.numbers import read_cells
 from uajax.data.tables.quantities import VALUE, Column, Spread, Values
-from uajax.data.tables.table import Coded, Table
+from uajax.data.tables.table import Coded, Table, is_text, matches
 from uajax.data.tables.units import by_unit
 from uajax.data.text import is_missing, tidy
 from uajax.data.vocabulary import Vocabulary
@@ -86,14 +86,14 @@ def _read(column: Column, as_text: Collection[str], words: Vocabulary) -> Values
         table = replace(table, columns={name: table.columns[VALUE]})
     if len(row) < len(table):
         table, variable = table.only(name).take(row), variable.take(row)
-    is_text = [code in as_text for code in variable.levels]
-    if all(is_text):  # so that no cell is refused or changed as a number
+    are_texts = [code in as_text for code in variable.levels]
+    if all(are_texts):  # so that no cell is refused or changed as a number
         number, text = np.full(len(table), np.nan), table.texts(name, _is_no_text)
         empty = text.codes < 0
     else:
         number, text, empty, none = read_cells(table, name, words.plan)
-        if any(is_text) or none.any():
-            written = variable.map(is_text, False) | none | (text.codes >= 0)
+        if any(are_texts) or none.any():
+            written = variable.map(are_texts, False) | none | (text.codes >= 0)
             number[written] = np.nan
             text = _texts_at(table, name, np.flatnonzero(written))
     values = Values(column, row, variable, number, text, empty, np.zeros(len(row), bool))
@@ -187,7 +187,9 @@ def _plan_types(
             variable.type = "category"
             plan.note(f"{code} holds codes, so its numbers are categories.")
         else:
-            variable.type = "text" if _holds_words(spread, words, has_own, is_static) else "number"
+            are_declared = has_own or names_codes(code, is_whole=False)
+            are_words = _holds_words(spread, words, are_declared, is_static)
+            variable.type = "text" if are_words else "number"
 
 
 def _holds_words(spread: Spread, texts: Counter[str], are_declared: bool, is_static: bool) -> bool:
@@ -195,9 +197,11 @@ def _holds_words(spread: Spread, texts: Counter[str], are_declared: bool, is_sta
     measures = {text: quantities.measure(text) for text in texts}
     meant = [text for text, own in measures.items() if own.is_read]
     unread = [text for text, own in measures.items() if own.is_odd]
-    endings = {text.lstrip("0123456789.,+-~ ") for text in unread}
-    is_one_unit = len(unread) >= max(_MANY, 3 * len(endings))  # as in 12 drops and 14 drops
-    if not are_declared and (is_one_unit or spread.count >= sum(texts[text] for text in unread)):
+    forms = {re.sub(r"[\d.,\s]", "", text) for text in unread}
+    is_one_unit = len(unread) >= max(_MANY, 3 * len(forms))  # as in 12 drops and 14 drops
+    has_no_words = not any(map(str.isalpha, "".join(forms)))  # as in 5.1 ± 0.2
+    are_few = spread.count >= sum(texts[text] for text in unread)
+    if not are_declared and (is_one_unit or has_no_words or are_few):
         meant += unread
     numbers = spread.count + sum(texts[text] for text in meant)
     is_scale = spread.is_whole and 0 <= spread.low <= spread.high <= 10
@@ -215,17 +219,31 @@ def _holds_codes(code: str, spread: Spread, texts: Counter[str], found: Sequence
         return False
     if names_codes(code, spread.is_whole) or (texts and all(map(_ICD_CODE.fullmatch, texts))):
         return True
-    if not (spread.is_whole and spread.low >= _LONG_CODE):
+    if not spread.is_whole:
+        return False
+    holders = [own for own in found if code in own.variable.levels]
+    if any(_has_leading_zeros(own.column) for own in holders if not own.column.is_long):
+        return True
+    if spread.low < _LONG_CODE:
         return False
     # Large measurements are either round, or differ from one case to the next.
-    held = [
-        (own.case + 1j * own.number)[own.variable.codes == own.variable.levels.index(code)]
-        for own in found
-        if code in own.variable.levels
-    ]
-    numbers = np.unique(np.concatenate(held)[~np.isnan(np.concatenate(held))]).imag
-    levels, cases = np.unique(numbers, return_counts=True)
-    return bool(2 * cases[(cases > 1) & (levels % 100 > 0)].sum() >= len(numbers))
+    held = np.concatenate(
+        [
+            (own.case + 1j * own.number)[own.variable.codes == own.variable.levels.index(code)]
+            for own in holders
+        ]
+    )
+    levels, cases = np.unique(np.unique(held[~np.isnan(held)]).imag, return_counts=True)
+    is_code = (levels % 100 > 0) & ((cases > 1) | (spread.low >= 100 * _LONG_CODE))
+    return bool(2 * cases[is_code].sum() >= cases.sum())
+
+
+def _has_leading_zeros(column: Column) -> bool:
+    """As in 0389 and 486. A quantity may have them too, but only to fill a fixed width."""
+    cells = column.keyed.table.columns[column.name][:1000]
+    if not (is_text(cells) and matches(cells, r"0\d\d+").any()):
+        return False
+    return len({len(cell) for cell in cells.to_pylist() if cell and cell.isdecimal()}) > 1
 
 
 def _with_none(values: Values, planned: Mapping[str, Variable], plan: Plan) -> Values:
