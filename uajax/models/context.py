@@ -89,7 +89,7 @@ class Layout(NamedTuple):
         """c less its mean where it is known, so that an ordinary record has about zeros."""
         return c - centre * self.gates(c)
 
-    def mixed(self, array: Float[Array, "D *rest"], *, back: bool = False) -> Array:
+    def mixed(self, array: Float[Array, "D ..."], *, back: bool = False) -> Array:
         """A centred c with its heads as `pooling.contrasts`; or, going `back`, the weights of a
         plain c from those of such a one."""
         summary, static, clock = self.parts(array)

@@ -368,7 +368,7 @@ def _nearest_of_both(first: Array, second: Array) -> Array:
     return xp.sort(xp.concatenate([first, second], axis=1), axis=1)[:, : first.shape[1]]
 
 
-def _members(rows: LabelRows, seeds: Array, nearest: Array) -> Float[Array, "M K+1"]:
+def _members(rows: LabelRows, seeds: Array, nearest: Array) -> Float[Array, "M sums"]:
     apart, least = _by_subject(rows, seeds)
     # The tenth fades into the eleventh, so that rounding cannot make a prototype jump.
     tenth, next_one = nearest[:, -2], jnp.minimum(nearest[:, -1], 1e6)

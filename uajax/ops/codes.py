@@ -60,19 +60,19 @@ class CodedCases(NamedTuple):
 
 
 class CodeFit(NamedTuple):
-    """Fits that each leave out a fold, and last the one to all cases. Row V is the constant's.
+    """Fits that each leave out a fold, and last the one to all cases. The last row is the constant's.
 
     `variance` is the prior's, and `curvature` only the diagonal of the loss's.
     """
 
-    weights: Float[Array, "V+1 3 folds C"]
-    variance: Float[Array, "V+1 3 folds C"]
-    curvature: Float[Array, "V+1 3 folds C"]
-    gradient: Float[Array, "V+1 3 folds C"]
-    direction: Float[Array, "V+1 3 folds C"]
+    weights: Float[Array, "rows 3 folds C"]
+    variance: Float[Array, "rows 3 folds C"]
+    curvature: Float[Array, "rows 3 folds C"]
+    gradient: Float[Array, "rows 3 folds C"]
+    direction: Float[Array, "rows 3 folds C"]
 
     @property
-    def spread(self) -> Float[Array, "V+1 3 folds C"]:
+    def spread(self) -> Float[Array, "rows 3 folds C"]:
         """The posterior's standard deviation."""
         return jax.lax.rsqrt(self.curvature + 1 / self.variance)
 

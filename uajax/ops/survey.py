@@ -110,7 +110,7 @@ def static_columns(static: Array | None) -> Float[Array, " S"]:
     return jnp.zeros(0, jnp.float32) if static is None else jnp.asarray(static, "float32").ravel()
 
 
-def read_static(survey: Survey, static: Array | None) -> Float[Array, "S B+1"]:
+def read_static(survey: Survey, static: Array | None) -> Float[Array, "S 5"]:
     """φ(u) of each static input, or a flag itself; and whether it is known."""
     value = static_columns(static)
     known, columns = jnp.isfinite(value), len(survey.place) + 1 + jnp.arange(len(value), dtype="i4")
