@@ -57,7 +57,7 @@ def _cuts(clock: Clock, cases: Cases, plan: Plan, source: str) -> cutting.Cuts:
         cases.ids,
         (),
         Events(np.zeros(0, np.int32), np.zeros(0), np.zeros(0, np.int32), np.zeros(0)),
-        subjects=cases.subjects(),
+        subjects=cases.subjects,
         task=plan.options.get("task", "outcome"),
         source=source,
         time_unit=clock.unit if clock.kind == ELAPSED and clock.unit else "hours",

@@ -1,6 +1,7 @@
 """The cases of the series, and the rows of other tables that belong to them."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -89,8 +90,9 @@ class Cases:
     @property
     def subject_ids(self) -> np.ndarray:
         """Each case's subject, or else its own id."""
-        return self.ids if (subjects := self.subjects()) is None else subjects
+        return self.ids if self.subjects is None else self.subjects
 
+    @cached_property
     def subjects(self) -> np.ndarray | None:
         """Each case's subject, from whichever table gives it. One with none is its own."""
         names = {fold(c): c for keyed in self.tables for c in keyed.table.layout.all("subject")}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow.compute as pc
 
 from uajax.data.options import HOURS_IN, from_hours
 from uajax.data.plan import Plan
@@ -184,12 +185,11 @@ class Clock:
     def _without_births(self, keyed: Keyed, times: Times) -> Timed:
         """Fill in `birth`. Its rows are left out, since they would stretch the clock."""
         name = keyed.table.layout.one("variable")
-        if not (name and is_text(keyed.table.columns[name])):
+        codes = keyed.table.columns.get(name or "")
+        if codes is None or not (is_text(codes) and pc.any(pc.starts_with(codes, BIRTH)).as_py()):
             return keyed, times
-        born = matches(keyed.table.columns[name], BIRTH + "(//.*)?" * (not self._plan.is_old))
-        if born.any():
-            births = np.where(born, times.value, np.nan)
-            self._cases.one_each(keyed, births, BIRTH, known=self.birth)
+        born = matches(codes, BIRTH if self._plan.is_old else f"{BIRTH}(//.*)?")
+        self._cases.one_each(keyed, np.where(born, times.value, np.nan), BIRTH, known=self.birth)
         return rows_of((keyed, times), ~born)
 
     def _move_whole_days(self) -> None:

@@ -66,8 +66,9 @@ def holds_dates(column: pa.ChunkedArray) -> bool:
 def shows_day_first(columns: list[pa.ChunkedArray]) -> bool | None:
     """The order that a day above 12 shows. A date in the other order is later refused."""
     above_12, rest = r"(1[3-9]|[23]\d)[./-]", r"\d\d(\d\d)?(\D.*)?"
+    columns = [c for c in filter(is_text, columns) if _any_begins(c, r"\s*\d\d?[./-]")]
     for order, start in ((True, rf"{above_12}\d\d?[./-]"), (False, rf"\d\d?[./-]{above_12}")):
-        if any(matches(own, rf"\s*{start}{rest}").any() for own in filter(is_text, columns)):
+        if any(matches(own, rf"\s*{start}{rest}").any() for own in columns):
             return order
     return None
 
@@ -103,6 +104,10 @@ def read_dates(table: Table, name: str, plan: Plan) -> Dates:
 def as_floats(column: pa.ChunkedArray) -> np.ndarray:
     """The counts that a column of dates or durations holds, with NaN for its nulls."""
     return as_numpy(column.cast(pa.int64()).cast(pa.float64(), safe=False))
+
+
+def _any_begins(column: pa.ChunkedArray, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(column, f"^{pattern}")).as_py())
 
 
 def _from_type(column: pa.ChunkedArray) -> Dates:
