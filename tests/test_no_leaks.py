@@ -160,6 +160,10 @@ RECIPES = {
         HOURLY,
         {"labels": LABELS.assign(hour=np.where(DIED, 12, np.nan)), "task": "died", "window": 24},
     ),
+    "the date of the event, in another table": (
+        respelt(HOURLY, dates),
+        {"labels": LABELS, "static": pd.DataFrame({"id": IDS[DIED], "when": dates([12])[0]})},
+    ),
     "after the event": (VISITS, {"labels": FOLLOWED, "time_unit": "hours"} | TIME_TO),
     "after the event, by a landmark": (
         VISITS,
@@ -189,6 +193,7 @@ RECIPES = {
 REFUSED = {
     "another name for it": "measurements after their seen_hour.*--prediction-column",
     "the time of the event": "100 cases have measurements after their hour",
+    "the date of the event, in another table": "100 cases have measurements after their when",
     "after the event": "gives the duration away; give --landmark",
     "visits with no unit": "time has no unit",
     "outcome columns": "x may give died away",

@@ -56,7 +56,7 @@ def test_times_as_text(tmp_path, times, options):
     assert hours(read_texts(tmp_path, table(*times), **options)) == [0, 1.5, 36]
 
 
-@pytest.mark.parametrize("zone", ["elapsed", None, "Europe/Berlin"])
+@pytest.mark.parametrize("zone", ["elapsed", None, "Europe/Berlin", "+05:30"])
 @pytest.mark.parametrize("unit", ["s", "ns"])
 def test_typed_times_across_a_change_of_clocks(zone, unit):
     time = pd.to_timedelta([0, 90, 2160], unit="min")

@@ -9,13 +9,13 @@ import numpy as np
 from uajax.data.dataset import Dataset, Events, TimedLabels
 from uajax.data.options import from_hours
 from uajax.data.plan import Layout, Plan
-from uajax.data.tables.cases import Cases
+from uajax.data.tables.cases import Cases, Keyed
 from uajax.data.tables.clock import Clock, Timeline, extent, rows_of
 from uajax.data.tables.columns import unit_in_name, usual_times
 from uajax.data.tables.dates import HOUR, holds_dates
 from uajax.data.tables.ids import ranges
 from uajax.data.tables.pieces import NoneLeftError
-from uajax.data.tables.table import is_text, matches
+from uajax.data.tables.table import Table, is_text, matches
 from uajax.data.tables.targets import labels_by_case, labels_by_time, moments
 from uajax.data.tables.times import ELAPSED, Times
 from uajax.data.text import fold
@@ -25,6 +25,10 @@ NEVER = 1e300  # a finite time after every other
 SLACK = 1e-10  # hours, so that a time stays at a limit that was written in another unit
 _MOST_EVENTS = 100_000_000
 _MOST_OF_PIECE = 2**23
+_OF_EVENT = (
+    "only the positive cases have that time, so end the --window before it, or read a time to an "
+    "event with --duration, or give --per-case if the later rows are meant"
+)
 
 
 class TooManyEventsError(UajaxError):
@@ -215,12 +219,10 @@ def long_enough(data: Dataset, clock: Clock, cuts: Cuts, plan: Plan) -> Dataset:
 
 
 def _check_unused_times(cuts: Cuts, clock: Clock, cases: Cases, plan: Plan) -> None:
-    """A time beside the label that falls among the rows in use may be the prediction's or the
-    event's. Where a window says when to predict, only the event's is still a danger."""
-    keyed, labels = cases.holder("label"), cuts.outcomes.labels
-    assert keyed is not None and labels is not None
-    table = keyed.table
-    if plan.given.get("per_step") is False or table.layout.kind == "series":
+    """A time beside the label that falls among the rows in use may be the prediction's. One that
+    only the positive cases have is the event's, in whichever table it stands."""
+    holder, labels = cases.holder("label"), cuts.outcomes.labels
+    if labels is None or plan.given.get("per_step") is False:
         return
     first = (clock.first - clock.start) / clock.hour
     last = (np.minimum(clock.last, cuts.at) - clock.start) / clock.hour
@@ -228,33 +230,50 @@ def _check_unused_times(cuts: Cuts, clock: Clock, cases: Cases, plan: Plan) -> N
         "give --per-case if that is right, or name the time after which nothing may be used with "
         "--prediction-column"
     )
-    for name in table.layout.all("unused", "end"):
-        column = table.columns[name]
-        is_named = re.search(r"time|date|offset$|cutoff", fold(name)) or usual_times([name])
-        if not (is_named or unit_in_name(name) or holds_dates(column)):
-            continue
-        if is_text(column) and matches(column, r"\s*\d\d?:\d\d(:\d\d)?\s*").any():
-            continue  # a time of day
-        layout = Layout(columns={name: "duration"}, day_first=table.layout.day_first)
-        alone = keyed._replace(table=replace(table, layout=layout))
-        try:
-            times = clock.read(alone, "duration", Plan(plan.format, {}, None))
-            times = times if times.kind == ELAPSED else clock.comparable(times)
-            hours = Times(clock.since_start(alone, times), ELAPSED)
-        except UajaxError:
-            if table.layout.kind == "labels" and "window" not in plan.options:
-                warn(f"{table.name}: has a label for each case, so {name} is not used; {remedy}")
-            continue
-        time = extent([(alone, hours)], len(cases))[0]
-        has_time = ~np.isnan(time)
-        inside = (time > first + (last - first) / 10) & (time < last)
-        is_event = labels.ndim == 1 and not has_time.all() and np.all(labels[has_time] == 1)
-        if 5 * inside.sum() > has_time.sum() and (is_event or "window" not in plan.options):
-            raise UajaxError(
-                f"{inside.sum()} cases have measurements after their {name}, which would be used "
-                f"({name_some(cases.ids[inside])}); {remedy}",
-                path=table.name,
+    for keyed in cases.tables:
+        table, kind = keyed.table, keyed.table.layout.kind
+        may_be_cut = keyed is holder and kind != "series" and "window" not in plan.options
+        unused = table.layout.all("unused", "end") if keyed is holder or kind != "series" else []
+        for name in (name for name in unused if _is_like_time(table, name)):
+            if (time := _hours_of(keyed, name, clock, plan)) is None:
+                if may_be_cut and kind == "labels":
+                    warn(
+                        f"{table.name}: has a label for each case, so {name} is not used; {remedy}"
+                    )
+                continue
+            has_time = ~np.isnan(time)
+            inside = (time > first + (last - first) / 10) & (time < last)
+            is_event = (
+                labels.ndim == 1 and np.any(labels == 0) and not np.any(labels[has_time] == 0)
             )
+            if 5 * inside.sum() > has_time.sum() and (is_event or may_be_cut):
+                raise UajaxError(
+                    f"{inside.sum()} cases have measurements after their {name}, which would be "
+                    f"used ({name_some(cases.ids[inside])}); {_OF_EVENT if is_event else remedy}",
+                    path=table.name,
+                )
+
+
+def _is_like_time(table: Table, name: str) -> bool:
+    column = table.columns[name]
+    if is_text(column) and matches(column, r"\s*\d\d?:\d\d(:\d\d)?\s*").any():
+        return False  # a time of day
+    is_named = re.search(r"time|date|offset$|cutoff", fold(name)) or usual_times([name])
+    return bool(is_named or unit_in_name(name) or holds_dates(column))
+
+
+def _hours_of(keyed: Keyed, name: str, clock: Clock, plan: Plan) -> np.ndarray | None:
+    """Each case's first time in an unused column, if it is on the clock. The plan is left alone."""
+    layout = Layout(columns={name: "duration"}, day_first=keyed.table.layout.day_first)
+    keyed = keyed._replace(table=replace(keyed.table, layout=layout))
+    try:
+        times = clock.read(keyed, "duration", Plan(plan.format, {}, None))
+        hours = clock.since_start(
+            keyed, times if times.kind == ELAPSED else clock.comparable(times)
+        )
+    except UajaxError:
+        return None
+    return extent([(keyed, Times(hours, ELAPSED))], len(clock.start))[0]
 
 
 def _written(times: Times) -> np.ndarray:

@@ -239,6 +239,6 @@ def _refuse_events_among_rows(data: Dataset, last: np.ndarray, end: np.ndarray) 
         raise UajaxError(
             f"its measurements go on until {shown}, and {early} events come before that, so a "
             "record gives the duration away; give --landmark TIME, the time at which to predict, "
-            "or --landmark 0 for the start",
+            "or --landmark 0 for the start, or --entry if follow-up begins later, as with ages",
             path=data.source,
         )
