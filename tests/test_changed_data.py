@@ -65,6 +65,7 @@ def final(data, run=RUN, rows=None):
         (renamed(LATER, "GCS"), "has no GCS.* --rename 'Other name=GCS'.* --ignore GCS"),
         (converted(LATER, "BUN", 1 / 2.8), r"BUN is shifted.* BUN=FACTOR.* about 2\.[6-9]"),
         (converted(LATER, "BUN", 2.8), "BUN is shifted.* --ignore BUN.* --accept-shift BUN"),
+        (converted(ward(2, sicker=0.5), "BUN", 1 / 10), "BUN is shifted"),
         (converted(LATER, "Temp", 1.8, 32), "Temp is shifted"),
         (replace(LATER, static={"Years": LATER.static["Age"]}), "--rename Years=Age"),
         (replace(LATER, static={"Age": LATER.static["Age"] * 12}), "Age is shifted"),

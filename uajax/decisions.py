@@ -32,7 +32,7 @@ _Z90 = 1.6449
 _EDGE = 1e-6  # risks are float32, so log odds beyond this are rounding
 # Doubted readings matter if they add this much to an interval's width, in log odds, and their
 # variance is no mere noise of the draws.
-_WIDENED, _READINGS_VARIANCE = 1.0, 0.1
+_WIDENED, _READINGS_VARIANCE = 0.25, 0.1
 # Risks this near, in log odds, are a tie. A case that was left out of training has a risk a little
 # off that of its twins in new data, so a threshold keeps clear of a tie.
 _TIED, _CLEAR = 0.002, 0.05

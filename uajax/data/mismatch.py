@@ -23,10 +23,10 @@ _MANY_CASES = 10
 _SAMPLE = 2**20
 _MATTERS = 0.01  # of the sum of all contributions
 _COMMON, _NEARLY_ALL = 0.3, 0.9  # shares of the training cases
-_QUARTILES = (0.25, 0.5, 0.75)
+_LEVELS = (0.025, 0.25, 0.5, 0.75)
+_ENDS = (0.005, 0.995)  # of the training values, short of their own mistakes
 # A changed unit multiplies all quartiles by one factor. Sicker patients stretch one tail.
 _LEAST_FACTOR, _SAME_FACTOR = 2.0, 1.4
-_NEW_VALUES = 0.02  # ten times the share of the training values beyond the last knot
 _LEAST_MOVE, _SURE_MOVE = 0.9, 6.0  # of a median, in standard deviations and in standard errors
 _FARTHEST = 6  # the largest `Scale.excess`
 
@@ -65,11 +65,12 @@ class Expected(NamedTuple):
         scales = {name: own.scale for name, own in descriptors.items()} | preprocessor.scales
         plan = provenance.get("reading", {})
         read = {**plan.get("series", {}), **plan.get("static", {})}
+        names = [own.get("name") or code for code, own in read.items()]
         return cls(
             matter,
             {name: own for name, own in scales.items() if own and name in judged},
             {n: own.categories for n, own in descriptors.items() if n in judged and not own.scale},
-            frozenset([*shares, *(own.get("name") or code for code, own in read.items())]),
+            frozenset([*shares, *names, *provenance.get("variables", ())]),
         )
 
 
@@ -125,7 +126,7 @@ def obstacles(data: Dataset, expected: Expected) -> Iterator[tuple[str, np.ndarr
         if name in inputs and (is_far := _is_far(inputs[name].value, scale)).any():
             reason = (
                 f"its {name} lies far outside the usual {scale.low:.4g} to {scale.high:.4g} "
-                "throughout; check the unit"
+                "throughout; check the unit, or give --accept-shift"
             )
             yield reason, first(inputs[name].where(is_far)), first(inputs[name].where(~is_far))
 
@@ -171,12 +172,9 @@ def _shifted(name: str, events: Events, scale: Scale) -> str | None:
         return None
     # Each case counts once, so that one long record cannot speak for all.
     weights = 1 / np.bincount(events.case)[events.case]
-    quartiles = np.quantile(events.value, _QUARTILES, weights=weights, method="inverted_cdf")
-    # Cases that were chosen by this input, such as the young, stay within the training values.
-    lowest = next((knot for knot in scale.knots if knot > 0), 0)
-    is_new = ((events.value > 0) & (events.value < lowest)) | (events.value > scale.knots[-1])
-    has_new = np.average(is_new, weights=weights) >= _NEW_VALUES
-    factor = _common_factor(quartiles, scale, cases) if has_new else None
+    tail, *others = np.quantile(events.value, _LEVELS, weights=weights, method="inverted_cdf")
+    quartiles = np.array(others)
+    factor = _common_factor(tail, quartiles, scale, cases)
     is_outside = quartiles[0] > scale.knots[-1] or quartiles[-1] < scale.knots[0]
     is_outside = (is_outside and scale.low < scale.high) or _is_far(quartiles, scale).all()
     if not (factor or is_outside):
@@ -190,23 +188,31 @@ def _shifted(name: str, events: Events, scale: Scale) -> str | None:
     )
 
 
-def _common_factor(quartiles: np.ndarray, scale: Scale, cases: int) -> float | None:
+def _common_factor(tail: float, quartiles: np.ndarray, scale: Scale, cases: int) -> float | None:
     """The factor that takes all these quartiles to those of training, if there is a large one that
     chance cannot explain. Only a scale by ranks knows those of training."""
-    usual = np.interp([NormalDist().inv_cdf(q) for q in _QUARTILES], scale.scores, scale.knots)
+    usual_tail, *usual = _quantiles(scale, _LEVELS)
     if len(scale.knots) <= 2 or min(*quartiles, *usual) <= 0:
         return None
-    factors = np.log(usual / quartiles)
+    factors = np.log(np.divide(usual, quartiles))
     middle, moved = factors.mean(), abs(scale.score(quartiles[1]) - scale.score(usual[1]))
-    is_common = abs(middle) >= np.log(_LEAST_FACTOR) and np.ptp(factors) <= np.log(_SAME_FACTOR)
+    leeway = max(np.log(_SAME_FACTOR), abs(middle) / 3)
+    is_common = abs(middle) >= np.log(_LEAST_FACTOR) and np.ptp(factors) <= leeway
     is_sure = moved >= max(_LEAST_MOVE, _SURE_MOVE / np.sqrt(cases))
-    return float(np.exp(middle)) if is_common and is_sure else None
+    # Cases that were chosen for a low value, such as the young, begin where the training cases do.
+    is_chosen = middle > 0 and tail * np.exp(middle / 2) > usual_tail > 0
+    return float(np.exp(middle)) if is_common and is_sure and not is_chosen else None
+
+
+def _quantiles(scale: Scale, levels: tuple[float, ...]) -> np.ndarray:
+    return np.interp([NormalDist().inv_cdf(level) for level in levels], scale.scores, scale.knots)
 
 
 def _is_far(values: np.ndarray, scale: Scale) -> np.ndarray:
     """Whether each value is beyond the training values, by more than illness is likely to take it.
     A flag that is seldom raised has no range to be beyond, and 0 is the same in most units."""
-    is_beyond = (values != 0) & ((values < scale.knots[0]) | (values > scale.knots[-1]))
+    least, most = _quantiles(scale, _ENDS)
+    is_beyond = (values != 0) & ((values < least) | (values > most))
     is_fraction = (values > 0) & (values < scale.low / 3)
     return (
         (scale.low < scale.high) & is_beyond & (is_fraction | (scale.excess(values) >= _FARTHEST))
