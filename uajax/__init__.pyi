@@ -31,8 +31,6 @@ from .models.retain import Retain as Retain
 from .models.transformer import Transformer as Transformer
 from .ops import attend as attend
 from .ops import dot_product_attention as dot_product_attention
-from .runs.crossval import CrossValidation as CrossValidation
-from .runs.crossval import crossval as crossval
 from .runs.evaluation import evaluate as evaluate
 from .runs.explained import Explained as Explained
 from .runs.recalibration import recalibrate as recalibrate
@@ -43,6 +41,8 @@ from .runs.storing import load as load
 from .runs.storing import save as save
 from .runs.training import train as train
 from .studies.array_sweep import sweep as sweep
+from .studies.crossval import CrossValidation as CrossValidation
+from .studies.crossval import crossval as crossval
 from .studies.dataset_sweep import train_sweep as train_sweep
 from .studies.sweeps import Sweep as Sweep
 from .types import Batch as Batch

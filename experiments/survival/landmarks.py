@@ -14,13 +14,13 @@ from experiments.estimates import Estimate, average
 from uajax.core.splits import Split, folds
 from uajax.data import Dataset
 from uajax.data.summaries import SUMMARIES, static_features, summary_features
-from uajax.runs.crossval import WIDENING
 from uajax.runs.follow_up.cox import cox_risks
 from uajax.runs.measures.censoring import FollowUp, as_asked, resampled
 from uajax.runs.outcomes.survival import Survival
 from uajax.runs.outcomes.survival_metrics import TABULATED, tabulated
 from uajax.runs.peers import cox_on_summaries
 from uajax.runs.preparing import strata
+from uajax.studies.crossval import WIDENING
 
 SEEDS, FOLDS = range(3), 5
 MAYO = ("age", "bili", "albumin", "protime", "edema")  # Dickson et al.'s choice, on this cohort

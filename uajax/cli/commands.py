@@ -240,7 +240,7 @@ def _open(
     data: Any = read_data(args, obstacle, like=run.provenance.get("reading"), **options)
     part = args.part or (part if has_part(data, part) else "all")
     if args.command == "recalibrate" and not args.part:
-        from uajax.runs.crossval import without_test_part
+        from uajax.studies.crossval import without_test_part
 
         data = without_test_part(data)
     if getattr(args, "id", None) is not None and not args.part:

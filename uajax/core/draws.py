@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree, PyTreeDef
 
+from uajax._checks import checked_state
 from uajax._runtime.batching import has_measurements, inputs_only, size, take
 from uajax._runtime.chunks import prediction_chunk
 from uajax._runtime.planning import Plan, largest_array, make_plan, plan_for_shared_noise
-from uajax.core.arguments import checked_state
 from uajax.core.contract import Resolved, resolve
 from uajax.core.posteriors import Ensemble
 from uajax.core.sampling import draw_batch

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
+from uajax._checks import checked_hyper
 from uajax._runtime.batching import (
     as_batch,
     has_measurements,
@@ -16,7 +17,6 @@ from uajax._runtime.batching import (
     with_ids,
 )
 from uajax._runtime.keys import for_mesh, for_vmap
-from uajax.core.arguments import checked_hyper
 from uajax.core.contract import Resolved
 from uajax.core.fitted import as_fitted
 from uajax.core.sampling import as_model_takes, draw_batch, mean_over_steps

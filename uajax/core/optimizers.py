@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import PyTree
 
-from uajax.core.arguments import checked_hyper
+from uajax._checks import checked_hyper
 from uajax.errors import UajaxError
 from uajax.types import Hyper, TrainState
 

@@ -11,13 +11,13 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 from numpy.typing import ArrayLike
 
+from uajax._checks import checked_state
 from uajax._runtime.batching import has_measurements, inputs_only, real_steps, take
 from uajax._runtime.buckets import map_buckets, with_steps
 from uajax._runtime.chunks import map_chunks
 from uajax._runtime.compiling import is_traced, tuned
 from uajax._runtime.devices import put
 from uajax._runtime.planning import Plan
-from uajax.core.arguments import checked_state
 from uajax.core.contract import resolve
 from uajax.core.draws import as_ensemble, cases_third, count_members, plan_draws, scan_draws
 from uajax.core.forms import as_model

@@ -9,11 +9,11 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PyTree
 
+from uajax._checks import checked_hyper, checked_state
 from uajax._runtime.batching import as_batch, has_measurements, size, take, with_ids
 from uajax._runtime.chunks import gradient_chunk, sum_chunks, take_weighted
 from uajax._runtime.compiling import tuned
 from uajax._runtime.keys import for_mesh
-from uajax.core.arguments import checked_hyper, checked_state
 from uajax.core.contract import resolve
 from uajax.core.fitted import Fitted, as_fitted
 from uajax.core.forms import as_model, form_of, is_module

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -34,6 +34,9 @@ from uajax.runs.run import seed_key
 from uajax.runs.settings import Settings
 from uajax.types import Batch, Hyper, Model
 
+if TYPE_CHECKING:
+    from uajax.runs.defaults import Settled
+
 _FEWEST_FOLDS = 5
 _OF_INPUTS = ("steps", "channels", "ranks", "static", "window", "step_hours", "max_variables")
 
@@ -46,7 +49,7 @@ class Job(NamedTuple):
     the rows of a prediction. `own` is a model of the user's, with the parameters to start from.
     """
 
-    settings: Settings
+    settings: "Settled"
     outcome: Outcome
     data: Dataset
     holdout: Dataset | None
@@ -145,11 +148,10 @@ class Job(NamedTuple):
         labels = len(self.data if self.data.timed is None else self.data.timed.case)
         for member, split in enumerate(self.splits):
             rates = {name: v for name in Hyper._fields if (v := getattr(s, name)) is not None}
-            hyper = Hyper(dropout=0.0, input_dropout=0.25)._replace(**rates)
             cases = len(split.train) * len(self.data) / len(self.labels)
-            hyper = hyper._replace(
-                penalty=(s.penalty + s.penalty_per_case * cases) * labels / len(self.data),
-                sigma_weight=s.sigma_weight * labels / len(self.labels),
+            hyper = Hyper(**rates)._replace(
+                penalty=(s.penalty + (s.penalty_per_case or 0) * cases) * labels / len(self.data),
+                sigma_weight=rates["sigma_weight"] * labels / len(self.labels),
             )
             init_key, train_key = jax.random.split(jax.random.fold_in(seed_key(s.seed), member))
             state = fresh_state(
@@ -242,7 +244,7 @@ def check_settings(settings: Settings, outcome: Outcome) -> None:
             raise UajaxError(f"{name} does not apply to a {outcome.kind} outcome; leave it out")
 
 
-def prepare(data: Dataset, settings: Settings, validation: Dataset | None = None) -> Job:
+def prepare(data: Dataset, settings: "Settled", validation: Dataset | None = None) -> Job:
     """Split the cases, fit the preprocessing on those that train, and make the inputs."""
     holdout_rng, split_rng, damage_rng, sample_rng = np.random.default_rng(settings.seed).spawn(4)
     store = data.store if isinstance(data, Stored) else None

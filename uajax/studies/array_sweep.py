@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -26,6 +25,7 @@ from uajax.core.optimizers import Optimizer, is_finished, without_schedule
 from uajax.core.progress import Callback, Progress
 from uajax.core.sameness import warn_if_unread
 from uajax.core.solving import RATES
+from uajax.core.splits import Split
 from uajax.core.sweep import Grid, Point, points, train_groups
 from uajax.errors import UajaxError
 from uajax.faults import Faults, as_tuple
@@ -36,8 +36,7 @@ from uajax.studies.sweeps import Metrics, Sweep, Trained, named_metrics, predict
 from uajax.types import Batch, Hyper, Model, Prediction
 
 _OF_OBJECTIVE = ("samples", "noise_samples", "bound", "faults")
-_OF_RECIPE = ("optimizer", "averaging")
-_OF_FIT = ("seed", "batch_size", "patience", *_OF_OBJECTIVE, *_OF_RECIPE)
+_OF_FIT = ("seed", "batch_size", "patience", "optimizer", "averaging", *_OF_OBJECTIVE)
 
 
 @one_at_a_time
@@ -49,7 +48,7 @@ def sweep(
     *,
     grid: Grid,
     folds: int = 1,
-    hyper: Hyper = Hyper(),
+    hyper: Hyper | None = None,
     params: PyTree = None,
     epochs: int = 100,
     patience: int = 10,
@@ -101,7 +100,7 @@ def sweep(
             "a sweep holds its cases in memory and ranks by validation; give a Batch, and another "
             "or a share such as 0.2"
         )
-    taken = {*_OF_FIT, *without_schedule(optimizer, hyper)[1]._fields}
+    taken = {*_OF_FIT, *without_schedule(optimizer, hyper or Hyper())[1]._fields}
     of_model = [name for name in options_of(model) if name not in taken]
     members = points(grid, {*taken, *of_model}, folds, not is_share(validation))
     named = named_metrics(metrics, members)
@@ -111,70 +110,58 @@ def sweep(
     data, given = gather_cases(first, train, validation, likelihood)
     if test is not None:
         check_cases(first, jax.device_get(as_batch(test)), likelihood, is_all=False)
-    base = {"samples": samples, "noise_samples": noise_samples, "bound": bound, "faults": faults}
+    is_solved = resolve(first).solve is not None
+    common = hyper or (RATES if is_solved else Hyper())
+    base: Point = {"samples": samples, "noise_samples": noise_samples, "bound": bound}
+    base |= {"faults": faults, "optimizer": optimizer, "averaging": averaging}
+    base |= {"epochs": epochs, "patience": patience, "batch_size": batch_size}
+
+    def drawn(point: Point) -> tuple[Array, Split, Model, PyTree]:
+        """A member's key, its cases, its model, and the parameters that it starts from."""
+        seeded = jax.random.fold_in(key, point["seed"]) if "seed" in point else key
+        init_key, split_key, _ = jax.random.split(seeded, 3)
+        split = choose_splits(split_key, data, given, folds)[point.get("fold", 0)]
+        return seeded, split, *variant(init_key, model, params, _chosen(point, of_model))
 
     def solved(point: Point) -> Trained:
         """A member that is fitted in closed form. Its fold is chosen by weight, so all members
         share their compiled programs."""
-        seeded = jax.random.fold_in(key, point["seed"]) if "seed" in point else key
-        split = choose_splits(jax.random.split(seeded, 3)[1], data, given, folds)[
-            point.get("fold", 0)
-        ]
-        built = variant(key, model, None, _chosen(point, of_model))[0]
+        seeded, split, built, start = drawn(point)
         weights = np.bincount(split.train, minlength=size(data))
         cases = data._replace(weights=weights if data.weights is None else weights * data.weights)
         held = take(with_ids(data), split.validation)
-        rates = (RATES if hyper == Hyper() else hyper)._replace(**_chosen(point, hyper._fields))
-        options = {"epochs": epochs, "patience": patience, "batch_size": batch_size} | _chosen(
-            point, Schedule._fields
-        )
-        state, history = fit(
-            seeded,
-            built,
-            cases,
-            held,
-            hyper=rates,
-            likelihood=likelihood,
-            progress=False,
-            **options,
-        )
-        run = Run(
-            built,
-            state,
-            history=jax.tree.map(lambda own: np.asarray(own)[:, None], history),
-            likelihood=likelihood,
-        )
+        options = base | _chosen(point, base) | {"likelihood": likelihood, "params": start}
+        rates = common._replace(**_chosen(point, common._fields))
+        state, history = fit(seeded, built, cases, held, hyper=rates, progress=False, **options)
+        history = take(jax.device_get(history), np.s_[:, None])
+        run = Run(built, state, history=history, likelihood=likelihood)
         return Trained(run, predict_rows(run, held), float(np.nanmin(history.validation_loss)))
 
-    if resolve(first).solve is not None:
+    if is_solved:
         each = partial(enumerate, map(solved, members))
         return run_sweep(members, each, folder, resume=resume, test=test, metrics=named)
 
     def team(point: Point) -> Members:
-        seeded = jax.random.fold_in(key, point["seed"]) if "seed" in point else key
-        init_key, split_key, train_key = jax.random.split(seeded, 3)
-        split = choose_splits(split_key, data, given, folds)[point.get("fold", 0)]
-        built, start = variant(init_key, model, params, _chosen(point, of_model))
+        seeded, split, built, start = drawn(point)
+        init_key, _, train_key = jax.random.split(seeded, 3)
         models.append(built)
-        options: dict[str, Any] = base | _chosen(point, _OF_OBJECTIVE)
-        options["faults"] = as_tuple(options["faults"])
-        objective = Objective(as_model(built), likelihood, **options)
-        recipe = Recipe(objective, optimizer, averaging)._replace(**_chosen(point, _OF_RECIPE))
-        if "learning_rate" in point and is_finished(recipe.optimizer):
+        options = base | _chosen(point, base)
+        if "learning_rate" in point and is_finished(options["optimizer"]):
             raise UajaxError(
                 "a finished optimiser ignores the swept learning rate; give a factory, such as "
                 "optax.adam itself"
             )
-        rates = hyper._replace(**_chosen(point, hyper._fields))
-        scheduled, rates = without_schedule(recipe.optimizer, rates)
-        recipe = recipe._replace(optimizer=scheduled)
+        rates = common._replace(**_chosen(point, common._fields))
+        scheduled, rates = without_schedule(options["optimizer"], rates)
+        of_objective = _chosen(options, _OF_OBJECTIVE) | {"faults": as_tuple(options["faults"])}
+        objective = Objective(as_model(built), likelihood, **of_objective)
+        recipe = Recipe(objective, scheduled, options["averaging"])
         state = fresh_state(init_key, recipe, data, split, rates, start)
-        schedule = Schedule(epochs, patience, batch_size)
-        schedule = schedule._replace(**_chosen(point, Schedule._fields))
+        schedule = Schedule(**_chosen(options, Schedule._fields))
         return Members.team(recipe, schedule, data, [(split, train_key, state)])
 
     teams = [team(point) for point in members]
-    varied = [name for name in hyper._fields if any(name in point for point in members)]
+    varied = [name for name in common._fields if any(name in point for point in members)]
     warn_if_unread(models[0], take(teams[0].states, 0), data, varied)
 
     def finish(number: int, done: Progress) -> tuple[Run, tuple[Prediction, np.ndarray]]:

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from uajax._runtime.locks import one_at_a_time
+from uajax.core.contract import resolve
 from uajax.core.progress import Callback, Progress
 from uajax.core.splits import folds as make_folds
 from uajax.core.sweep import Grid, Point, points, train_groups
@@ -32,6 +34,11 @@ from uajax.runs.run import Run
 from uajax.runs.settings import OPERATING, Settings
 from uajax.studies.sweeps import Metrics, Sweep, Trained, check_metrics, named_metrics, run_sweep
 from uajax.types import LeftOut, Prediction
+
+if TYPE_CHECKING:
+    from uajax.runs.defaults import Settled
+
+_OF_STEPS = ("learning_rate", "epochs", "patience", "batch_size", "train_samples", "bound")
 
 
 @one_at_a_time
@@ -85,7 +92,7 @@ def train_sweep(
     ]
     prepared: dict[object, Job] = {}
 
-    def job_of(settings: Settings, fold: int | None) -> Job:
+    def job_of(settings: "Settled", fold: int | None) -> Job:
         if (inputs := (inputs_key(settings), fold)) not in prepared:
             cases, held = data, validation
             if fold is not None:
@@ -102,6 +109,9 @@ def train_sweep(
     jobs = [job_of(each, point.get("fold")) for each, point in zip(chosen, members, strict=True)]
     with_epochs = [number for number, job in enumerate(jobs) if job.batch is not None]
     teams = [jobs[number].members() for number in with_epochs]
+    idle = [name for name in _OF_STEPS if any(name in point for point in members)]
+    if progress and idle and not (teams or any(resolve(job.model).needs_steps for job in jobs)):
+        print(f"{idle[0]} changes nothing: this model takes no gradient steps", file=sys.stderr)
 
     def trained() -> Iterator[tuple[int, Trained]]:
         description = [_describe(chosen[number]) for number in with_epochs]
