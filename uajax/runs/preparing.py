@@ -171,7 +171,8 @@ def _input_numbers(settings: Settings, preprocessor: ListingPreprocessor) -> dic
         for name in (names := getattr(settings, way) or ()):
             if name not in inputs or (name in descriptors and descriptors[name].categories):
                 raise UajaxError(
-                    f"--{way} names {name!r}, which is no numeric input; choose from {name_some(inputs, 10)}"
+                    f"--{way} names {name!r}, which is no numeric input; choose from "
+                    f"{name_some(inputs, 10)}"
                 )
         found[way] = [inputs.index(name) for name in names]
     return found
