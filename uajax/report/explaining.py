@@ -83,13 +83,8 @@ def _marks_each(part: Predicted) -> tuple[float, float]:
     assert preprocessor is not None
     totals = 3 * (len(preprocessor.scales) + len(preprocessor.descriptors))
     cells, readings = preprocessor.steps * len(preprocessor.scales), len(data.events.case)
-    marks = readings / len(data) if attends_to_readings(part.run) else cells
+    marks = readings / len(data) if part.run.attends_to_readings else cells
     return totals + marks, totals + marks + cells
-
-
-def attends_to_readings(run: Run) -> bool:
-    """Whether a run's explanations are by reading, and not by step."""
-    return run.attends_to_readings
 
 
 def _pieces(part: Predicted, share: float, seed: int) -> Iterator[tuple[np.ndarray, bool]]:

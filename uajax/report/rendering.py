@@ -18,7 +18,6 @@ import uajax
 from uajax._runtime.files import to_json, write_atomically
 from uajax.core.contract import resolve
 from uajax.report.cases import Browser
-from uajax.report.explaining import attends_to_readings
 from uajax.report.style import png
 from uajax.report.words import rule_text
 from uajax.runs.measures.alerts import BY_STAY
@@ -59,7 +58,7 @@ def write_page(path: Path, run: Run, browser: Browser | None, **content: Any) ->
     environment.filters["as_json"] = lambda own: htmlsafe_json_dumps(
         vars(own), partial(to_json, indent=None)
     )
-    view = "readings" if attends_to_readings(run) else "tiles"
+    view = "readings" if run.attends_to_readings else "tiles"
     template, css, *scripts = (
         (_ASSETS / name).read_text(encoding="utf-8")
         for name in ("page.html", "page.css", "common.js", f"{view}.js", "case.js", "browser.js")

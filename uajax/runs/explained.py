@@ -317,7 +317,7 @@ class Explained:
     @cached_property
     def ignored(self) -> np.ndarray:
         """[M], those of them that the model mostly does without."""
-        return self.doubted
+        return self.doubted & (self.terms.measurements.trust < 0.5)
 
     @cached_property
     def in_trend(self) -> np.ndarray:
