@@ -57,6 +57,12 @@ def test_a_code_counts_by_how_often_it_was_recorded():
     assert find_groups(data, data.variables, None) == [["x00", "x01"]]
 
 
+def test_a_variable_that_is_missing_when_another_is_high_is_grouped_with_it():
+    x = np.random.default_rng(0).normal(size=(400, 1, 3))
+    x[x[:, 0, 0] > 0, :, 1] = np.nan
+    assert find_groups(data := from_arrays(x), data.variables, None) == [["x00", "x01"]]
+
+
 @given(st.integers(2, 30), st.integers(0, 1000))
 def test_chance_groups_nothing_in_a_small_cohort(cases, seed):
     data = from_arrays(np.random.default_rng(seed).normal(size=(cases, 2, 12)))
@@ -100,7 +106,9 @@ def test_the_path_leads_from_the_usual_risk_to_the_stated_one(grouped, explained
     path, rows = explained.path(case, risk), explained.groups(case)
     sums = expit(np.cumsum([row["mean"] for row in rows]))
     shown = [float(figure.strip("<>%")) / 100 for _, figure in path]
-    np.testing.assert_allclose(shown[:8], [*sums[:7], sums[-1]], atol=0.0051)
+    np.testing.assert_allclose(shown[:7], sums[:7], atol=0.0051)
+    together = next(k for k, (words, _) in enumerate(path) if "smaller reasons" in words)
+    assert shown[together] == pytest.approx(sums[-1], abs=0.0051)
     assert path[0][0].startswith("The usual risk") and shown[-1] == pytest.approx(risk, abs=0.0051)
     assert path[1][0] == f"{rows[1]['seen']}: raises it"
     assert explained.path(case, 0.5)[-1] == (explained.wording.last_step, "50%")
@@ -115,7 +123,7 @@ def test_what_was_seen_is_told_with_names_units_and_trends(grouped):
         (0, 1.0, hr, 80.0),
         (0, 20.0, hr, 120.0),
         (0, 40.0, hr, 150.0),
-        (0, 9.0, lactate, 4.5),
+        (0, 9.0, lactate, 7.5),
     ]
     case = replace(
         DATA.take([0]),
@@ -124,8 +132,21 @@ def test_what_was_seen_is_told_with_names_units_and_trends(grouped):
     )
     seen = {row["group"]: row["seen"] for row in grouped.explain(case).groups(case.ids[0])}
     assert seen["HR"].startswith("HR rose from 80 to 150 /min (usual ")
-    assert seen["Lactate"].startswith("Lactate 4.5 mmol/L (usual ")
-    assert (seen["Gender"], seen["Temp"]) == ("Gender is a name", "Temp never measured")
+    assert seen["Lactate"].startswith("Lactate 7.5 mmol/L (usual ")
+    assert (seen["Gender"], seen["Temp"]) == ("Gender: a name", "Temp never measured")
+
+
+@pytest.mark.filterwarnings("ignore:.*check its unit")
+@pytest.mark.parametrize(("factor", "is_a_unit"), [(4, False), (90, True)])
+def test_a_real_extreme_is_not_told_to_check_its_unit(grouped, factor, is_a_unit):
+    case = DATA.take([0])
+    is_lactate = case.events.variable == DATA.variables.index("Lactate")
+    value = np.where(is_lactate, 2.5 * factor, case.events.value)
+    case = replace(case, events=case.events._replace(value=value))
+    (reason,) = grouped.decide(case, grouped.predict(case)).reasons
+    notes = " ".join(grouped.explain(case).notes(case.ids[0]))
+    assert "its Lactate lies far outside" in reason and "Lactate is unlike the training" in notes
+    assert ("unit" in reason + notes) == is_a_unit
 
 
 def test_a_course_is_the_same_in_any_order():

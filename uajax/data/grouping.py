@@ -10,14 +10,16 @@ from uajax.data.descriptors import known
 
 TOGETHER = 0.5  # the least mean rank correlation, in size, between two halves of a group
 _CAUTION = 3.0  # standard errors, so that chance joins nothing in a small cohort
-_FEWEST_ROWS, _MOST_ROWS, _MOST_VARIABLES = 20, 5_000, 500
+_FEWEST_ROWS, _MOST_ROWS, _MOST_VARIABLES = 20, 5_000, 300
+_OFTEN_MISSING = (0.1, 0.9)  # the shares of rows between which a variable's absence says something
 
 
 def find_groups(data: Dataset, names: Sequence[str], period: float | None) -> list[list[str]]:
     """The groups of two or more among these inputs, by average linkage.
 
     A variable counts by its mean in a case, or in each `period` of so many hours. One that has a
-    single value, as a code has, counts by how often it was recorded.
+    single value, as a code has, counts by how often it was recorded. One that is often missing
+    also counts by whether it was measured, and a pair is as close as the closest of these.
     """
     from scipy.cluster.hierarchy import fcluster, linkage
     from scipy.spatial.distance import squareform
@@ -25,7 +27,8 @@ def find_groups(data: Dataset, names: Sequence[str], period: float | None) -> li
     columns = _columns(data, set(names), period)
     if len(columns) < 2:
         return []
-    distance = 1 - _sure_correlations(np.column_stack(list(columns.values())))
+    is_series = np.isin(list(columns), data.variables)
+    distance = 1 - _closeness(np.column_stack(list(columns.values())), is_series)
     tree = linkage(squareform(distance, checks=False), "average")
     number, inputs = fcluster(tree, 1 - TOGETHER, "distance"), np.array(list(columns))
     groups = (inputs[number == own].tolist() for own in np.unique(number))
@@ -59,6 +62,18 @@ def _columns(data: Dataset, names: set[str], period: float | None) -> dict[str, 
         if name in names and (column.dtype.kind != "U" or known(levels).sum() == 2):
             columns[name] = np.where(known(column), number, np.nan)[keys[kept] // span]
     return columns
+
+
+def _closeness(table: np.ndarray, is_series: np.ndarray) -> np.ndarray:
+    """Of each pair of columns, from 0 to 1."""
+    count, missing, (fewest, most) = table.shape[1], np.isnan(table), _OFTEN_MISSING
+    gappy = np.flatnonzero(is_series & (fewest < missing.mean(0)) & (missing.mean(0) < most))
+    sizes = _sure_correlations(np.c_[table, missing[:, gappy]])
+    # Sick patients get more of every test, so being ordered together must be closer to count.
+    sizes[count:, count:] **= 2
+    closeness, column = np.zeros((count, count)), np.r_[:count, gappy]
+    np.maximum.at(closeness, np.ix_(column, column), sizes)
+    return closeness
 
 
 def _sure_correlations(table: np.ndarray) -> np.ndarray:

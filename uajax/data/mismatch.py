@@ -29,6 +29,7 @@ _ENDS = (0.005, 0.995)  # of the training values, short of their own mistakes
 _LEAST_FACTOR, _SAME_FACTOR = 2.0, 1.4
 _LEAST_MOVE, _SURE_MOVE = 0.9, 6.0  # of a median, in standard deviations and in standard errors
 _FARTHEST = 6  # the largest `Scale.excess`
+_BEYOND_ILLNESS = 8  # times the range that holds 95% of the training values
 
 
 class Expected(NamedTuple):
@@ -124,11 +125,14 @@ def obstacles(data: Dataset, expected: Expected) -> Iterator[tuple[str, np.ndarr
                 yield reason, since, until
     for name, scale in expected.scales.items():
         if name in inputs and (is_far := _is_far(inputs[name].value, scale)).any():
-            reason = (
-                f"its {name} lies far outside the usual {scale.low:.4g} to {scale.high:.4g} "
-                "throughout; check the unit, or give --accept-shift"
-            )
-            yield reason, first(inputs[name].where(is_far)), first(inputs[name].where(~is_far))
+            events, usual = inputs[name], f"the usual {scale.low:.4g} to {scale.high:.4g}"
+            until = first(events.where(~is_far))
+            start = f"its {name} lies far outside {usual} throughout"
+            extreme = f"{start}, which the model has hardly seen; --accept-shift answers anyway"
+            yield extreme, first(events.where(is_far)), until
+            if (is_unlikely := is_far & _suggests_a_unit(events.value, scale)).any():
+                remedy = "check the unit, or give --accept-shift"
+                yield f"{start}; {remedy}", first(events.where(is_unlikely)), until
 
 
 def _inputs(data: Dataset) -> dict[str, Events]:
@@ -219,6 +223,13 @@ def _is_far(values: np.ndarray, scale: Scale) -> np.ndarray:
     )
 
 
+def _suggests_a_unit(values: np.ndarray, scale: Scale) -> np.ndarray:
+    """Whether each value is so far out that another unit is likelier than a real extreme."""
+    reach = _BEYOND_ILLNESS * (scale.high - scale.low)
+    is_fraction = (values > 0) & (values < scale.low / 3)
+    return is_fraction | (values < scale.low - reach) | (values > scale.high + reach)
+
+
 def report_variables(data: Dataset, shares: Mapping[str, float]) -> None:
     """Extra variables, and missing ones; `shares` is the share of training cases with each."""
     counts = np.bincount(data.events.variable, minlength=len(data.variables))
@@ -278,7 +289,11 @@ def report_units(
     for name, scale, values, cases in columns:
         middle = np.median(values) if cases else scale.middle
         if not scale.low <= middle <= scale.high and (
-            cases >= _MANY_CASES or scale.excess(np.asarray(middle)) >= _FARTHEST
+            cases >= _MANY_CASES
+            or (
+                scale.excess(own := np.asarray(middle)) >= _FARTHEST
+                and _suggests_a_unit(own, scale)
+            )
         ):
             warn(
                 f"{data.source}: the median of {name} is {middle:.4g}, where training mostly had "

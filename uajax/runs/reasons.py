@@ -1,5 +1,6 @@
 """One case's explanation in plain words."""
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +10,7 @@ from uajax.errors import name_some
 if TYPE_CHECKING:
     from uajax.runs.explained import Explained
 
-MAIN_REASONS = 6
+_FEWEST_REASONS, _MOST_REASONS = 6, 12
 _NAMED_MEMBERS = 2
 _LARGE_CHANGE = 0.25  # of the range that holds 95% of the training readings
 SAME_COHORT = (
@@ -31,14 +32,19 @@ def path(explained: "Explained", n: int, stated: float | None) -> list[tuple[str
     """`Explained.path`, for case n."""
     wording, term = explained.wording, explained.terms.groups
     order, figures = explained.ranked_groups[n], explained.so_far[n]
-    main = [g for g in order[:MAIN_REASONS] if term.mean[n, g]]
-    steps = [(f"The usual {wording.figure}, with nothing to raise or lower it", figures[0])]
+    sizes = term.mean[n, order]
+    # A path that names little of what moved the risk would mislead.
+    is_enough = np.abs(sizes.sum() - sizes.cumsum()[_FEWEST_REASONS - 1 :]) <= abs(sizes[0])
+    count = min(_FEWEST_REASONS + np.argmax([*is_enough, True]), _MOST_REASONS)
+    main, rest = order[: min(count, np.count_nonzero(sizes))], sizes[count:]
+    steps = [(f"The usual {wording.figure}, of a case that is average in every input", figures[0])]
     for place, g in enumerate(main, start=1):
         verb = "raise" if term.mean[n, g] > 0 else "lower"
         does = f"{verb}s" if term.low[n, g] > 0 or term.high[n, g] < 0 else f"may {verb}"
         steps.append((f"{group_text(explained, n, g)}: {does} it", figures[place]))
-    if len(main) < np.count_nonzero(term.mean[n]):
-        steps.append(("All other inputs together move it", figures[-1]))
+    if rest.any():
+        ways = f"{np.sum(rest > 0)} up, {np.sum(rest < 0)} down"
+        steps.append((f"The smaller reasons ({ways}) together move it", figures[-1]))
     if stated is not None and wording.amount(stated) != wording.amount(figures[-1]):
         steps.append((wording.last_step, stated))
     return [(text, wording.amount(figure)) for text, figure in steps]
@@ -57,8 +63,8 @@ def _input_text(explained: "Explained", n: int, k: int) -> str:
     title, unit = explained.titles[k], explained.units.get(explained.inputs[k], "")
     if k >= len(explained.features):
         text = explained.static_texts[k - len(explained.features)][n]
-        return f"{title} is {text} {'' if text == 'unknown' else unit}".strip()
-    count, mean, lowest, highest, _, early, late = (own[n, k] for own in explained.courses)
+        return f"{title}: {text} {'' if text == 'unknown' else unit}".strip()
+    count, mean, lowest, highest, last, early, late = (own[n, k] for own in explained.courses)
     low, median, high = explained.usual[k]
     is_code = low == high == 1 and not (lowest < 1 or highest > 1)
     verb = "recorded" if is_code else "measured"
@@ -73,12 +79,15 @@ def _input_text(explained: "Explained", n: int, k: int) -> str:
     amount = f"{least if least == most else f'{least} to {most}'} {unit}".strip()
     if abs(explained.being_measured[n, k]) > abs(explained.terms.features.mean[n, k]):
         return f"{often} ({amount})"
-    change, (start, end) = abs(late - early), map(value_text, (early, late))
+    # A mean gets about two digits of the usual range: GCS 15, Temp 37.2, pH 7.38.
+    digits = max(1 - math.floor(math.log10(high - low or highest - lowest or 1)), 0)
+    start, end, middle = (value_text(round(float(own), digits)) for own in (early, late, mean))
+    change = abs(late - early)
     is_large = change > max(_LARGE_CHANGE * (high - low), (highest - lowest) / 2)
     if start != end and (is_large or (explained.trends[n, k] and change > (highest - lowest) / 4)):
         moved = f"{'rose' if late > early else 'fell'} from {start} to {end} {unit}".strip()
         return f"{title} {moved} ({usual})"
-    typical = f"mean {value_text(mean)}; " if count > 2 and least != most else ""
+    typical = f"mean {middle}, last {value_text(last)}; " if count > 2 and least != most else ""
     return f"{title} {amount} ({typical}{usual})"
 
 
