@@ -75,7 +75,8 @@ def write_study(
 ) -> None:
     """The report of rows that may be of several runs. Each of the `parts` is explained by its own,
     and there are none if the data has no names."""
-    outcome, history = run.outcome, run.history
+    outcome = run.outcome
+    history = run.history if run.history and len(run.history.train_loss) > 1 else None  # no epochs
     answers = outcome.answers(judged.prediction, judged.rows.labels)
     groups = of_rows(run, data, judged, seed) if parts else None
     missed = [group for group in groups or () if group.get("positives")]

@@ -54,10 +54,15 @@ function drawRecord(own) {
     const details = add(byId("map"), "details");
     const summary = add(details, "summary", "", { "data-whose": byId("title").textContent });
     const members = group.members.map(termsOf).sort((a, b) => (total(b) - total(a)) * group.mean);
-    addTerm(summary, members.flat().length > 1 || "chart" in members[0][0] ? group.name : members[0][0].name, group);
+    const hasParts = members.flat().length > 1 || "chart" in members[0][0];
+    addTerm(summary, hasParts ? group.name : members[0][0].name, group);
+    if (!hasParts) {
+      summary.tabIndex = -1;
+      summary.className = "whole";
+    }
     addBar(summary, group);
     details.fill = () => {
-      if (details.children.length > 1) return;
+      if (!hasParts || details.children.length > 1) return;
       if (members.length > 1) add(details, "p", "These move together, so their parts are less well known than their sum.", { class: "key" });
       for (const part of members.flat()) {
         const member = add(details, "div", "", { class: "member" });

@@ -1,6 +1,6 @@
 // A variable as its real readings on a time axis, each marked by its contribution.
 function makeView({ model, place, columns, term, at }, scale) {
-  const [HIGH, EDGE] = [64, 11];
+  const [HIGH, EDGE, SLIGHT] = [64, 11, 1.6];
   const first = columns.count.slice(0, place).reduce((a, b) => a + b, 0);
   const all = Array.from({ length: columns.count[place] }, (_, k) => {
     const [i, flags] = [first + k, columns.flags[first + k]];
@@ -50,13 +50,13 @@ function makeView({ model, place, columns, term, at }, scale) {
     add(svg, "text", short(model.usual[f][1]), { x: "100%", dx: 12, y: median, class: "faint" });
     const stretched = add(svg, "svg", "", { viewBox: `0 0 100 ${HIGH}`, preserveAspectRatio: "none" });
     add(stretched, "polyline", "", { points: believed.map((r) => `${x(r.time)},${y(r.value)}`).join(" ") });
-    if (believed.some((r) => r.inTrend)) addTrend(svg, believed, y, total);
+    if (believed.some((r) => r.inTrend && radiusOf(r.mean) >= SLIGHT)) addTrend(svg, believed, y, total);
     const strongest = most(own.map((r) => (r.inTrend ? 0 : Math.abs(r.mean))));
     let labelled = false;
     for (const r of own) {
       const [cx, cy, radius] = [`${x(r.time)}%`, y(r.value), r.inTrend || r.ignored ? 0 : radiusOf(r.mean)];
       r.what = describe(r);
-      r.node = add(svg, "circle", "", { cx, cy, r: Math.max(radius, 1.6), class: `mark ${radius < 1.6 ? "slight" : direction(r)}` });
+      r.node = add(svg, "circle", "", { cx, cy, r: Math.max(radius, SLIGHT), class: `mark ${radius < SLIGHT ? "slight" : direction(r)}` });
       if (r.doubted) add(svg, "text", r.ignored ? "×" : "?", { x: cx, y: cy, dx: r.ignored ? 0 : -radius - 5, class: "doubt" });
       if (!labelled && !r.inTrend && Math.abs(r.mean) === strongest) {
         const side = x(r.time) > 80 ? -1 : 1;
