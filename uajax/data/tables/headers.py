@@ -41,12 +41,17 @@ def joined_header(
     )
     if not (is_repeated or (fills_gaps and keys and not any(below[place] for place, _ in keys))):
         return top, 1
-    groups = accumulate(top, lambda before, group: group or before)
+    groups = accumulate(top, _or_before)
     names = [
         f"{group} {own}" if own and below.count(own) > 1 else own or above
         for group, (above, own) in zip(groups, pairs, strict=True)
     ]
     return names, 2
+
+
+def _or_before(before: str, group: str) -> str:
+    """A group's name is written once, above its first column."""
+    return group or before
 
 
 def given_names(
