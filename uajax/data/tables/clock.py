@@ -282,17 +282,15 @@ class Clock:
             and not self.others.get("prediction")
         ):
             earliest = self.start
-        used = [(t.value >= earliest[k.case]) & (t.value <= latest[k.case]) for k, t in self.series]
-        low, high = extent([*map(rows_of, self.series, used)], size)
+        bare = [(Keyed(k.table.only(), k.case), t) for k, t in [*self.series, *anchors]]
+        series = bare[: len(self.series)]
+        used = [(t.value >= earliest[k.case]) & (t.value <= latest[k.case]) for k, t in series]
+        low, high = extent([*map(rows_of, series, used)], size)
         is_open = np.isnan(low) | ((low == high) & (plan.clock.origin == "first row"))
-        timeline = [
-            *(
-                rows_of(t, own | is_open[t[0].case])
-                for t, own in zip(self.series, used, strict=True)
-            ),
-            *anchors,
+        bare[: len(series)] = [
+            rows_of((k, t), own | is_open[k.case]) for (k, t), own in zip(series, used, strict=True)
         ]
-        timeline = [rows_of((k, t), suspect[k.case] & ~np.isnan(t.value)) for k, t in timeline]
+        timeline = [rows_of((k, t), suspect[k.case] & ~np.isnan(t.value)) for k, t in bare]
         case = np.concatenate([keyed.case for keyed, _ in timeline])
         time = np.concatenate([times.value for _, times in timeline])
         order = np.lexsort((time, case))

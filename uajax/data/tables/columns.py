@@ -101,7 +101,7 @@ def is_key(name: str, plan: Plan) -> bool:
     if plan.is_old and name in plan.static:
         return False
     named = [plan.options.get(option) for option in ("id_column", "subject_column")]
-    names = [item.rpartition("=")[2] for text in named for item in split_names(text)]
+    names = [item.rpartition("=")[2] for text in named if text for item in split_names(text)]
     names += [name for table in plan.known_tables for name in table.all("id", "subject")]
     return fold(name) in {*USUAL["id"], "rowid", *map(fold, names)}
 

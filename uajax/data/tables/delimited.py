@@ -242,6 +242,9 @@ def _count_inner_lines(table: Table) -> None:
         rf"(?s:.*)\n([^\n]*?{re.escape(table.separator)}){{{min(len(table.columns), 9) - 1}}}"
     )
     for column in table.columns.values():
+        texts = (chunk.buffers()[2] or b"" for chunk in column.chunks)
+        if not any((np.frombuffer(text, np.uint8) == ord("\n")).any() for text in texts):
+            continue  # many times quicker than counting in each cell
         breaks = pc.count_substring(column, "\n").to_numpy()
         if breaks.any():
             if (rows := matches(column, row_like + "(?s:.*)")).any():

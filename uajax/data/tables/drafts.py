@@ -208,6 +208,8 @@ def _is_second_id(table: Table, name: str, key: str) -> bool:
         return len(table) >= _LEAST_COUNTED
     if not matches(column[:_LEAST_COUNTED].cast(pa.string()), r"\d{6,}(\.0)?").all():
         return False
+    if len(pc.unique(column[:1000])) != len(pc.unique(table.columns[key][:1000])):
+        return False  # which spares reading a long table's every id
     ids, numbers = table.texts(key), table.texts(name)
     is_one_each = len(ids.paired(numbers)[2]) == len(ids.levels) == len(numbers.levels)
     is_round = all(number.endswith("00") for number in numbers.levels)
