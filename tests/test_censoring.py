@@ -144,21 +144,21 @@ def test_the_likelihood_peaks_at_the_baseline_and_its_logits_are_about_uncorrela
     data = dataset(np.vstack([cohort(seed, competing=True, late=True)[1] for seed in range(8)]))
     outcome = Survival.of_labels(data.labels, data, 1.0).under_evidence()
     y = outcome.targets(outcome.recode(data).labels)
-    assert y.shape == (len(data), 2 * PERIODS) and outcome.likelihood == Hazard(2, 3)
+    assert y.shape == (len(data), 2 * PERIODS) and outcome.likelihood == Hazard(2, 2)
 
     def mean(logits):
         return jax.vmap(outcome.likelihood.log_prob, (None, 0))(logits, y).sum(axis=1).mean()
 
-    slope, bend = jax.jit(lambda z: (jax.grad(mean)(z), -jax.hessian(mean)(z)))(np.zeros(6, "f4"))
+    slope, bend = jax.jit(lambda z: (jax.grad(mean)(z), -jax.hessian(mean)(z)))(np.zeros(4, "f4"))
     scale = np.sqrt(np.diag(bend))
     np.testing.assert_allclose(slope / scale**2, 0, atol=0.03)
-    np.testing.assert_allclose(bend / np.outer(scale, scale), np.eye(6), atol=0.05)
+    np.testing.assert_allclose(bend / np.outer(scale, scale), np.eye(4), atol=0.05)
 
 
 def test_risks_rise_with_time_and_stay_within_one_at_any_logits():
     data = dataset(cohort(2, competing=True)[1])
     own = Survival.of_labels(data.labels, data, 2.0).under_evidence().stating
-    logits = np.random.default_rng(0).normal(0, [[1], [5], [50]] * 20, (60, 6)).astype("f4")
+    logits = np.random.default_rng(0).normal(0, [[1], [5], [50]] * 20, (60, 4)).astype("f4")
     risks, links = jax.jit(jax.vmap(lambda z: (own.mean(z), to_link(own, z))))(logits)
     curves = np.reshape(risks, (60, -1, 2))[:, 1:]
     assert (np.diff(curves, axis=1) >= -1e-6).all() and curves.sum(axis=2).max() <= 1 + 1e-5

@@ -121,7 +121,7 @@ class Hazard:
 
     Attributes:
         causes: the ways in which follow-up can end, other than by censoring.
-        shapes: 1 for proportional hazards; 2 adds a trend during follow-up, and 3 a bend.
+        shapes: 1 for proportional hazards, or 2 for a trend during follow-up too.
     """
 
     causes: int = 1
@@ -129,10 +129,10 @@ class Hazard:
 
     @property
     def basis(self) -> np.ndarray:
-        """[shapes, PERIODS]: orthogonal polynomials with a mean square of 1. So their logits are
+        """[shapes, PERIODS]: a level and a trend, each with a mean square of 1. Their logits are
         about uncorrelated under the baseline's exposure."""
-        q, r = np.linalg.qr(np.vander(np.linspace(-1, 1, PERIODS), self.shapes, increasing=True))
-        return (q * np.sign(np.diag(r)) * math.sqrt(PERIODS)).T.astype(np.float32)
+        trend = np.linspace(-1, 1, PERIODS, dtype=np.float32)
+        return np.stack([np.ones_like(trend), trend / trend.std()])[: self.shapes]
 
     def log_prob(self, logits: Array, y: Array) -> Array:
         terms = logits.reshape(self.causes, self.shapes, 1) * self.basis.astype(logits.dtype)[None]
@@ -158,6 +158,7 @@ class Hazard:
         return logits if outputs else logits[0]
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Incidence:
     """The risks that the logits of a `Hazard` give under one baseline. It serves to predict only.
@@ -174,6 +175,8 @@ class Incidence:
     log_hazards: np.ndarray | Array
     basis: np.ndarray | Array
     ends: np.ndarray | Array
+
+    holds_arrays = True
 
     def __hash__(self) -> int:
         return hash(tuple(np.asarray(own).tobytes() for own in vars(self).values()))
@@ -253,5 +256,5 @@ def widest_prior(likelihood: Likelihood) -> np.ndarray:
     """The largest variance that a prior should give each logit. That of a log scale is small, and so
     is that of a hazard ratio's change during follow-up."""
     if isinstance(likelihood, Hazard):
-        return np.tile(np.float32([36, 1, 0.25])[: likelihood.shapes], likelihood.causes)
+        return np.tile(np.float32([36, 1])[: likelihood.shapes], likelihood.causes)
     return np.array([4, 1.0] if isinstance(likelihood, Gaussian) else 36, np.float32)

@@ -1,7 +1,7 @@
 """Calling a jitted kernel with the compiler options that suit the device."""
 
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 
 import jax
@@ -25,7 +25,13 @@ def tuned(kernel: Callable[..., _T], **static: object) -> Callable[..., _T]:
     """`kernel` with its static arguments given, as a function of its arrays.
 
     JAX takes compiler options only for the outermost program, so inside another it gets none.
+    A pytree that `holds_arrays`, such as a run's baseline hazards, is passed as data all the same,
+    so that new values need no new program.
     """
+    data = {name: own for name, own in static.items() if getattr(own, "holds_arrays", False)}
+    if data:
+        rest = {name: own for name, own in static.items() if name not in data}
+        return partial(tuned(_with_data, of=kernel, **rest), data)
 
     def call(*arrays: PyTree) -> _T:
         if is_traced(arrays):
@@ -33,6 +39,10 @@ def tuned(kernel: Callable[..., _T], **static: object) -> Callable[..., _T]:
         return _outermost(kernel, tuple(static.items()), tuning().compiler_options)(*arrays)
 
     return call
+
+
+def _with_data(data: PyTree, *arrays: PyTree, of: Callable[..., _T], **static: object) -> _T:
+    return getattr(of, "__wrapped__", of)(*arrays, **data, **static)  # its own jit would hash them
 
 
 @lru_cache(256)

@@ -13,6 +13,7 @@ from uajax.data.damage import with_damage
 from uajax.data.dataset import Dataset, Events
 from uajax.data.descriptors import Descriptor, encode_static, known
 from uajax.data.grouping import find_groups
+from uajax.data.options import from_hours
 from uajax.data.scaling import Scale, fit_scales
 from uajax.data.timeline import Clock, fit_clock, fit_window, ranks_within
 from uajax.errors import UajaxError, name_some, warn
@@ -287,17 +288,17 @@ class Preprocessor:
         mismatch.report_variables(data, dict(zip(self.scales, shares, strict=True)))
         mismatch.report_units(data, self.scales, self.descriptors)
         late = data.events.case[~self._inside(data.events.time)]
+        start, end = from_hours(np.array([self.start, self.start + self.hours]), data.time_unit)
+        window = f"{start:g} to {end:g} {data.time_unit}"
         if late.size and late.size == data.events.case.size:
             raise UajaxError(
-                f"no value lies in the model's window of {self.start:g} to "
-                f"{self.start + self.hours:g} hours; time the data as in training",
+                f"no value lies in the model's window of {window}; time the data as in training",
                 path=data.source,
             )
         if late.size:
             warn(
-                f"{data.source}: left out {late.size} values outside the model's window of "
-                f"{self.start:g} to {self.start + self.hours:g} hours, in cases "
-                f"{name_some(data.ids[np.unique(late)])}"
+                f"{data.source}: left out {late.size} values outside the model's window of {window}, "
+                f"in cases {name_some(data.ids[np.unique(late)])}"
             )
 
     def to_json(self) -> dict[str, Any]:

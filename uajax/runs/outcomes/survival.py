@@ -119,7 +119,7 @@ class Survival(binary.Binary):
         return cls() if isinstance(likelihood, Hazard) else None
 
     def under_evidence(self) -> Self:
-        return replace(self, shapes=3)
+        return replace(self, shapes=2)
 
     @property
     def outputs(self) -> int | None:  # type: ignore[override]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-import jax
 import numpy as np
 
 from uajax.likelihoods import PERIODS, Incidence
@@ -71,9 +70,11 @@ class Baseline(NamedTuple):
 
     def risks(self, ratios: np.ndarray, times: Sequence[float]) -> np.ndarray:
         """[N, times, causes], for cases whose hazard ratios [N, causes] never change."""
-        incidence = self.incidence(times, np.ones((1, PERIODS), np.float32))
-        risks = jax.jit(jax.vmap(incidence.mean))(np.log(ratios, dtype=np.float32))
-        return np.reshape(risks, (len(ratios), len(times), -1))
+        pieces = self.incidence(times, np.ones((1, PERIODS)))
+        hazards = np.exp(pieces.log_hazards, dtype=float) * ratios[:, None]
+        total = hazards.sum(axis=2, keepdims=True)
+        ending = -np.diff(np.exp(-total.cumsum(axis=1)), axis=1, prepend=1)
+        return np.cumsum(hazards / total * ending, axis=1)[:, pieces.ends]
 
 
 def period_cuts(cases: FollowUp, causes: int) -> np.ndarray:
