@@ -253,8 +253,8 @@ def from_link(likelihood: Likelihood, link: Array) -> Array:
 
 
 def widest_prior(likelihood: Likelihood) -> np.ndarray:
-    """The largest variance that a prior should give each logit. That of a log scale is small, and so
-    is that of a hazard ratio's change during follow-up."""
+    """The largest variance that a prior should give each logit. That of a log scale is small, and
+    so is that of a hazard ratio's change during follow-up."""
     if isinstance(likelihood, Hazard):
         return np.tile(np.float32([36, 1])[: likelihood.shapes], likelihood.causes)
     return np.array([4, 1.0] if isinstance(likelihood, Gaussian) else 36, np.float32)

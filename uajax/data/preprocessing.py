@@ -297,8 +297,8 @@ class Preprocessor:
             )
         if late.size:
             warn(
-                f"{data.source}: left out {late.size} values outside the model's window of {window}, "
-                f"in cases {name_some(data.ids[np.unique(late)])}"
+                f"{data.source}: left out {late.size} values outside the model's window of "
+                f"{window}, in cases {name_some(data.ids[np.unique(late)])}"
             )
 
     def to_json(self) -> dict[str, Any]:
