@@ -62,7 +62,7 @@ def final(data, run=RUN, rows=None):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (renamed(LATER, "GCS"), "has no GCS.* --rename 'Other name=GCS'.* --ignore GCS"),
+        (renamed(LATER, "GCS"), "has no GCS.* --rename 'Other name=GCS'.* 'Other name,GCS'"),
         (converted(LATER, "BUN", 1 / 2.8), r"BUN is shifted.* BUN=FACTOR.* about 2\.[6-9]"),
         (converted(LATER, "BUN", 2.8), "BUN is shifted.* --ignore BUN.* --accept-shift BUN"),
         (converted(ward(2, sicker=0.5), "BUN", 1 / 10), "BUN is shifted"),

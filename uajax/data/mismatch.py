@@ -162,11 +162,11 @@ def _renamed(name: str, others: Mapping[str, Events], scale: Scale | None) -> st
         return np.nan_to_num(distance, nan=np.inf)
 
     likeliest = sorted(others, key=misfit)
-    renaming = shlex.quote(f"{likeliest[0]}={name}")
+    renaming, both = (shlex.quote(f"{likeliest[0]}{mark}{name}") for mark in "=,")
     return (
         f"has no {name}, which matters to the model, but has {name_some(likeliest)}, which "
         f"training did not. If it is the same, give --rename {renaming}; to go on without it, "
-        f"--ignore {shlex.quote(name)}"
+        f"--ignore {both}"
     )
 
 
