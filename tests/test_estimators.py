@@ -82,3 +82,8 @@ def test_labels_that_cannot_be_matched_with_a_frames_cases_are_refused():
         UAClassifier().fit(frame, y.to_numpy())
     with pytest.raises(ValueError, match="varies within the ids"):
         UAClassifier().fit(frame, frame.value > 0)
+
+
+def test_a_search_over_the_penalty_keeps_the_default_model():
+    search = GridSearchCV(UAClassifier(), {"penalty": [1.0, 20.0]}, cv=2).fit(X, Y > 0)
+    assert search.best_estimator_.run_.settings.model == "events" and search.best_score_ > 0.85

@@ -38,3 +38,11 @@ def test_every_public_name_imports():
         "from uajax import *\nprint(callable(fit), 'estimators' in dir())"
     )
     assert result.stdout == "True False\n", result.stderr
+
+
+def test_what_predicts_imports_nothing_that_trains():
+    code = (
+        "import sys, uajax, uajax.cli.commands; uajax.load, uajax.predict, uajax.EventAttention;"
+        "print(sorted({'flax', 'optax', 'equinox', 'uajax.core.loop'} & set(sys.modules)))"
+    )
+    assert python(code).stdout.strip() == "[]"

@@ -171,8 +171,8 @@ def test_the_command_writes_runs_that_equal_those_of_train(files, unseen, tmp_pa
 
 
 def test_the_default_model_is_swept_and_scored_without_epochs(tmp_path):
-    data, test = (uajax.data.from_arrays(np.nan_to_num(DATA.x), DATA.y) for _ in range(2))
-    test = replace(test, ids=np.char.add("other", test.ids))
+    data = uajax.data.from_arrays(np.nan_to_num(DATA.x), DATA.y)
+    test = replace(data, ids=np.char.add("other", data.ids))
     options = {"grid": {"penalty": [1.0, 1e4]}, "progress": False}
     on_arrays = uajax.sweep(key(), uajax.EventAttention(), DATA._replace(static=None), **options)
     on_dataset = uajax.train_sweep(data, test=test, out=tmp_path, **options)

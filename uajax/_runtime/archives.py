@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from uajax.errors import UajaxError
 
@@ -55,3 +57,21 @@ def reporting_damage(path: Path, remedy: str) -> Iterator[None]:
         line = getattr(error, "lineno", None)
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         raise UajaxError(f"is damaged ({cause}); {remedy}", path=path, line=line) from error
+
+
+def by_path(tree: PyTree) -> dict[str, np.ndarray]:
+    """A tree's arrays under names such as `params/bias`."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+
+
+def nested(arrays: dict[str, np.ndarray]) -> dict[str, PyTree]:
+    """The inverse of `by_path`, for dictionaries. Flax has one too, but is slow to import."""
+    tree: dict[str, PyTree] = {}
+    for path, array in arrays.items():
+        *folders, name = path.split("/")
+        branch = tree
+        for folder in folders:
+            branch = branch.setdefault(folder, {})
+        branch[name] = array
+    return tree

@@ -230,7 +230,7 @@ class EventAttention:
             now = survey.share_of_window(jnp.nan_to_num(ends))
         heads = pooling.HEADS[: layout.heads] + STRIDE * _HEAD_PRIOR * params["heads"]
         summary, alpha = pooling.pool(heads, readings, trust, now)
-        return context(layout, survey, summary, case.static, ends), alpha
+        return context(layout, survey, summary, case.static, ends if self.per_step else None), alpha
 
     def codes(self, params: PyTree, case: Case, trust: Float[Array, " M"]) -> codes.Codes:
         """The readings of the variables that are not pooled."""

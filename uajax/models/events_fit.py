@@ -289,7 +289,8 @@ def _embedding(
     def turn(_: Array, basis: Array) -> Array:
         basis = scale * (spread @ (scale * basis))
         square = basis.T @ basis
-        square += (1e-6 * jnp.diag(square).max() + 1e-30) * jnp.eye(len(square), dtype=square.dtype)
+        # Rounding grows with the trace, and with few distinct cases `square` is singular.
+        square += (1e-6 * jnp.trace(square) + 1e-30) * jnp.eye(len(square), dtype=square.dtype)
         lower = jnp.linalg.cholesky(square, symmetrize_input=False)
         return jax.scipy.linalg.solve_triangular(lower, basis.T, lower=True).T
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import PyTree
 
 from uajax._runtime import archives
@@ -76,7 +75,7 @@ def save(path: str | Path, run: Run, *, overwrite: bool = False) -> None:
         "step": np.atleast_1d(run.state.step),
         "history": run.history._asdict() if run.history else {},
     }
-    raw = archives.pack(flatten_dict(arrays, sep="/"))
+    raw = archives.pack(archives.by_path(arrays))
     digest = hashlib.sha256(raw).hexdigest()
     # The name changes with the content, so the old manifest stays valid until it is replaced.
     name = f"weights-{digest[:12]}.npz"
@@ -155,7 +154,7 @@ def load(
             raw = weights.read_bytes()
             if hashlib.sha256(raw).hexdigest() != manifest["weights"]["sha256"]:
                 raise ValueError("its content does not match its checksum")
-            arrays = unflatten_dict(archives.unpack(raw), sep="/")
+            arrays = archives.nested(archives.unpack(raw))
         manifest["provenance"] |= _subjects(folder / SUBJECTS, weights.name)
         try:
             return _build(manifest, arrays, *_model(manifest, arrays, model, params), likelihood)
