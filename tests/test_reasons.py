@@ -47,6 +47,8 @@ def test_inputs_that_move_together_or_oppositely_are_grouped():
     names = [*data.variables, *static]
     assert find_groups(replace(data, static=static), names, None) == [["sex", "x00", "x01", "x02"]]
     assert find_groups(data, ["x00", "x03"], None) == []
+    rhythms = replace(data, variables=("a", "b", "c", "rhythm=AF", "rhythm=sinus"))
+    assert find_groups(rhythms, rhythms.variables, None)[1] == ["rhythm=AF", "rhythm=sinus"]
     assert group_numbers(["a", "b", "c", "d"], [["d", "b", "gone"]]).tolist() == [1, 0, 2, 0]
 
 
@@ -133,7 +135,7 @@ def test_what_was_seen_is_told_with_names_units_and_trends(grouped):
     seen = {row["group"]: row["seen"] for row in grouped.explain(case).groups(case.ids[0])}
     assert seen["HR"].startswith("HR rose from 80 to 150 /min (usual ")
     assert seen["Lactate"].startswith("Lactate 7.5 mmol/L (usual ")
-    assert (seen["Gender"], seen["Temp"]) == ("Gender: a name", "Temp never measured")
+    assert (seen["Gender"], seen["Temp"]) == ("Gender = a name", "Temp never measured")
 
 
 @pytest.mark.filterwarnings("ignore:.*check its unit")
@@ -162,6 +164,7 @@ def test_a_course_is_the_same_in_any_order():
         ([3, 4, 3], [-0.3, 0.1, 0.9], [True, False, False]),  # low early lowers, low late raises
         ([3, 9, 15], [-0.3, 0.0, -0.5], [True, False, False]),  # a recovery
         ([3, 9, 15], [0.8, 0.0, -0.2], [False, False, False]),  # low is bad at any time
+        ([3, 9, 15], [0.8, 0.0, 0.01], [False, False, False]),  # and the end says nothing
     ],
 )
 def test_early_readings_that_work_only_as_a_difference_are_a_trend(values, contributions, starts):

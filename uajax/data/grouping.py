@@ -11,6 +11,7 @@ from uajax.data.descriptors import known
 TOGETHER = 0.5  # the least mean rank correlation, in size, between two halves of a group
 _CAUTION = 3.0  # standard errors, so that chance joins nothing in a small cohort
 _FEWEST_ROWS, _MOST_ROWS, _MOST_VARIABLES = 20, 5_000, 300
+_FEW_CATEGORIES = 10
 _OFTEN_MISSING = (0.1, 0.9)  # the shares of rows between which a variable's absence says something
 
 
@@ -29,6 +30,7 @@ def find_groups(data: Dataset, names: Sequence[str], period: float | None) -> li
         return []
     is_series = np.isin(list(columns), data.variables)
     distance = 1 - _closeness(np.column_stack(list(columns.values())), is_series)
+    distance[_of_one_series(list(columns))] = 0
     tree = linkage(squareform(distance, checks=False), "average")
     number, inputs = fcluster(tree, 1 - TOGETHER, "distance"), np.array(list(columns))
     groups = (inputs[number == own].tolist() for own in np.unique(number))
@@ -62,6 +64,13 @@ def _columns(data: Dataset, names: set[str], period: float | None) -> dict[str, 
         if name in names and (column.dtype.kind != "U" or known(levels).sum() == 2):
             columns[name] = np.where(known(column), number, np.nan)[keys[kept] // span]
     return columns
+
+
+def _of_one_series(names: list[str]) -> np.ndarray:
+    """The pairs that are categories of a series with few, as "rhythm=sinus" and "rhythm=AF" are."""
+    series = np.array([name.partition("=")[0] if "=" in name else "" for name in names])
+    same = (series[:, None] == series) & (series != "")
+    return same & (same.sum(axis=1) <= _FEW_CATEGORIES)
 
 
 def _closeness(table: np.ndarray, is_series: np.ndarray) -> np.ndarray:

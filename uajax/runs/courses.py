@@ -58,12 +58,10 @@ def in_trend(
     cell, size = _cells(readings, len(medians)), cases * len(medians)
     progress = _progress(cell, readings.time, size)
     with_value = contributions * np.sign(readings.value - medians[readings.variable])
-    early, late = (
-        np.bincount(cell, with_value * half, size) for half in (progress < 0.5, progress >= 0.5)
-    )
-    is_notable = np.abs(early) > _NOTABLE * np.bincount(cell, np.abs(contributions), size)
-    is_trend = is_notable & (early * late < 0)
-    return is_trend[cell] & (progress < 0.5) & (with_value * early[cell] > 0)
+    late = np.bincount(cell, with_value * (progress >= 0.5), size)
+    opposes = (progress < 0.5) & (with_value * late[cell] < 0)
+    early, total = (np.bincount(cell, np.abs(contributions) * own, size) for own in (opposes, 1))
+    return opposes & (np.minimum(early, np.abs(late)) > _NOTABLE * total)[cell]
 
 
 def _cells(readings: Events, variables: int) -> np.ndarray:

@@ -33,7 +33,7 @@ _BY_MEASUREMENT = (
     *("in_trend", *_OF_GROUP),
 )
 _BY_GROUP = ("group", "seen", "mean", "low", "high", "sign_share", "sure", "so_far", "sure_of")
-_NAMED_MEMBERS = 3
+_NAMED_MEMBERS = 4
 _MANY_HOURS = 1_000
 
 

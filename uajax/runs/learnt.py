@@ -20,7 +20,7 @@ FEWEST_CASES = 20  # behind a point of a curve
 _EDGES = np.array([0.01, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97, 0.99])  # finer in the tails
 _LEVELS = ("mean", "lowest", "highest", "last")
 _BETTER = 1.1  # how much more of an effect another level must account for, to replace the mean
-_NOTABLE = 0.1  # of a curve's largest effect
+_NOTABLE, _LARGE = 0.1, 0.5  # of a curve's largest effect
 _Z = 1.96
 Row = dict[str, Any]
 
@@ -217,10 +217,15 @@ def overall(points: Sequence[Row]) -> float:
 
 
 def _compare(points: list[Row]) -> None:
-    """Mark the points whose effect goes one way, while what was observed surely goes the other."""
+    """Mark the points whose effect is opposed to what was observed, if the latter is sure, or the
+    effect both sure and large."""
     effects = np.array([row["mean"] + row["measured"] for row in points])
     centred = effects - np.average(effects, weights=[row["cases"] for row in points])
-    usual, least = overall(points), _NOTABLE * np.abs(centred).max()
+    usual, largest = overall(points), np.abs(centred).max()
     for row, effect, against_others in zip(points, effects, centred, strict=True):
-        seen = int(row["observed_low"] > usual) - int(row["observed_high"] < usual)
-        row["disagrees"] = int(seen * effect < 0 and seen * against_others < -least)
+        seen = np.sign(row["observed"] - usual)
+        opposed = -max(seen * effect, seen * against_others)
+        is_seen = row["observed_low"] > usual or row["observed_high"] < usual
+        is_sure = row["low"] + row["measured"] > 0 or row["high"] + row["measured"] < 0
+        least = _NOTABLE if is_seen else _LARGE if is_sure else math.inf
+        row["disagrees"] = int(opposed > least * (largest or math.inf))

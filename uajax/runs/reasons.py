@@ -63,7 +63,7 @@ def _input_text(explained: "Explained", n: int, k: int) -> str:
     title, unit = explained.titles[k], explained.units.get(explained.inputs[k], "")
     if k >= len(explained.features):
         text = explained.static_texts[k - len(explained.features)][n]
-        return f"{title}: {text} {'' if text == 'unknown' else unit}".strip()
+        return f"{title} = {text} {'' if text == 'unknown' else unit}".strip()
     count, mean, lowest, highest, last, early, late = (own[n, k] for own in explained.courses)
     low, median, high = explained.usual[k]
     is_code = low == high == 1 and not (lowest < 1 or highest > 1)

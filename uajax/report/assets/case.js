@@ -19,6 +19,7 @@ function drawRecord(own) {
   const groups = model.groups.map((name, g) => ({ name, members: model.members[g], ...term("group", place * model.groups.length + g) }));
   const largest = most([1e-6, ...groups.flatMap((group) => [-group.low, group.high])]);
   byId("target").textContent = own.target;
+  if (own.at === null && model.steps.at(-1) <= 0) add(byId("scale"), "span", "Times count back from the prediction.");
 
   function addTerm(parent, name, figure) {
     add(parent, "span", name, { class: "name" });
@@ -42,7 +43,8 @@ function drawRecord(own) {
     }
     const values = { name: unit ? `${title} (${unit})` : title, chart: k, ...term("values", place * variables + k) };
     if (!view.count) return [values];
-    const often = ["never measured", "measured once"][view.count(k)] ?? `measured ${view.count(k)} times`;
+    const verb = model.usual[k].every((value) => value === 1) ? "recorded" : "measured"; // a code has no value
+    const often = [`never ${verb}`, `${verb} once`][view.count(k)] ?? `${verb} ${view.count(k)} times`;
     const measured = { name: `That ${title} was ${often}`, ...term("measured", place * variables + k) };
     return view.count(k) || values.mean ? [values, measured] : [measured];
   }
