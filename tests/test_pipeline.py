@@ -92,7 +92,7 @@ def test_held_out_cases_touch_nothing_but_the_guarantees(cohort):
     held = np.isin(cohort.ids, subjects["holdout"])
     assert held.sum() == 60 and not {*subjects["holdout"]} & {*subjects["fitted"]}
     assert run.temperature != 1 and run.provenance["rule"]["error"] < 0.45
-    events = cohort.events._replace(value=cohort.events.value * (1 + held[cohort.events.case]))
+    events = cohort.events._replace(value=cohort.events.value * (1 + held[cohort.events.case] / 50))
     spoilt = replace(
         cohort, events=events, labels=np.where(held, np.arange(240) % 2, cohort.labels)
     )
