@@ -122,7 +122,8 @@ def fit(
             raise UajaxError("this model is fitted to all cases at once; give it one Batch")
         hyper = hyper or (RATES if start is None else None)
         if start is None and params is None and not resolve(model).needs_steps:
-            return _in_closed_form(key, model, train, validation, hyper, likelihood, optimizer)
+            rates = hyper or RATES
+            return _in_closed_form(key, model, train, validation, rates, likelihood, optimizer)  # type: ignore[arg-type]
     resumed = start if isinstance(start, Progress) else None
     state = take(start.state, 0) if isinstance(start, Progress) else start
     if state is not None:

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PyTree
 
 from uajax.errors import warn
 
@@ -126,13 +126,14 @@ def _scan(
     carried = _unstacked(equation.outvars, inner.outvars)
     shared = _unstacked(equation.invars, inner.invars) - carried
 
-    def body(carry: list[Array], x: list[Array]) -> tuple[list[Array], tuple[list[Array], Heard]]:
+    def body(carry: list[Array], x: PyTree) -> tuple[list[Array], PyTree]:
         results, heard = _run(params["jaxpr"], noise_scale, *inputs[:shared], *carry, *x)
         return results[:carried], (results[carried:], heard)
 
     start, xs = inputs[shared : shared + carried], inputs[shared + carried :]
     options = {name: params[name] for name in ("length", "reverse", "unroll")}
-    carry, (ys, heard) = jax.lax.scan(body, start, xs, **options)
+    carry, stacked = jax.lax.scan(body, start, xs, **options)
+    ys, heard = stacked
     return [*carry, *ys], heard
 
 

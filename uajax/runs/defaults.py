@@ -99,7 +99,7 @@ def settle(settings: Settings, data: Dataset) -> "Settled":
 def for_custom_model(settings: Settings) -> Settings:
     """For a model of the user's own, which replaces the one named here and its architecture."""
     replaced = _ARCHITECTURE if settings.model in ("retain", "transformer") else {}
-    return replace(settings, model="own", **dict.fromkeys(replaced))
+    return settings.changed(model="own", **dict.fromkeys(replaced))
 
 
 def check_model_has(settings: Settings) -> None:

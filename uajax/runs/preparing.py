@@ -115,6 +115,7 @@ class Job(NamedTuple):
 
     def for_own(self, model: Model, params: PyTree) -> "Job":
         """With a model of the user's in place of ours, and no damaged copy if it has no σ."""
+        assert self.batch is not None
         job, resolved = self._replace(own=(model, params)), resolve(model)
         if resolved.solve:
             raise UajaxError("for attention over measurements give Settings(model='events')")
@@ -142,6 +143,7 @@ class Job(NamedTuple):
 
     def members(self) -> Members:
         """The fresh ensemble, as one team."""
+        assert self.batch is not None
         s, recipe, members = self.settings, self.recipe, []
         # A case's steps say much the same, so together they count as one label does against the
         # penalty, and against σ's own loss.
@@ -282,10 +284,11 @@ def prepare(data: Dataset, settings: "Settled", validation: Dataset | None = Non
 
     rows = np.unique(np.concatenate([split.train for split in splits]))
     training = data if len(rows) == len(data) else data.take(rows)
+    of_inputs: dict[str, Any] = {name: getattr(settings, name) for name in _OF_INPUTS}
+    of_inputs |= {"channels": (), "ranks": True} if is_listed else {}
     preprocessor = (ListingPreprocessor if is_listed else Preprocessor).fit(
         store.sample(sample_rng, training) if store else training,
-        **{name: getattr(settings, name) for name in _OF_INPUTS}
-        | ({"channels": (), "ranks": True} if is_listed else {}),
+        **of_inputs,
     )
     units = outcome.units(training.labelled()[1])
     if isinstance(preprocessor, ListingPreprocessor):

@@ -130,7 +130,8 @@ def sweep(
         weights = np.bincount(split.train, minlength=size(data))
         cases = data._replace(weights=weights if data.weights is None else weights * data.weights)
         held = take(with_ids(data), split.validation)
-        options = base | _chosen(point, base) | {"likelihood": likelihood, "params": start}
+        options = base | _chosen(point, base)
+        options |= {"likelihood": likelihood, "params": start}
         rates = common._replace(**_chosen(point, common._fields))
         state, history = fit(seeded, built, cases, held, hyper=rates, progress=False, **options)
         history = take(jax.device_get(history), np.s_[:, None])
@@ -153,8 +154,8 @@ def sweep(
             )
         rates = common._replace(**_chosen(point, common._fields))
         scheduled, rates = without_schedule(options["optimizer"], rates)
-        of_objective = _chosen(options, _OF_OBJECTIVE) | {"faults": as_tuple(options["faults"])}
-        objective = Objective(as_model(built), likelihood, **of_objective)
+        options["faults"] = as_tuple(options["faults"])
+        objective = Objective(as_model(built), likelihood, **_chosen(options, _OF_OBJECTIVE))
         recipe = Recipe(objective, scheduled, options["averaging"])
         state = fresh_state(init_key, recipe, data, split, rates, start)
         schedule = Schedule(**_chosen(options, Schedule._fields))

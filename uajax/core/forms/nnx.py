@@ -27,7 +27,7 @@ class Nnx(Function):
     """Its parameters are its variables' values by path, as `nnx.update` takes them, but for the
     random streams. Modules of one structure are equal, whatever their values."""
 
-    model: nnx.Module  # type: ignore[assignment]
+    model: nnx.Module
 
     def __init__(self, model: nnx.Module) -> None:
         model = nnx.clone(model)
