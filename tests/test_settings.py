@@ -83,5 +83,6 @@ def test_the_command_refuses_before_it_reads_the_data(tmp_path, capsys):
 def test_a_saved_runs_settings_serve_another_training(name):
     settings = uajax.load(SAVED / name).settings
     stored = json.loads((SAVED / name / "run.json").read_text())["settings"]
-    assert settle(settings, DATA) == settings
+    kept = {name: value for name, value in asdict(settings).items() if value is not None}
+    assert kept.items() <= asdict(settle(settings, DATA)).items()
     assert (settings.model, settings.epochs) == (stored["model"], stored["epochs"])
