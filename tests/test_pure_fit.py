@@ -103,11 +103,13 @@ def test_train_step_trains_every_parameter_and_the_posterior_must_then_be_fitted
 
 
 def test_no_prototype_is_one_cases_record():
-    params = fitted().params
+    params = jax.device_put(fitted().params)
 
     def embedded(case):
         read = MODEL.read(params, case)
-        return MODEL.embed(params, MODEL.context(params, read, 0 * read.doubt.mu)[0])[0]
+        terms = MODEL.terms(params, read)
+        sums = terms.sums(jnp.ones_like(read.doubt.mu))
+        return MODEL.embed(params, MODEL.context(params, read, terms, sums))[0]
 
     with jax.numpy_rank_promotion("allow"):
         cases = np.asarray(jax.jit(jax.vmap(embedded))(TRAIN))

@@ -48,6 +48,7 @@ class Contract(Protocol):
         noise_samples: the noise draws under each weight draw, in training.
         fixed_params: names of top-level parameters that the optimiser must not move.
         solve: for a model that is fitted in closed form, a `Solver`.
+        without_terms: the same model, less what only `explain` reads.
         needs_steps: whether such a model also has parameters that only gradient steps fit.
     """
 
@@ -58,6 +59,7 @@ class Contract(Protocol):
     noise_samples: int = 1
     fixed_params: tuple[str, ...] = ()
     solve: Solver | None = None
+    without_terms: Model | None = None
     needs_steps: bool = False
 
     def squared_norm(self, params: PyTree) -> Array:

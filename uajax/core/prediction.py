@@ -85,8 +85,9 @@ def predict(
     plan, each, chunk = plan_draws(
         model, ensemble, batch, samples, noise_samples, batch_size, fixed=fixed
     )
+    plain = model if return_samples else resolve(model).without_terms or model
     kernel = tuned(
-        predict_kernel, model=model, plan=plan, likelihood=likelihood, keep=return_samples
+        predict_kernel, model=plain, plan=plan, likelihood=likelihood, keep=return_samples
     )
     shared = key, ensemble, each, temperature
     if has_measurements(batch):

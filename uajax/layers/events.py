@@ -11,18 +11,15 @@ from uajax._runtime.arithmetic import exactly
 from uajax._runtime.sums import as_chunks
 from uajax.ops import pooling
 from uajax.ops.doubt import Habits
+from uajax.ops.readings import Survey, Trust, believed, read
 from uajax.ops.series import BINS, REACH, Scales
-from uajax.ops.survey import Survey, log_trust, read, survey
+from uajax.ops.survey import survey
 from uajax.types import Batch, Measurements
 
 SURVEY = "event_survey"  # the name under which a layer keeps it
+HEAD_SHAPE = pooling.HEADS.shape
 WIDTH = len(pooling.contrasts(len(pooling.HEADS)))
 _USUAL_SPREAD_OF_TIME = 12.0
-
-
-def head_shape(num_variables: int) -> tuple[int, int, int]:
-    """Of the trained offsets from `pooling.HEADS`."""
-    return num_variables, *pooling.HEADS.shape
 
 
 def unsurveyed(num_variables: int) -> dict[str, np.ndarray]:
@@ -58,7 +55,7 @@ def with_surveys(variables: PyTree, batch: Batch) -> PyTree:
 @exactly
 def pool_events(
     key: Array | None,
-    heads: Float[Array, "V H 2"],
+    heads: Float[Array, "H 2"],
     arrays: Mapping[str, Array],
     measurements: Measurements,
     mask: Array | None,
@@ -66,14 +63,19 @@ def pool_events(
     """The summaries of one case's variables as a vector, or those of each of several cases."""
     arrays = jax.lax.stop_gradient(jax.tree.map(jnp.asarray, dict(arrays)))
     scales, habits = (kind(*map(arrays.get, kind._fields)) for kind in (Scales, Habits))
-    own = Survey(scales, habits, jnp.arange(len(heads), dtype="float32"), jnp.zeros(0, "float32"))
+    places = jnp.arange(len(habits.scatter), dtype=jnp.float32)
+    own = Survey(scales, habits, places, places, places[:0])
 
     def one(case: Batch) -> Array:
         if np.ndim(case.x.value) > 1:
             return jax.vmap(one)(case)
         series, readings, doubt = read(own, case, causal=False)
-        trust = log_trust(key, series, doubt.mu, doubt.sigma)
-        summary = pooling.pool(pooling.HEADS + heads, readings, trust, jnp.ones(1, "float32"))[0]
+        terms = pooling.terms(pooling.HEADS + heads, readings, 1, len(places))
+        if key is None:
+            sums = terms.sums(believed(doubt.mu))
+        else:
+            sums = Trust.draw(key, series, doubt, 1.0, of_all=series.error is not None).sums(terms)
+        summary = pooling.summarise(sums, terms.ends, jnp.ones(1, jnp.float32))
         return (summary @ pooling.contrasts(len(pooling.HEADS))).ravel()
 
     return one(Batch(Measurements(*measurements), mask=mask))

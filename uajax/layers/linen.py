@@ -161,7 +161,7 @@ def _shapes(leaf: Any) -> list[tuple[int, ...]]:
 
 
 class EventPooling(nn.Module):
-    """Pool one case's `Measurements` to a vector, by the attention of `EventAttention`: 30 numbers
+    """Pool one case's `Measurements` to a vector, by the attention of `EventAttention`: 31 numbers
     for each variable. Its trained parameter "heads" moves the heads from their start.
 
     The variables' normal scores and habits are not trained, and stand in the collection "scales".
@@ -188,9 +188,7 @@ class EventPooling(nn.Module):
                 return jax.tree.map(jnp.asarray, events.unsurveyed(self.num_variables))
             return events.surveyed(Batch(measurements, mask=mask), self.num_variables)
 
-        heads = self.param(
-            "heads", nn.initializers.zeros, events.head_shape(self.num_variables), "float32"
-        )
+        heads = self.param("heads", nn.initializers.zeros, events.HEAD_SHAPE, "float32")
         arrays = self.variable("scales", events.SURVEY, first_arrays).value
         if noise_rng is None and self.has_rng("noise"):
             noise_rng = self.make_rng("noise")

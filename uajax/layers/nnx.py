@@ -137,7 +137,7 @@ class EventPooling(nnx.Module):
         self, num_variables: int, *, like: Batch | None = None, rngs: nnx.Rngs | None = None
     ) -> None:
         self.out_features = events.WIDTH * num_variables
-        self.heads = nnx.Param(jnp.zeros(events.head_shape(num_variables), jnp.float32))
+        self.heads = nnx.Param(jnp.zeros(events.HEAD_SHAPE, jnp.float32))
         arrays = (
             events.unsurveyed(num_variables)
             if like is None

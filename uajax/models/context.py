@@ -9,8 +9,8 @@ from jaxtyping import Array, Float, Int
 
 from uajax.ops import pooling
 from uajax.ops.pooling import BASIS, OF_PRESENCE, OF_VALUES
+from uajax.ops.readings import Survey, read_static
 from uajax.ops.series import normal_score
-from uajax.ops.survey import Survey, read_static
 
 _STATIC_WIDTH = BASIS + 1
 _STATIC_GAIN = 2.0  # a static input has no heads to share its prior with

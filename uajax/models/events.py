@@ -1,12 +1,12 @@
 """The default model: attention over each variable's own readings, with exact contributions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 from numpy.typing import ArrayLike
 
 from uajax._runtime.arithmetic import exactly, softplus
@@ -18,9 +18,9 @@ from uajax.models.kinds import get_kind
 from uajax.ops import codes, doubt, dropout, pooling, prototypes
 from uajax.ops.doubt import Doubt
 from uajax.ops.laplace import mirrored_normal
-from uajax.ops.pooling import Readings
-from uajax.ops.series import Series
-from uajax.ops.survey import Survey, log_trust, read
+from uajax.ops.pooling import Readings, Terms
+from uajax.ops.readings import Survey, Trust, believed, read
+from uajax.ops.series import Series, pick
 from uajax.types import Batch, Hyper, Keys, LeftOut, MeasurementOutput, Output
 
 MOST_POOLED = 80
@@ -41,6 +41,12 @@ class Case(NamedTuple):
     doubt: Doubt
     static: Array | None
     ends: Float[Array, " T"] | None
+    step: Int[Array, " M"]  # that each reading is summed in; T for none
+
+    @property
+    def steps(self) -> int:
+        """T."""
+        return 1 if self.ends is None else self.ends.shape[0]
 
 
 @dataclass(frozen=True)
@@ -116,6 +122,7 @@ class EventAttention:
     falls: tuple[int, ...] = ()
 
     fixed_params = ("survey", "frame", "posterior", "line")
+    _has_terms = True
 
     def __post_init__(self) -> None:
         if get_kind(self.attention).discrete:
@@ -149,50 +156,45 @@ class EventAttention:
         weights = weights.at[0].add(shift)
         of_codes = slope * frame["code_scale"] * params["codes"] if "codes" in params else None
 
-        def logits_with(trust: Array) -> tuple[Array, Array]:
-            c = self.context(params, case, trust)[0]
+        terms, scale = self.terms(params, case), jnp.float32(hyper.noise_scale)
+        of_all = case.series.error is not None or "sigma" in params
+
+        def draw(key: Array | None) -> tuple[Array, Array, Trust]:
+            trust = Trust.draw(key, case.series, case.doubt, scale, of_all=of_all)
+            c = self.context(params, case, terms, trust.sums(terms))
             logits = self.read_out(params, c, weights)
             if of_codes is not None:
-                logits += self.codes(params, case, trust).logits(of_codes, c.shape[0])
-            return logits, c
+                logits += self.codes(params, case).logits(of_codes, c.shape[0])
+            return logits, c, trust
 
         # The attention is drawn, pooled and read out. The rest only splits this logit.
-        sigma = jnp.float32(hyper.noise_scale) * case.doubt.sigma
-        trust = log_trust(keys.noise, case.series, case.doubt.mu, sigma)
-        logits, c = logits_with(trust)
+        logits, c, trust = draw(keys.noise)
         unmeasured = jax.vmap(self.unmeasured, (None, 0))(params, c).sum(axis=1) * slope**2
         noise = jnp.zeros_like(logits)
         if get_kind(self.attention).output_noise:
             epsilon = jax.random.normal(jax.random.fold_in(keys.noise, 1), slope.shape, "float32")
             noise = jnp.float32(hyper.noise_scale) * jnp.sqrt(unmeasured) * epsilon
-        is_out = (case.doubt.chance > doubt.DOUBTED) & (hyper.noise_scale > 0)
-        mu = jnp.where(is_out, -2 * doubt.SURE, case.doubt.mu)
-        without = logits_with(log_trust(None, case.series, mu, sigma))[0]
-
-        output = self._terms(params, case, trust, weights, of_codes)
-        if given.static is not None:
-            inputs = self.static_inputs or np.indices(given.static.shape)[0].ravel()
-            count = max(inputs, default=-1) + 1
-            static = jax.ops.segment_sum(output.static_contributions, np.array(inputs, "i4"), count)
-            output = output._replace(static_contributions=static)
-        by_step = {
+        of_steps = {
             "logits": logits + noise,
-            "bias": jnp.broadcast_to(output.bias, logits.shape),
             "output_noise": noise,
             "unmeasured": unmeasured,
-            "without_doubted": without,
+            "without_doubted": draw(None)[0],
         }
-        by_step = by_step if self.per_step else {name: own[0] for name, own in by_step.items()}
-        return (output if self.classes else first_logit(output))._replace(
-            **{name: own if self.classes else own[..., 0] for name, own in by_step.items()}
-        )
+        mu, sigma = (step_means(case.step, case.steps, own) for own in case.doubt[1:])
+        output = Output(None, mu=mu, sigma=sigma if get_kind(self.attention).sigma else None)
+        if self._has_terms:
+            output = self._with_terms(output, params, case, trust, weights, of_codes)
+            of_steps["bias"] = jnp.broadcast_to(output.bias, logits.shape)
+            output = output if self.classes else first_logit(output)
+        chosen = slice(None) if self.per_step else 0, slice(None) if self.classes else 0
+        return output._replace(**{name: own[chosen] for name, own in of_steps.items()})
 
     # The steps of a call, which fitting takes too.
 
     def layout(self, params: PyTree) -> Layout:
         """That of the context."""
-        pooled, heads, _ = params["heads"].shape
-        return Layout(pooled, heads, len(params["survey"]["is_flag"]), self.per_step)
+        pooled, statics = (len(params["survey"][name]) for name in ("pooled", "is_flag"))
+        return Layout(pooled, len(params["heads"]), statics, self.per_step)
 
     def read(self, params: PyTree, case: Batch) -> Case:
         """Its readings in order, with their normal scores, and μ and σ by the kind of attention."""
@@ -213,31 +215,40 @@ class EventAttention:
         elif source == "constant":
             doubted = Doubt(zeros, zeros + _MEAN_TRUST, softplus(params["sigma"])[own.variable])
         ends = None if case.times is None else jnp.asarray(case.times, jnp.float32)
-        return Case(own, readings, doubted, case.static, ends)
+        steps = 1 if ends is None else ends.shape[0]
+        step = readings.step if self.per_step else jnp.minimum(readings.step, steps - 1)
+        readings = readings._replace(step=step * int(self.per_step))
+        return Case(own, readings, doubted, case.static, ends, jnp.where(own.real, step, steps))
+
+    def _heads(self, params: PyTree) -> Float[Array, "H 2"]:
+        return pooling.HEADS[: len(params["heads"])] + STRIDE * _HEAD_PRIOR * params["heads"]
+
+    def terms(self, params: PyTree, case: Case) -> Terms:
+        """What is pooled of each reading."""
+        steps = case.steps if self.per_step else 1
+        return pooling.terms(self._heads(params), case.readings, steps, self.layout(params).pooled)
 
     def context(
-        self, params: PyTree, case: Case, trust: Float[Array, " M"], *, last: Array | None = None
-    ) -> tuple[Float[Array, "T D"], Float[Array, "M H"]]:
-        """c at each step or at the `last` alone, not yet centred; and α."""
-        survey, layout = Survey.of_params(params["survey"]), self.layout(params)
-        readings, ends = case.readings, case.ends
-        if not self.per_step:
-            readings, now = readings._replace(step=0 * readings.step), jnp.ones(1, jnp.float32)
-        else:
-            if last is not None:
-                readings = readings._replace(step=(readings.step > last).astype(jnp.int32))
-                ends = ends[last][None]
-            now = survey.share_of_window(jnp.nan_to_num(ends))
-        heads = pooling.HEADS[: layout.heads] + STRIDE * _HEAD_PRIOR * params["heads"]
-        summary, alpha = pooling.pool(heads, readings, trust, now)
-        return context(layout, survey, summary, case.static, ends if self.per_step else None), alpha
+        self, params: PyTree, case: Case, terms: Terms, sums: Float[Array, "T P W"]
+    ) -> Float[Array, "T D"]:
+        """c, not yet centred, from the sums within each step."""
+        survey, ends, now = Survey.of_params(params["survey"]), terms.ends, jnp.ones(1, jnp.float32)
+        if self.per_step:
+            sums, ends = pooling.so_far(self._heads(params), sums, ends)
+            now = survey.share_of_window(jnp.nan_to_num(case.ends))
+        summary = pooling.summarise(sums, ends, now)
+        return context(
+            self.layout(params), survey, summary, case.static, case.ends if self.per_step else None
+        )
 
-    def codes(self, params: PyTree, case: Case, trust: Float[Array, " M"]) -> codes.Codes:
+    def codes(self, params: PyTree, case: Case) -> codes.Codes:
         """The readings of the variables that are not pooled."""
         own, readings = case.series, case.readings
-        used = own.real & (readings.place >= len(params["heads"]))
-        found = codes.features(own, readings.score * jnp.exp(trust), used, causal=self.per_step)
-        return codes.Codes(own.variable, readings.step * int(self.per_step), found)
+        used = own.real & (readings.place >= self.layout(params).pooled)
+        score = readings.score * believed(case.doubt.mu)
+        return codes.Codes(
+            own.variable, readings.step, codes.features(own, score, used, causal=self.per_step)
+        )
 
     def weights(self, params: PyTree) -> Float[Array, "F C"]:
         """Those of the features: a constant, the embedding, and the whitened prototypes."""
@@ -268,30 +279,39 @@ class EventAttention:
         log_count = self.layout(params).parts(c)[0][:, pooling.COUNT, None]
         return params["frame"]["unmeasured"] * jnp.exp(-log_count)
 
-    def _terms(
-        self, params: PyTree, case: Case, trust: Array, weights: Array, of_codes: Array | None
+    def _with_terms(
+        self,
+        output: Output,
+        params: PyTree,
+        case: Case,
+        trust: Trust,
+        weights: Array,
+        of_codes: Array | None,
     ) -> Output:
-        """logit = b + gᵀc at the last step, by its sources. What nobody reads of this, such as all
-        of it in training, is dropped by the compiler."""
-        layout, frame, own = self.layout(params), params["frame"], case.series
-        steps = 1 if case.ends is None else case.ends.shape[0]
-        last, real = steps - 1, own.real
-        if self.per_step:
-            last -= jnp.argmax(jnp.isfinite(case.ends[::-1]))
-            real &= case.readings.step <= last
-        (c,), alpha = self.context(params, case, trust, last=last)
+        """logit = b + gᵀc at the last step, by its sources."""
+        layout, frame, own, step, steps = (
+            self.layout(params),
+            params["frame"],
+            case.series,
+            case.step,
+            case.steps,
+        )
+        if self.per_step:  # all that was known at the last step, as one step
+            last = steps - 1 - jnp.argmax(jnp.isfinite(case.ends[::-1]))
+            readings = case.readings._replace(step=(step > last).astype(jnp.int32))
+            case = case._replace(readings=readings, ends=case.ends[last][None])
+        terms = self.terms(params, case)
+        sums = trust.sums(terms)
+        (c,) = self.context(params, case, terms, sums)
         e, centres = self.embed(params, c[None])[0], frame["prototypes"]
         bias, rho, beta = self._unpacked(params, weights)
         rho = rho.at[: centres.shape[1]].add(prototypes.slope(e[: centres.shape[1]], centres, beta))
         g = self._relevance(params)[:, None] * (frame["embedding"] @ rho)
 
-        readings = case.readings._replace(place=jnp.where(real, case.readings.place, layout.pooled))
-        summary, centre, slopes = (layout.parts(part)[0] for part in (c, frame["centre"], g))
-        shares = pooling.shares(readings, trust, summary, alpha, centre)
-        place = jnp.minimum(readings.place, layout.pooled - 1)
-        each = jnp.sum(shares[..., None] * slopes[:, : layout.values][place], axis=1)
+        parts = (layout.parts(part)[0] for part in (c, frame["centre"], g))
+        each = pooling.contributions(terms, trust.whole, sums[0], *parts)
         if of_codes is not None:
-            each += jnp.where(real[:, None], self.codes(params, case, trust).terms(of_codes), 0)
+            each += jnp.where(step[:, None] < steps, self.codes(params, case).terms(of_codes), 0)
         of_variables, static, clock = layout.parts(layout.centred(c, frame["centre"])[:, None] * g)
         places = params["survey"]["place"].astype(jnp.int32)
         measured, unmeasured = (
@@ -299,23 +319,23 @@ class EventAttention:
             for part in (of_variables[:, layout.values :].sum(axis=1), self.unmeasured(params, c))
         )
         intercept = bias + clock.sum(axis=(0, 1))
-        step = jnp.where(real, jnp.minimum(readings.step, steps - 1), steps)
         cells = (
             jnp.zeros((steps, len(places), g.shape[1]), g.dtype).at[step, own.variable].add(each)
         )
-        attention, (chance, mu, sigma) = alpha.mean(axis=1), case.doubt
-        by_reading = each, attention, sigma, chance, jnp.exp(trust)
-        share, mu, sigma = by_step(step, steps, attention, mu, sigma)
-        return Output(
-            logits=None,
-            weights=share,
-            mu=mu,
-            sigma=sigma if get_kind(self.attention).sigma else None,
+        attention = pooling.attention(terms, trust.whole, sums[0])
+        by_reading = each, attention, case.doubt.sigma, case.doubt.chance, trust.whole
+        given = jnp.zeros_like(own.order).at[own.order].set(jnp.arange(step.shape[0], dtype="i4"))
+        inputs = self.static_inputs or np.indices(np.shape(case.static) or (0,))[0].ravel()
+        inputs = np.array(inputs, np.int32)
+        return output._replace(
+            weights=step_shares(step, steps, attention),
             contributions=cells,
-            static_contributions=static.sum(axis=1),
+            static_contributions=jax.ops.segment_sum(
+                static.sum(axis=1), inputs, inputs.max(initial=-1) + 1
+            ),
             bias=intercept + measured.sum(axis=0),
             measurements=MeasurementOutput(
-                *(jnp.zeros_like(part).at[own.order].set(part) for part in by_reading),
+                *(pick(part, given) for part in by_reading),
                 measured,
                 intercept,
                 unmeasured * params["line"][0] ** 2,
@@ -328,6 +348,11 @@ class EventAttention:
     def weight_posterior(self) -> Laplace | Point:
         """What draws the readout."""
         return Laplace() if self.posterior == "laplace" and not self._drops_out else Point()
+
+    @property
+    def without_terms(self) -> "EventAttention":
+        """The same model without its contributions, which takes half as long to trace."""
+        return _WithoutTerms(**{field.name: getattr(self, field.name) for field in fields(self)})
 
     @property
     def mc_dropout(self) -> bool:
@@ -376,16 +401,26 @@ class EventAttention:
         return solve(self, key, cases, likelihood, hyper, params, with_labels=with_labels)
 
 
-def by_step(
-    step: Array, steps: int, attention: Array, mu: Array, sigma: Array
-) -> tuple[Array, Array, Array]:
-    """[T] each: a step's share of the attention, and its readings' mean μ and σ. A step without
-    any has the mean σ of those before it."""
-    terms = jnp.ones_like(mu), attention, mu, sigma
-    count, share, mu, sigma = (jax.ops.segment_sum(own, step, steps) for own in terms)
-    so_far = jnp.cumsum(sigma) / jnp.maximum(jnp.cumsum(count), 1)
-    sigma = jnp.where(count > 0, sigma / jnp.maximum(count, 1), so_far)
-    return share / jnp.maximum(share.sum(), 1e-30), mu / jnp.maximum(count, 1), sigma
+@dataclass(frozen=True)
+class _WithoutTerms(EventAttention):
+    _has_terms = False
+
+
+def step_means(
+    step: Int[Array, " M"], steps: int, values: Float[Array, " M"]
+) -> Float[Array, " T"]:
+    """The mean of each step's readings. A step without any has the mean of those before it."""
+    count, total = jax.ops.segment_sum(jnp.stack([jnp.ones_like(values), values], 1), step, steps).T
+    so_far = jnp.cumsum(total) / jnp.maximum(jnp.cumsum(count), 1)
+    return jnp.where(count > 0, total / jnp.maximum(count, 1), so_far)
+
+
+def step_shares(
+    step: Int[Array, " M"], steps: int, attention: Float[Array, " M"]
+) -> Float[Array, " T"]:
+    """Each step's share of the attention."""
+    sums = jax.ops.segment_sum(attention, step, steps)
+    return sums / jnp.maximum(sums.sum(), 1e-30)
 
 
 def first_logit(output: Output) -> Output:

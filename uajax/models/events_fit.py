@@ -23,16 +23,17 @@ from uajax.models.events import MOST_POOLED, STRIDE
 from uajax.models.kinds import get_kind
 from uajax.ops import codes, newton, pooling, prototypes
 from uajax.ops.newton import Linear, Prior
-from uajax.ops.series import mix
-from uajax.ops.survey import log_trust, survey
+from uajax.ops.readings import believed, static_columns
+from uajax.ops.series import cleaned, mix
+from uajax.ops.survey import survey
 from uajax.types import Batch, Hyper, LeftOut
 
 if TYPE_CHECKING:
     from uajax.models.events import EventAttention
 
-_DIRECTIONS, _PROTOTYPES = 128, 768
+_DIRECTIONS, _PROTOTYPES = 256, 768
 _NEIGHBOURS = 10  # subjects in a prototype, so that none is one patient's record
-_TURNS = 6  # of the iteration that finds the main directions
+_TURNS = 4  # of the iteration that finds the main directions
 _REACH = 2.0  # a prototype's, in mean squared lengths of the embedding
 _FIRMNESS = 2.0
 _LINEAR_STEPS, _READOUT_STEPS = 5, 4
@@ -130,7 +131,7 @@ def _surveyed(model: "EventAttention", cases: Chunks) -> PyTree:
     )
     params = {
         "survey": found.as_params(),
-        "heads": np.zeros((pooled, heads, 2), np.float32),
+        "heads": np.zeros((heads, 2), np.float32),
         "relevance": np.zeros(size, np.float32),
         "line": np.array([[1] * outputs, [0] * outputs], np.float32),
     }
@@ -157,27 +158,26 @@ def _labels(batch: Batch, *, model: "EventAttention") -> tuple[Array, Array, Arr
 def _base_rate(
     y: Array, known: Array, weight: Array, *, model: "EventAttention", likelihood: Likelihood
 ) -> tuple[Array, Array]:
-    """The logits that fit the labels from no input, and the widest prior of each."""
+    """The logits that fit the labels from no input; and of each, the prior variance to start from
+    and the widest."""
     weights = known * weight.reshape(-1, *[1] * (y.ndim - 1))
     bias = jnp.atleast_1d(likelihood.base_logits(y, weights, model.classes)).astype(jnp.float32)
     widest = jnp.broadcast_to(widest_prior(likelihood), bias.shape)
-    return bias, widest.at[0].multiply(jnp.exp(2 * bias[1])) if is_real(likelihood) else widest
+    unit = jnp.ones_like(bias).at[0].set(jnp.exp(2 * bias[1]) if is_real(likelihood) else 1)
+    return bias, unit * jnp.stack([jnp.sqrt(widest), widest])
 
 
 def _tags(batch: Batch, params: PyTree) -> Array:
     """A hash of each case's content."""
-    from uajax.ops.series import cleaned
-    from uajax.ops.survey import _static
-
     time, variable, value, real = cleaned(batch.x, batch.mask, len(params["survey"]["place"]))
-    of_static = jnp.sum(mix(jnp.nan_to_num(_static(batch))), axis=1, dtype=jnp.uint32)
+    static = jax.vmap(static_columns, axis_size=len(real))(batch.static)
+    of_static = jnp.sum(mix(jnp.nan_to_num(static)), axis=1, dtype=jnp.uint32)
     return of_static + jnp.sum(mix(time, variable, value), axis=1, where=real, dtype=jnp.uint32)
 
 
 def _coded(batch: Batch, params: PyTree, *, model: "EventAttention") -> codes.CodedCases:
     def one(given: Batch) -> codes.Codes:
-        case = model.read(params, given)
-        return model.codes(params, case, log_trust(None, case.series, *case.doubt[1:]))
+        return model.codes(params, model.read(params, given))
 
     labels = (own.reshape(len(batch.y), -1, *own.shape[1:]) for own in _labels(batch, model=model))
     return codes.CodedCases(jax.vmap(one)(batch), *labels, _fold(batch, params))
@@ -195,16 +195,14 @@ def _context_rows(
 
     def one(given: Batch, fold: Array) -> tuple[Array, dict[str, Array]]:
         case = model.read(params, given)
-        trust = log_trust(None, case.series, *case.doubt[1:])
-        c = model.context(params, case, trust)[0]
+        terms = model.terms(params, case)
+        c = model.context(params, case, terms, terms.sums(believed(case.doubt.mu)))
         sigma = jnp.sum(case.doubt.sigma, where=case.series.real) / jnp.maximum(
             case.series.real.sum(), 1
         )
         extra = {"sigma": jnp.full(len(c), sigma), "codes": c[:, :0]}
         if code_weights is not None:
-            logits = model.codes(params, case, trust).logits(
-                jax.lax.collapse(code_weights, 2), len(c)
-            )
+            logits = model.codes(params, case).logits(jax.lax.collapse(code_weights, 2), len(c))
             extra["codes"] = logits.reshape(len(c), *code_weights.shape[2:])[:, fold]
         return c, extra
 
@@ -247,11 +245,11 @@ def _linear_prior(
     for number, column in enumerate(columns):
         groups.append(np.broadcast_to(column + len(firmness), (outputs, len(inputs))))
         firmness += [(0.0, _FIRMNESS, _FIRMNESS, _FIRMNESS, _FIRMNESS)[number]] * (column.max() + 1)
-    base = jnp.broadcast_to(widest[:, None] / (20 * layout.size), groups[0].shape)
+    base = jnp.broadcast_to(widest[0, :, None] / (20 * layout.size), groups[0].shape)
     base = base.at[:, 1 + layout.size :].set(1)
     zeros = jnp.zeros_like(base)
     prior = Prior(
-        base, np.array(groups, np.int32), np.array(firmness, "f4"), widest, np.float32(1), zeros
+        base, np.array(groups, np.int32), np.array(firmness, "f4"), widest[1], np.float32(1), zeros
     )
     return total / jnp.maximum(known, 1e-30), prior, zeros.at[:, 0].set(bias)
 
@@ -286,13 +284,11 @@ def _embedding(
     )
     scale, weights = scale[:, None] * is_free[:, None], weights * is_free
 
+    total = jnp.sum(scale[:, 0] ** 2 * jnp.diag(spread)) + 1e-30
+
     def turn(_: Array, basis: Array) -> Array:
-        basis = scale * (spread @ (scale * basis))
-        square = basis.T @ basis
-        # Rounding grows with the trace, and with few distinct cases `square` is singular.
-        square += (1e-6 * jnp.trace(square) + 1e-30) * jnp.eye(len(square), dtype=square.dtype)
-        lower = jnp.linalg.cholesky(square, symmetrize_input=False)
-        return jax.scipy.linalg.solve_triangular(lower, basis.T, lower=True).T
+        # With few cases most directions have no spread, and then rounding must not choose them.
+        return jnp.linalg.qr(scale * (spread @ (scale * basis)) + 1e-5 * total * basis)[0]
 
     shape = layout.size, min(_DIRECTIONS, layout.size)
     start = np.random.default_rng(0).standard_normal(shape, np.float32)
@@ -314,7 +310,7 @@ def _held_inputs(model: "EventAttention", params: PyTree) -> Array:
     """The inputs of c whose effect only rises or only falls."""
     place, statics = params["survey"]["place"], len(params["survey"]["is_flag"])
     places = jnp.concatenate(
-        [place.astype(jnp.int32), len(params["heads"]) + jnp.arange(statics, dtype="i4")]
+        [place.astype(jnp.int32), len(params["survey"]["pooled"]) + jnp.arange(statics, dtype="i4")]
     )
     return places[np.array(model.rises + model.falls, np.int32)]
 
@@ -410,7 +406,7 @@ def _readout_prior(
     base = jnp.where(
         block == 0,
         1,
-        widest[:, None] * np.array([0, 0.05, 0.001, 0.03], "f4")[block],
+        widest[0, :, None] * np.array([0, 0.05, 0.001, 0.03], "f4")[block],
     )
     base = base.at[:, 1 : 1 + extra].multiply(np.eye(outputs, extra, dtype="f4"))
     signs = np.zeros(base.shape, np.float32)
@@ -421,7 +417,7 @@ def _readout_prior(
     start = jnp.zeros_like(base).at[:, 0].set(bias if linear is None else linear[:, 0])
     if linear is not None:
         start = start.at[:, block == 1].set(linear[:, 1:])
-    return Prior(base, groups, firmness, widest, jnp.float32(penalty), signs), start
+    return Prior(base, groups, firmness, widest[1], jnp.float32(penalty), signs), start
 
 
 def _left_out(rows: LabelRows, fit: Linear, *, log_likelihood: _LogLikelihood) -> LeftOut:

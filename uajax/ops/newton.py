@@ -15,7 +15,6 @@ from uajax.ops import laplace
 # Of a row: its logits, those at the start of the step, its label, and where that is known.
 LogLikelihood = Callable[[Array, Array, Array, Array], Array]
 _STEP_SIZES = np.array([1, 0.5, 0.2, 0.05, 0], np.float32)
-_BIAS_VARIANCE = 100.0
 _PROBES = 16
 _ROUNDS = 2  # of the evidence, for each pass over the rows
 
@@ -149,7 +148,7 @@ def _newton_step(fit: Linear, sums: _Sums, prior: Prior, number: Array, is_last:
         excess = jnp.maximum(jnp.sum(variance * sizes, axis=1) / prior.widest, 1)
         factors = fit.factors / jnp.ones_like(fit.factors).at[prior.groups[0]].max(excess[:, None])
         penalty = jnp.where(is_last, jnp.maximum(prior.penalty, 1e-3), 1)
-        variance = (_variance(prior, factors) / penalty).at[:, 0].set(_BIAS_VARIANCE * prior.widest)
+        variance = (_variance(prior, factors) / penalty).at[:, 0].set(100 * prior.widest)
         # A weight that takes the wrong sign is left out from then on.
         is_out = (prior.signs * fit.weights < 0) | ((prior.signs != 0) & (fit.variance == 0))
         variance = jnp.where(is_out, 0, variance)

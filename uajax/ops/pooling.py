@@ -2,6 +2,9 @@
 
 A *head* scores reading i by μ = a u_i + b t_i, from its normal score u and its time t, and
 α = softmax(μ + log β) within the variable, where β is how far the reading is believed.
+
+All of a variable's summary follows from sums Σ_i β_i x_i of each reading's `terms` x_i. Those do
+not depend on the noise, so the draws share them; and a reading's contribution is linear in them.
 """
 
 from typing import NamedTuple
@@ -9,34 +12,39 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from uajax._runtime.arithmetic import asinh
 from uajax.ops.series import pick
 
 # (a, b) of the mean, the highest, the lowest, the last, the first and the late readings.
 HEADS = np.array([(0, 0), (4, 0), (-4, 0), (0, 60), (0, -60), (0, 6)], np.float32)
-BASIS = 4
-# After the heads come the mean jump, the standard deviation and the sum of the values, and then
-# whether, how often and how lately the variable was measured.
-OF_VALUES, OF_PRESENCE = 3, 3
+# φ(u) is the score, its size, and how far it lies in each tail. Each is the larger of two lines.
+_LINES = np.array([(1, 0, 1, 0), (1, 0, -1, 0), (1, -1.2, 0, 0), (-1, -1.2, 0, 0)], np.float32)
+BASIS = len(_LINES)
+# After the heads, a summary has the mean jump, the standard deviation, the sum and the mean of the
+# values; and then whether, how often and how lately the variable was measured.
+OF_VALUES, OF_PRESENCE = 4, 3
 MEASURED, COUNT = -3, -2
-_TAIL = 1.2
-_CONTRAST = 1.5
+_PLAIN_TERMS = 8
+_CONTRAST = 0.5
 _FADING = 3.0
-_NO_SCORE = -1e6
+_NEVER = 1e6  # a time
+_EVEN_SHARE = 0.05  # what every reading adds when a jump, a spread or a sum is shared out
 
 
 class Readings(NamedTuple):
-    """M readings, sorted by `place` and time.
+    """M readings.
 
     Attributes:
-        place: which of the P pooled variables it is of; P for none.
+        place: which of the P pooled variables it is of; P or more for none.
         step: the first step whose prediction knows it.
         time: t, which runs from about 0 to about 1.
         score: u.
         amount: its value over its variable's usual size.
-        follows: whether the reading before it is of the same variable.
+        offset: its distance from its variable's median, which unlike u is linear in the value.
+        pair: 1 if it follows a reading of the same variable, unless either is a fault.
+        jump: `pair` times the size of the change in u.
     """
 
     place: Int[Array, " M"]
@@ -44,87 +52,123 @@ class Readings(NamedTuple):
     time: Float[Array, " M"]
     score: Float[Array, " M"]
     amount: Float[Array, " M"]
-    follows: Bool[Array, " M"]
+    offset: Float[Array, " M"]
+    pair: Float[Array, " M"]
+    jump: Float[Array, " M"]
+
+
+class Terms(NamedTuple):
+    """What pooling needs of M readings, before it is known how far each is believed.
+
+    Attributes:
+        values: e^μ (φ(u), 1) for each head, and then 1, u, u², the amount and its size, the offset,
+            the pair and the jump.
+        cell: the reading's step and variable as one number, or the number of cells for none.
+        ends: the latest time in each cell, and minus the earliest. μ counts time from them, so
+            that e^μ stays in range.
+    """
+
+    values: Float[Array, "M W"]
+    cell: Int[Array, " M"]
+    ends: Float[Array, "T P 2"]
+
+    def sums(self, trust: Float[Array, " K"], chosen: Int[Array, " K"] | None = None) -> Array:
+        """[T, P, W]: Σ β x within each step, of all readings or of the `chosen` ones."""
+        (steps, count, _), values, cell = self.ends.shape, self.values, self.cell
+        if chosen is not None:
+            values, cell = pick(values, chosen), pick(cell, chosen)
+        sums = jax.ops.segment_sum(trust[:, None] * values, cell, steps * count)
+        return sums.reshape(steps, count, values.shape[1])
+
+
+def _larger_line(u: Array, lines: np.ndarray) -> Array:
+    return jnp.maximum(
+        u[..., None] * lines[:, 0] + lines[:, 1], u[..., None] * lines[:, 2] + lines[:, 3]
+    )
 
 
 def basis(u: Float[Array, "*M"]) -> Float[Array, "*M B"]:
-    """φ(u): the score, its size, and how far it lies in each tail."""
-    return jnp.stack([u, jnp.abs(u), jax.nn.relu(u - _TAIL), jax.nn.relu(-u - _TAIL)], axis=-1)
+    """φ(u)."""
+    return _larger_line(u, _LINES)
 
 
-def head_scores(heads: Float[Array, "P H 2"], readings: Readings) -> Float[Array, "H M"]:
-    """μ = a u + b t."""
-    place = jnp.minimum(readings.place, len(heads) - 1)
-    a, b = (jax.vmap(pick, (1, None))(own, place) for own in jnp.unstack(heads, axis=2))
-    return a * readings.score + b * readings.time
+def _slopes(heads: Float[Array, "H 2"]) -> tuple[Array, Array, Array]:
+    """For each term: a, and b's positive and negative part."""
+    a, b = jnp.pad(jnp.repeat(heads, BASIS + 1, axis=0), ((0, _PLAIN_TERMS), (0, 0))).T
+    return a, jnp.where(b >= 0, b, 0), jnp.where(b < 0, b, 0)
 
 
-def _jumps(readings: Readings, trust: Array) -> tuple[Array, Array]:
-    """The weight of each reading's pair with the one before, and |Δu| times that."""
-    score, before = (jnp.pad(own, (1, 0))[:-1] for own in (readings.score, trust))
-    pair = jnp.where(readings.follows, trust * before, 0)
-    return pair, pair * jnp.abs(readings.score - score)
-
-
-def pool(
-    heads: Float[Array, "P H 2"],
-    readings: Readings,
-    log_trust: Float[Array, " M"],
-    now: Float[Array, " T"],
-) -> tuple[Float[Array, "T P W"], Float[Array, "M H"]]:
-    """Each variable's summary at each step, from the readings so far; and α within a step.
-
-    The cost is linear in the readings and in the steps.
-    """
-    steps, (count, width, _), u = now.shape[0], heads.shape, readings.score
-    real = (readings.place < count) & (readings.step < steps)
-    cell, cells = (
-        jnp.where(real, readings.step * count + readings.place, steps * count),
-        steps * count + 1,
+def terms(heads: Float[Array, "H 2"], readings: Readings, steps: int, count: int) -> Terms:
+    """For so many steps, and `count` pooled variables."""
+    real, cells = (readings.place < count) & (readings.step < steps), steps * count
+    cell, t, u = (
+        jnp.where(real, readings.step * count + readings.place, cells),
+        readings.time,
+        readings.score,
     )
-    # Nothing up to `terms` depends on the noise, so under vmap all draws share it.
-    mu = jnp.concatenate([head_scores(heads, readings), readings.time[None]])
-    top = jnp.full((cells, width + 1), _NO_SCORE, u.dtype).at[cell].max(jax.lax.stop_gradient(mu).T)
-    mass = jnp.exp(mu - jax.vmap(pick, (1, None))(top, cell))[:width]
-    values = jnp.concatenate([basis(u).T, jnp.ones_like(u)[None]])
-    terms = jax.lax.collapse(mass[:, None] * values, 0, 2)
-    terms = jnp.concatenate([terms, jnp.stack([jnp.ones_like(u), u, u * u, readings.amount])])
+    ends = jnp.full((cells + 1, 2), -_NEVER, t.dtype).at[cell].max(jnp.stack([t, -t], axis=1))
+    since, until = (t - pick(ends[:, 0], cell))[:, None], (t + pick(ends[:, 1], cell))[:, None]
+    # Each factor is a long row of constants times one number of the reading, which a CPU vectorises.
+    a, later, earlier = _slopes(heads)
+    one, columns = (0, 1, 0, 1), np.eye(len(a), dtype=np.float32)[2 - _PLAIN_TERMS :]
+    lines = np.zeros((len(a), 4), np.float32)
+    lines[: 2 - _PLAIN_TERMS] = [*[*_LINES, one] * len(heads), one, _LINES[0]]
+    plain = u * u, readings.amount, jnp.abs(readings.amount), *readings[-3:]
+    values = sum(
+        (own[:, None] * column for own, column in zip(plain, columns, strict=True)),
+        _larger_line(u, lines),
+    )
+    mass = jnp.exp(a * u[:, None] + later * since + earlier * until)
+    return Terms(mass * values, cell, ends[:-1].reshape(steps, count, 2))
 
-    trust = jnp.exp(log_trust)
-    sums = jnp.zeros((cells, len(terms)), u.dtype).at[cell].add(trust[:, None] * terms.T)
-    alpha = (trust * mass).T / jnp.maximum(pick(sums[:, BASIS : -4 : BASIS + 1], cell), 1e-18)
-    of_pairs = jnp.zeros((cells, 2), u.dtype).at[cell].add(jnp.stack(_jumps(readings, trust), 1))
-    top, sums = top[:-1], jnp.concatenate([sums, of_pairs], axis=1)[:-1]
-    top, sums = top.reshape(steps, count, -1), sums.reshape(steps, count, -1)
-    if not (isinstance(steps, int) and steps == 1):
-        top, sums = jax.lax.scan(_so_far, (top[0], 0 * sums[0]), (top, sums))[1]
-    of_heads, latest = sums[..., :-6].reshape(steps, count, width, BASIS + 1), top[..., -1]
-    pooled = of_heads[..., :BASIS] / jnp.maximum(of_heads[..., BASIS:], 1e-18)
-    number, total, squares, amount, pairs, jumps = jnp.unstack(sums[..., -6:], axis=-1)
-    measured, share = jnp.minimum(number, 1), 1 / jnp.maximum(number, 1e-6)
+
+def so_far(
+    heads: Float[Array, "H 2"], sums: Float[Array, "T P W"], ends: Float[Array, "T P 2"]
+) -> tuple[Float[Array, "T P W"], Float[Array, "T P 2"]]:
+    """From the sums within each step, those over it and all before it. It is a running log-sum-exp,
+    so the cost is linear in the steps."""
+    _, later, earlier = _slopes(heads)
+
+    def merge(
+        old: tuple[Array, Array], new: tuple[Array, Array]
+    ) -> tuple[tuple[Array, Array], ...]:
+        both = jnp.maximum(old[1], new[1])
+        total = sum(
+            own * jnp.exp(later * (at - both)[:, :1] - earlier * (at - both)[:, 1:])
+            for own, at in (old, new)
+        )
+        return (total, both), (total, both)
+
+    return jax.lax.scan(merge, (jnp.zeros_like(sums[0]), ends[0]), (sums, ends))[1]
+
+
+def _parts(sums: Array) -> tuple[Array, Array, tuple[Array, ...]]:
+    """Each head's Σ β e^μ φ and Σ β e^μ, and the plain sums."""
+    of_heads = sums[..., :-_PLAIN_TERMS].reshape(
+        *sums.shape[:-1], (sums.shape[-1] - _PLAIN_TERMS) // (BASIS + 1), BASIS + 1
+    )
+    return (
+        of_heads[..., :BASIS],
+        of_heads[..., BASIS:] + 1e-18,
+        jnp.unstack(sums[..., -_PLAIN_TERMS:], axis=-1),
+    )
+
+
+def summarise(
+    sums: Float[Array, "T P W"], ends: Float[Array, "T P 2"], now: Float[Array, " T"]
+) -> Float[Array, "T P entries"]:
+    """Each variable's summary at each time `now`. What follows its values is 0 if it has none."""
+    weighted, mass, (number, total, squares, amount, _, offset, pairs, jumps) = _parts(sums)
+    measured, share = jnp.minimum(number, 1), 1 / (number + 1e-12)
     spread = jnp.sqrt(jax.nn.relu(squares * share - (total * share) ** 2) + 1e-3)
-    of_values = jnp.stack([2 * jumps / jnp.maximum(pairs, 1), 2 * spread, asinh(amount)], -1)
-    lately = 2 * measured * jnp.exp(-_FADING * jax.nn.relu(now[:, None] - latest))
-    values = jnp.concatenate([jax.lax.collapse(pooled, 2), of_values], axis=-1)
-    presence = jnp.stack([measured, jnp.log1p(number), lately], axis=-1)
-    return jnp.concatenate([values * measured[..., None], presence], axis=-1), alpha
+    of_values = 2 * jumps / jnp.maximum(pairs, 1), 2 * spread, asinh(amount), offset * share
+    values = jnp.concatenate([jax.lax.collapse(weighted / mass, 2), jnp.stack(of_values, -1)], -1)
+    lately = 2 * measured * jnp.exp(-_FADING * jax.nn.relu(now[:, None] - ends[..., 0]))
+    presence = jnp.stack([measured, jnp.log(1 + number), lately], axis=-1)
+    return jnp.concatenate([values * measured[..., None], presence], axis=-1)
 
 
-def _so_far(
-    old: tuple[Array, Array], new: tuple[Array, Array]
-) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    """A running log-sum-exp: each head's sums are kept relative to its highest score so far."""
-    top = jnp.maximum(old[0], new[0])
-
-    def rescaled(own: Array, sums: Array) -> Array:
-        factor = jnp.repeat(jnp.exp(own - top)[:, :-1], BASIS + 1, axis=1)
-        return sums * jnp.pad(factor, ((0, 0), (0, 6)), constant_values=1)
-
-    merged = top, rescaled(*old) + rescaled(*new)
-    return merged, merged
-
-
-def contrasts(heads: int) -> Float[np.ndarray, "W W"]:
+def contrasts(heads: int) -> Float[np.ndarray, "entries entries"]:
     """The matrix that replaces each head but the first by its difference from the first, which
     removes most of their correlation. It leaves the rest of a summary alone."""
     mixing = np.eye(heads, dtype=np.float32)
@@ -135,27 +179,54 @@ def contrasts(heads: int) -> Float[np.ndarray, "W W"]:
     return whole
 
 
-def shares(
-    readings: Readings,
-    log_trust: Float[Array, " M"],
-    summary: Float[Array, "P W"],
-    alpha: Float[Array, "M H"],
-    centre: Float[Array, "P W"],
-) -> Float[Array, "M values"]:
-    """Each reading's part of the centred entries of its variable's summary that follow values.
+def attention(
+    own: Terms, trust: Float[Array, " M"], sums: Float[Array, "P W"]
+) -> Float[Array, " M"]:
+    """α, averaged over the heads, for terms of one step."""
+    shares = jnp.pad(1 / _parts(sums)[1][..., 0], ((0, 1), (0, 0)))
+    return trust * jnp.mean(
+        own.values[:, BASIS : -_PLAIN_TERMS : BASIS + 1] * pick(shares, own.cell), axis=1
+    )
 
-    Of a head it is α_i (φ(u_i) − centre). The jump, the spread and the sum are shared in proportion
-    to what each reading adds to them.
+
+def contributions(
+    own: Terms,
+    trust: Float[Array, " M"],
+    sums: Float[Array, "P W"],
+    summary: Float[Array, "P entries"],
+    centre: Float[Array, "P entries"],
+    slopes: Float[Array, "P entries C"],
+) -> Float[Array, "M C"]:
+    """Each reading's part of gᵀ(summary − centre), over the entries that follow values.
+
+    Of a head that is α_i (φ(u_i) − centre) · g. The jump, the spread and the sum are shared in
+    proportion to what each reading adds to them.
     """
-    count, width = len(summary), alpha.shape[1] * BASIS
-    real, place = readings.place < count, jnp.minimum(readings.place, count - 1)
-    trust, measured = jnp.where(real, jnp.exp(log_trust), 0), summary[:, MEASURED, None]
-    values = jnp.tile(basis(readings.score), (1, alpha.shape[1])) - centre[place, :width]
-    of_heads = measured[place] * jnp.repeat(alpha, BASIS, axis=1) * values
-    sums = jax.ops.segment_sum(jnp.stack([trust, trust * readings.score], 1), place, count)
-    apart = readings.score - (sums[:, 1] / jnp.maximum(sums[:, 0], 1e-20))[place]
-    sizes = _jumps(readings, trust)[1], trust * apart**2, trust * jnp.abs(readings.amount)
-    parts = jnp.stack(sizes, axis=1) + 1e-4 * trust[:, None]
-    whole = (summary - measured * centre)[:, width : width + OF_VALUES]
-    whole /= jnp.maximum(jax.ops.segment_sum(parts, place, count), 1e-30)
-    return jnp.concatenate([of_heads, parts * whole[place]], axis=1)
+    _, mass, plain = _parts(sums)
+    number, total, squares, _, size, _, _, jumps = (part[:, None] for part in plain)
+    width, measured = mass.shape[1] * BASIS, summary[:, MEASURED, None]
+    g = (measured[..., None] * slopes[:, :width]).reshape(*mass.shape[:2], BASIS, -1) / mass[
+        ..., None
+    ]
+    usual = jnp.sum(g * centre[:, :width].reshape(*g.shape[:3], 1), axis=2, keepdims=True)
+    of_heads = jax.lax.collapse(jnp.concatenate([g, -usual], axis=2), 1, 3)
+
+    whole = ((summary - measured * centre)[..., None] * slopes)[:, width:]
+    even, mean = _EVEN_SHARE * number + 1e-30, total / (number + 1e-12)
+    jump, amount = whole[:, 0] / (jumps + even), whole[:, 2] / (size + even)
+    spread = whole[:, 1] / (squares - 2 * mean * total + mean**2 * number + even)
+    offset = measured * slopes[:, width + 3] / (number + 1e-12)
+    each = (
+        _EVEN_SHARE * (jump + spread + amount)
+        + mean**2 * spread
+        - centre[:, width + 3, None] * offset
+    )
+    rest = each, -2 * mean * spread, spread, 0 * each, amount, offset, 0 * each, jump
+    factors = jnp.pad(jnp.concatenate([of_heads, jnp.stack(rest, 1)], 1), ((0, 1), (0, 0), (0, 0)))
+
+    def add(found: Array, term: tuple[Array, Array]) -> tuple[Array, None]:
+        return found + term[0][:, None] * pick(term[1], own.cell), None
+
+    # A term at a time: gathering all factors for every reading would take W times the memory.
+    start = jnp.zeros((trust.shape[0], slopes.shape[2]), trust.dtype)
+    return trust[:, None] * jax.lax.scan(add, start, (own.values.T, factors.swapaxes(0, 1)))[0]

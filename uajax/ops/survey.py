@@ -1,4 +1,4 @@
-"""What is learnt of the variables before any label is seen, and how a case is read with that.
+"""What is learnt of the variables before any label is seen.
 
 The survey is made of weighted sums alone, so a case of weight zero affects nothing in it.
 """
@@ -8,117 +8,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree, UInt32
+from jaxtyping import Array, Float, UInt32
 
-from uajax._runtime.arithmetic import softplus
 from uajax._runtime.sums import Chunks, call
-from uajax.ops import doubt, pooling, series
-from uajax.ops.doubt import Doubt, Habits
-from uajax.ops.pooling import Readings
-from uajax.ops.series import Scales, Series
+from uajax.ops import doubt, series
+from uajax.ops.readings import Survey, static_columns
+from uajax.ops.series import Scales
 from uajax.types import Batch
 
 _DIGITS = 256  # a median is found a byte at a time
-_NOISE_DRAWS = 64
-_LEAST_TRUST = -35.0  # as a logarithm; any less and a gradient would overflow
-_MAD = 0.6745  # of a normal distribution, in standard deviations
-_LARGEST_AMOUNT = 30.0  # in spreads
-
-
-class Survey(NamedTuple):
-    """Of V variables, and then the time and S static inputs, which have scales too.
-
-    Attributes:
-        scales: of all V + 1 + S.
-        habits: of the variables.
-        place: each variable's number among the P that are pooled, or P. As floats, like all
-            that stands among a model's parameters.
-        is_flag: 1 for a static input that is only ever 0 or 1.
-    """
-
-    scales: Scales
-    habits: Habits
-    place: Float[Array, " V"]
-    is_flag: Float[Array, " S"]
-
-    def as_params(self) -> dict[str, PyTree]:
-        """As nested dictionaries."""
-        return self._asdict() | {"scales": self.scales._asdict(), "habits": self.habits._asdict()}
-
-    @classmethod
-    def of_params(cls, params: dict[str, PyTree]) -> "Survey":
-        """The inverse of `as_params`."""
-        own = jax.tree.map(jnp.asarray, params)
-        return cls(Scales(**own["scales"]), Habits(**own["habits"]), own["place"], own["is_flag"])
-
-    def share_of_window(self, time: Array) -> Array:
-        """t, which for evenly spread training times runs from 0 to 1."""
-        column = len(self.place)
-        return 0.5 + (time - self.scales.median[column]) / (4 * self.scales.spread[column])
-
-
-def read(survey: Survey, case: Batch, *, causal: bool) -> tuple[Series, Readings, Doubt]:
-    """One case's measurements in order, what pooling needs of them, and the doubt of each.
-
-    Their steps are those that `case.times` ends. If `causal`, none is judged by a later one.
-    """
-    own, scales = series.as_series(case.x, case.mask, len(survey.place)), survey.scales
-    levels = series.level(scales, own.variable, own.value)
-    time, spread = (
-        jnp.clip(survey.share_of_window(own.time), -1e3, 1e3),
-        scales.spread[own.variable],
-    )
-    median = scales.median[own.variable]
-    bounded = jnp.clip(own.value - median, -_LARGEST_AMOUNT * spread, _LARGEST_AMOUNT * spread)
-    readings = Readings(
-        place=jnp.where(own.real, survey.place.astype(jnp.int32)[own.variable], len(survey.place)),
-        step=step_of(own.time, case.times),
-        time=time,
-        score=series.look_up(scales.scores, own.variable, levels),
-        amount=(median + bounded) / (jnp.abs(median) + spread),
-        follows=own.real & ~own.first,
-    )
-    doubted = doubt.doubt(survey.habits, own, levels, time, causal=causal)
-    if own.error is not None:
-        doubted = doubt.with_stated_error(doubted, own.error * _MAD / spread)
-    return own, readings, doubted
-
-
-def step_of(time: Float[Array, " M"], ends: Float[Array, " T"] | None) -> Int[Array, " M"]:
-    """The first step that ends at or after each time; T if none does. Padding steps are NaN."""
-    if ends is None:
-        return jnp.zeros(time.shape, jnp.int32)
-    ends = jnp.nan_to_num(jnp.asarray(ends, jnp.float32), nan=-jnp.inf)
-    is_long = isinstance(ends.shape[0], int) and ends.shape[0] > 32
-    method = "scan" if is_long else "compare_all"
-    return jnp.searchsorted(jax.lax.cummax(ends), time, method=method).astype(jnp.int32)
-
-
-def log_trust(
-    key: Array | None, own: Series, mu: Float[Array, " M"], sigma: Float[Array, " M"]
-) -> Float[Array, " M"]:
-    """log β = log sigmoid(z), z = μ + σ ε. A reading's ε follows its time and variable, and not
-    its place. Without a key ε is 0."""
-    if key is not None:
-        noise = jax.random.normal(key, (_NOISE_DRAWS,), jnp.float32)
-        mu += sigma * noise[series.mix(own.time, own.variable) % _NOISE_DRAWS]
-    return jnp.maximum(-softplus(-mu), _LEAST_TRUST)
-
-
-def static_columns(static: Array | None) -> Float[Array, " S"]:
-    """One case's static inputs as one row."""
-    return jnp.zeros(0, jnp.float32) if static is None else jnp.asarray(static, "float32").ravel()
-
-
-def read_static(survey: Survey, static: Array | None) -> Float[Array, "S 5"]:
-    """φ(u) of each static input, or a flag itself; and whether it is known."""
-    value = static_columns(static)
-    known, columns = jnp.isfinite(value), len(survey.place) + 1 + jnp.arange(len(value), dtype="i4")
-    value = jnp.where(known, value, 0)
-    as_flag = jnp.pad(jnp.clip(value, 0, 1)[:, None] * 2, ((0, 0), (0, pooling.BASIS - 1)))
-    as_number = pooling.basis(series.normal_score(survey.scales, columns, value))
-    values = jnp.where(survey.is_flag[:, None] > 0, as_flag, as_number)
-    return jnp.pad(values, ((0, 0), (0, 1)), constant_values=1) * known[:, None]
 
 
 def survey(
@@ -233,7 +131,7 @@ def _conclude(
     variables = jnp.arange(len(cases), dtype=jnp.int32)
     zero_level = series.level(scales, variables, jnp.zeros_like(cases))
     habits = doubt.habits(sums["counts"][: len(cases)], zero_level, zeros, distance, compared)
-    place = variables.astype(jnp.float32)
+    place, chosen = variables.astype(jnp.float32), variables
     if pooled < len(cases):
         # A code without values has little to pool.
         varies = sums["counts"][: len(cases)].max(axis=1) < 0.999 * sums["counts"][
@@ -244,4 +142,10 @@ def _conclude(
         )[1]
         place = jnp.full_like(place, pooled).at[chosen].set(place[:pooled])
     scales = scales._replace(scores=series.score_table(sums["counts"]))
-    return Survey(scales, habits, place, (sums["not_flag"] == 0).astype(jnp.float32))
+    return Survey(
+        scales,
+        habits,
+        place,
+        chosen.astype(jnp.float32),
+        (sums["not_flag"] == 0).astype(jnp.float32),
+    )

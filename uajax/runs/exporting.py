@@ -41,7 +41,10 @@ def export(run: "Run", key: Array, path: Path, *, errors: bool) -> None:
         case = case if inputs is None else _as_in_training(run, case)
         arrays = key, ensemble, each, run.temperature, jax.tree.map(lambda own: own[None], case)
         return take(
-            predict_kernel(*arrays, model=run.model, plan=plan, likelihood=outcome.stating), 0
+            predict_kernel(
+                *arrays, model=model.without_terms, plan=plan, likelihood=outcome.stating
+            ),
+            0,
         )
 
     statics = ensemble.params["survey"]["is_flag"].shape[1]

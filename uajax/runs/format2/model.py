@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from uajax._runtime.arithmetic import exactly, normal, softplus
 from uajax._runtime.batching import has_measurements
 from uajax.models import inputs
-from uajax.models.events import EventAttention, Point, by_step, first_logit
+from uajax.models.events import EventAttention, Point, first_logit, step_means, step_shares
 from uajax.models.kinds import get_kind
 from uajax.ops import attend_segments, dropout
 from uajax.ops.attention import step_mask
@@ -165,15 +165,18 @@ class StoredEvents:
             alpha(last).mean(axis=1),
             jnp.where(items.real, items.step, len(items.mask)),
         )
-        share, step_mu, step_sigma = by_step(
-            step, len(items.mask), attention, mu[:, :-1].mean(axis=1), sigma
+        steps = len(items.mask)
+        step_mu = step_means(step, steps, mu[:, :-1].mean(axis=1)) * (
+            jnp.bincount(step, length=steps + 1)[:-1] > 0
         )
         chance = -jnp.expm1(-sigma / _SIGMA_PER_DOUBT) * float("doubt" in params)
         output = Output(
             logits=None,
-            weights=share,
+            weights=step_shares(step, steps, attention),
             mu=step_mu,
-            sigma=step_sigma * items.mask if get_kind(self.attention).sigma else None,
+            sigma=step_means(step, steps, sigma) * items.mask
+            if get_kind(self.attention).sigma
+            else None,
             contributions=cells,
             static_contributions=of_static.reshape(*static.shape, len(slope)).sum(axis=1),
             measurements=MeasurementOutput(
