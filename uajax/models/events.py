@@ -275,9 +275,9 @@ class EventAttention:
 
     def unmeasured(self, params: PyTree, c: Float[Array, " D"]) -> Float[Array, "P C"]:
         """The variance that each variable's missing readings leave in the logit: that of its term
-        among the training cases, which n readings bring down to 1 / (1 + n) of itself."""
+        among the training cases, over √(1 + n). The n readings of a series are not independent."""
         log_count = self.layout(params).parts(c)[0][:, pooling.COUNT, None]
-        return params["frame"]["unmeasured"] * jnp.exp(-log_count)
+        return params["frame"]["unmeasured"] * jnp.exp(-log_count / 2)
 
     def _with_terms(
         self,
