@@ -54,7 +54,6 @@ nav:
       - survival.md
   - Evidence:
       - results.md
-      - claims.md
       - retain.md
       - speed.md
       - limits.md

@@ -1,7 +1,6 @@
 """Has each source of doubt the right size? Other patients, thinned records, and the true risk."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,8 +9,8 @@ from scipy.special import logit
 
 import uajax
 from experiments import corruptions, tables, yaib
-from experiments.common import Arrays, cached, labels, physionet
-from experiments.estimates import HEADLINE, Estimate, estimate, mean
+from experiments.common import Arrays
+from experiments.estimates import Estimate, estimate, mean
 from experiments.events import studies
 from experiments.events.studies import SOURCES, default, predicted
 from uajax.data import Dataset
@@ -103,50 +102,9 @@ def _true_risk() -> tables.Table:
     }
 
 
-def _restored() -> Arrays:
-    """Set B with 75% removed, and then with one variable of each stay made whole again."""
-    run, data = studies.on_set("a"), physionet("b")
-    kept = corruptions.kept(data, 0.75)
-    explained = run.explain(replace(data, events=data.events.where(kept)), samples=2)
-    ranking = run.explain(physionet("a").take(np.s_[:500]), samples=2).importance()
-    assert explained.features == data.variables
-    top = next(row["feature"] for row in ranking if row["feature"] in data.variables)
-    choices = {
-        "nothing": np.full(len(data), -1),
-        "the variable that the model names": explained.terms.measurements.unmeasured.argmax(axis=1),
-        "a random variable": np.random.default_rng(0).integers(len(data.variables), size=len(data)),
-        f"the most important variable overall ({top})": np.full(
-            len(data), data.variables.index(top)
-        ),
-    }
-    case, _, variable, _ = data.events
-    return {
-        name: run.predict(
-            replace(data, events=data.events.where(kept | (own[case] == variable)))
-        ).mean
-        for name, own in choices.items()
-    }
-
-
-def _next_variable() -> tables.Table:
-    y, restored = labels(physionet("b")), cached("events/restored", _restored)
-    nll = {name: estimate(HEADLINE["NLL"], probs, y) for name, probs in restored.items()}
-    named = nll["the variable that the model names"]
-    whole = studies.across("a", "b")["mean"]
-    return {
-        name: {
-            "NLL": own,
-            "distance from the whole record's risk": estimate(mean, np.abs(restored[name] - whole)),
-        }
-        | ({} if own is named else {"Δ NLL from the named one": own - named})
-        for name, own in nll.items()
-    }
-
-
 def run() -> None:
     """Write the tables."""
     columns = {name: _column(name, study) for name, study in STUDIES.items()}
     rows = {row: {name: own[row] for name, own in columns.items()} for row in columns["sepsis"]}
     tables.save("events-intervals", rows)
     tables.save("events-truth", _true_risk())
-    tables.save("events-next", _next_variable())
