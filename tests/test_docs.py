@@ -20,7 +20,7 @@ def examples(page):
 
 def test_every_setting_and_flag_is_documented():
     text = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
-    flags = [f"--{name.replace('_', '-')}" for group in SETTINGS.values() for name in group]
+    flags = [f"--{name.replace('_', '-')}" for name in SETTINGS]
     names = [field.name for field in fields(uajax.Settings)]
     assert [name for name in names + flags if f"`{name}`" not in text] == []
 

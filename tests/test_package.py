@@ -1,6 +1,11 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
+
+from uajax.cli import main
 
 ROOT = Path(__file__).parents[1]
 
@@ -25,6 +30,16 @@ def test_help_does_not_wait_for_jax():
         "from uajax.cli import main; main(['train', '--help'])"
     )
     assert "--max-risk" in result.stdout and result.stdout.endswith("False\n")
+
+
+@pytest.mark.parametrize("command", ["train", "sweep", "crossval"])
+def test_help_shows_ten_flags_before_the_topics(command, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    before, after = capsys.readouterr().out.split("the flags that most people need:\n")
+    first = re.findall(r"^  (--\S+)", after.split("\n\n")[0], re.MULTILINE)
+    assert len(first) == 10 and first[:3] == ["--out", "--labels", "--task"]
+    assert "--epochs" in after and "--epochs" not in before
 
 
 def test_imports_go_one_way():

@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         where = f"{error.filename}: " if error.filename else ""
         return _fail(f"{where}{error.strerror or error}; check the path, its rights and the disk")
     except KeyboardInterrupt:
-        advice = "; add --resume to go on from the last epoch" if "resume" in args else ""
+        advice = "; add --resume to go on" if "resume" in args else ""
         print(f"\nuajax: interrupted{advice}", file=sys.stderr)
         return 130
     return 0

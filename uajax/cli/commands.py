@@ -125,8 +125,7 @@ def recalibrate(args: Namespace) -> None:
 
 
 def _changes(args: Namespace) -> dict[str, Any]:
-    names = [name for group in SETTINGS.values() for name in group]
-    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+    return {name: getattr(args, name) for name in SETTINGS if getattr(args, name) is not None}
 
 
 def _settings(args: Namespace) -> Settings:

@@ -1,65 +1,74 @@
 """The commands and their flags. Nothing here imports JAX."""
 
 import argparse
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import uajax
 from uajax.cli.reading import add_reading_flags
+from uajax.cli.topics import FIRST, Headings, headings
 from uajax.cli.values import devices, grid_axis, metric, parser_of
 from uajax.runs.outcomes import OUTCOMES
 from uajax.runs.settings import DECIDING, PRESETS, SCORES, Settings
 
 _KINDS = "ua, ua+, independent, bernoulli, multinomial, deterministic or mc-dropout"
 _DATA = "a table, arrays, or a PhysioNet 2012, YAIB or MEDS folder; see docs/data.md"
+_USAGES = {
+    "demo": "[options]",
+    "inspect": "DATA... [options]",
+    "train": "DATA... --out RUN [options]",
+    "sweep": "DATA... --out DIR --grid NAME=V1,V2 ... [options]",
+    "crossval": "DATA... --out DIR [options]",
+    "recalibrate": "RUN DATA... --out RUN2 [options]",
+    "predict": "RUN DATA... --out FILE [options]",
+    "evaluate": "RUN DATA... [options]",
+    "explain": "RUN DATA... [--id ID] --out FILE [options]",
+    "report": "RUN DATA... --out FILE.html [options]",
+}
 
 # The flags of `train` and `sweep` that set the `Settings` field of their name.
-SETTINGS: dict[str, dict[str, tuple[str, str]]] = {
-    "model": {
-        "model": ("NAME", "events, which auto means, retain or transformer"),
-        "outcome": ("KIND", ", ".join(["auto", *OUTCOMES])),
-        "attention": ("KIND", _KINDS),
-        "posterior": ("NAME", "of the events model's weights: laplace, dropout or ensemble"),
-        "rises": ("A,B", "inputs whose higher values can only raise the risk or the number"),
-        "falls": ("A,B", "inputs whose higher values can only lower it"),
-        "embedding_size": ("N", "size of a step's embedding"),
-        "hidden_size": ("N", "size of each LSTM, or the transformer's width"),
-        "layers": ("N", "the transformer's blocks"),
-        "heads": ("N", "its attention heads"),
-        "horizon": ("T,T", "for a time to event, the times by which the risk is stated"),
-        "window": ("HOURS", "the observation window; by default it covers 99%% of the cases"),
-        "step_hours": ("HOURS", "with timed labels, the time between steps; by default theirs"),
-        "max_variables": ("N", "keep the variables that the most cases have"),
-        "steps": ("N", "steps that the window is cut into; with timed labels, of a segment"),
-        "channels": ("A,B", "what describes a variable in a step; see docs/inputs.md"),
-        "ensemble": ("K", "members, each validated on its own fold"),
-    },
-    "training": {
-        "seed": ("N", "seeds the splits, the weights and all noise"),
-        "epochs": ("N", "the most epochs"),
-        "patience": ("N", "stop after this many epochs without a better validation loss"),
-        "batch_size": ("N", "cases in a step"),
-        "learning_rate": ("X", "Adam's learning rate"),
-        "penalty": ("X", "the weight penalty, lambda"),
-        "dropout": ("X", "the dropout rate"),
-        "bound": ("NAME", "the objective: elbo or multi-sample"),
-        "train_samples": ("K", "samples of each case in a training step"),
-    },
-    "calibration and declining": {
-        "samples": ("S", "weight draws that the run's predictions make"),
-        "calibrate": ("", "fit a temperature on the validation cases"),
-        "score": ("NAME", f"what to decline by: {', '.join(SCORES)}"),
-        "coverage": ("C", "answer this share of cases (0.8 if no bound is given)"),
-        "sensitivity": ("S", "raise an alert at the risk that finds this share of positives"),
-        "alert_rate": ("R", "raise an alert for this share of predictions"),
-        "threshold": ("P", "raise an alert at this risk"),
-        "max_risk": ("R", "bound the error among answered cases"),
-        "max_missed": ("R", "bound the share of all positives that are answered 0"),
-        "delta": ("D", "the chance that a bound fails"),
-        "conformal": ("ALPHA", "give sets that miss the true class at most this often"),
-        "conformal_by_class": ("", "hold the conformal level within each class"),
-        "holdout": ("SHARE", "subjects kept aside when a bound or sets are asked for"),
-    },
+SETTINGS: dict[str, tuple[str, str]] = {
+    "model": ("NAME", "events (the default model, which auto means), retain or transformer"),
+    "outcome": ("KIND", ", ".join(["auto", *OUTCOMES])),
+    "attention": ("KIND", _KINDS),
+    "posterior": ("NAME", "of the default model's weights: laplace, dropout or ensemble"),
+    "pooling": ("KIND", "the default model's heads: fixed, learnt, or one plain mean"),
+    "rises": ("A,B", "inputs whose higher values can only raise the risk or the number"),
+    "falls": ("A,B", "inputs whose higher values can only lower it"),
+    "embedding_size": ("N", "size of a step's embedding"),
+    "hidden_size": ("N", "size of each LSTM, or the transformer's width"),
+    "layers": ("N", "the transformer's blocks"),
+    "heads": ("N", "the transformer's attention heads"),
+    "horizon": ("T,T", "for a time to event, the times by which the risk is stated"),
+    "window": ("HOURS", "how much of each case to use; by default all of 99%% of the cases"),
+    "step_hours": ("HOURS", "with timed labels, the time between steps; by default theirs"),
+    "max_variables": ("N", "keep the variables that the most cases have"),
+    "steps": ("N", "steps that the window is cut into, for explanations and for RETAIN"),
+    "channels": ("A,B", "what describes a variable in a step; see docs/retain.md"),
+    "ensemble": ("K", "members, each validated on its own fold"),
+    "seed": ("N", "seeds the splits, the weights and all noise"),
+    "epochs": ("N", "the most epochs"),
+    "patience": ("N", "stop after this many epochs without a better validation loss"),
+    "batch_size": ("N", "cases in a step"),
+    "learning_rate": ("X", "Adam's learning rate"),
+    "penalty": ("X", "a factor on the prior's precision; for RETAIN, lambda"),
+    "dropout": ("X", "the dropout rate"),
+    "bound": ("NAME", "the objective: elbo or multi-sample"),
+    "train_samples": ("K", "samples of each case in a training step"),
+    "samples": ("S", "weight draws that the run's predictions make"),
+    "calibrate": ("", "fit a temperature on the validation cases"),
+    "score": ("NAME", f"what to decline by: {', '.join(SCORES)}"),
+    "coverage": ("C", "answer this share of cases (0.8 if no bound is given)"),
+    "sensitivity": ("S", "raise an alert at the risk that finds this share of positives"),
+    "alert_rate": ("R", "raise an alert for this share of predictions"),
+    "threshold": ("P", "raise an alert at this risk"),
+    "max_risk": ("R", "bound the error among answered cases"),
+    "max_missed": ("R", "bound the share of all positives that are answered 0"),
+    "delta": ("D", "the chance that a bound fails"),
+    "conformal": ("ALPHA", "give sets that miss the true class at most this often"),
+    "conformal_by_class": ("", "hold the conformal level within each class"),
+    "holdout": ("SHARE", "subjects kept aside when a bound or sets are asked for"),
 }
 
 
@@ -74,7 +83,10 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        usage = f"%(prog)s {_USAGES[name]}"
+        return commands.add_parser(
+            name, help=summary, description=summary, usage=usage, allow_abbrev=False
+        )
 
     demo = command("demo", "train, evaluate, explain and report on a simulated cohort")
     demo.add_argument("--out", type=Path, default=Path("uajax-demo"), metavar="DIR")
@@ -86,12 +98,12 @@ def build_parser() -> argparse.ArgumentParser:
     inspect.add_argument("--window", type=float, metavar="HOURS", help="as for train")
     text = "write the plan of reading, to edit and give as DATA or with --plan"
     inspect.add_argument("--save-plan", type=Path, metavar="FILE.json", help=text)
-    add_reading_flags(inspect)
+    add_reading_flags(headings(inspect))
 
     _train_flags(command("train", "train a model and save it as a run"), "RUN")
 
     sweep = _train_flags(command("sweep", "train a grid of models, and compare them"), "DIR")
-    text = "values of a setting, such as dropout=0.1,0.3 or seed=0,1,2"
+    text = "values of a setting, such as penalty=0.5,2 or seed=0,1,2"
     axes: dict[str, Any] = {"type": grid_axis, "nargs": "+", "action": "extend", "default": []}
     sweep.add_argument("--grid", metavar="NAME=V1,V2", help=text, **axes)
     text = "cases on which each member is scored too; repeat the flag for several tables"
@@ -112,8 +124,8 @@ def build_parser() -> argparse.ArgumentParser:
     recalibrate = _on_data(command("recalibrate", text), draws=False)
     recalibrate.add_argument("--out", type=Path, required=True, metavar="RUN2", help="the new run")
     recalibrate.add_argument("--overwrite", action="store_true", help="replace what RUN2 holds")
-    flags = SETTINGS["calibration and declining"]
-    _setting_flags(recalibrate, "declining, by default as in RUN", {n: flags[n] for n in DECIDING})
+    declining = recalibrate.add_argument_group("declining, by default as in RUN")
+    _setting_flags(dict.fromkeys(DECIDING, declining), DECIDING)
 
     predict = _on_data(command("predict", "write each prediction with its uncertainty"), rates=True)
     predict.add_argument("--out", type=Path, required=True, metavar="FILE.{csv,parquet}")
@@ -142,9 +154,9 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _devices_flag(parser: argparse.ArgumentParser) -> None:
+def _devices_flag(group: argparse._ActionsContainer) -> None:
     text = "split batch, samples or members over devices, such as batch=2,members=2"
-    parser.add_argument("--devices", type=devices, metavar="AXIS=N", help=text)
+    group.add_argument("--devices", type=devices, metavar="AXIS=N", help=text)
 
 
 def _on_data(
@@ -165,7 +177,7 @@ def _on_data(
         parser.add_argument("--dropout", type=float, metavar="X", help="in place of the run's rate")
         parser.add_argument("--noise-scale", type=float, metavar="X", help="multiplies sigma")
     _devices_flag(parser)
-    add_reading_flags(parser)
+    add_reading_flags(headings(parser))
     return parser
 
 
@@ -173,30 +185,31 @@ def _train_flags(
     parser: argparse.ArgumentParser, out: str, *, validation: bool = True
 ) -> argparse.ArgumentParser:
     parser.add_argument("data", type=Path, nargs="+", metavar="DATA", help=_DATA)
-    parser.add_argument("--out", type=Path, required=True, metavar=out, help="the folder to write")
-    text = "your own validation set; repeat the flag for several tables"
+    groups = headings(parser, FIRST)
+    text = "the folder to write"
+    groups["out"].add_argument("--out", type=Path, required=True, metavar=out, help=text)
     parser.set_defaults(validation=None)
     if validation:
-        parser.add_argument("--validation", type=Path, action="append", metavar="DATA", help=text)
-    parser.add_argument("--preset", choices=list(PRESETS), help="the starting settings")
-    existing = parser.add_mutually_exclusive_group()
-    existing.add_argument("--resume", action="store_true", help="go on from the last epoch")
+        text = "your own validation set; repeat the flag for several tables"
+        groups["validation"].add_argument(
+            "--validation", type=Path, action="append", metavar="DATA", help=text
+        )
+    text = "a named set of settings; paper is RETAIN as the paper trained it"
+    groups["preset"].add_argument("--preset", choices=list(PRESETS), help=text)
+    existing = groups["resume"].add_mutually_exclusive_group()
+    existing.add_argument("--resume", action="store_true", help="finish an interrupted command")
     existing.add_argument("--overwrite", action="store_true", help=f"replace what {out} holds")
-    _devices_flag(parser)
-    add_reading_flags(parser)
-    for title, flags in SETTINGS.items():
-        _setting_flags(parser, title, flags)
+    _devices_flag(groups["devices"])
+    add_reading_flags(groups)
+    _setting_flags(groups, SETTINGS)
     return parser
 
 
-def _setting_flags(
-    parser: argparse.ArgumentParser, title: str, flags: dict[str, tuple[str, str]]
-) -> None:
-    group = parser.add_argument_group(title)
-    for name, (metavar, text) in flags.items():
-        default = getattr(Settings, name)
+def _setting_flags(groups: Headings, names: Iterable[str]) -> None:
+    for name in names:
+        (metavar, text), default = SETTINGS[name], getattr(Settings, name)
         options: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
         if not isinstance(default, bool):
             options = {"type": parser_of(name), "metavar": metavar}
             text += "" if default is None else f" ({default})"
-        group.add_argument(f"--{name.replace('_', '-')}", help=text, **options)
+        groups[name].add_argument(f"--{name.replace('_', '-')}", help=text, **options)

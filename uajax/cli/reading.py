@@ -3,13 +3,15 @@
 import json
 import sys
 import warnings
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from uajax.cli.topics import Headings
 from uajax.errors import UajaxError, UajaxWarning
 
 _FLAGS: dict[str, tuple[str, Any, str]] = {
+    "labels": ("FILE", Path, "the label table; by default the labels in or beside DATA"),
     "task": ("NAME", str, "the label column, or several with commas; a MEDS or PhysioNet task"),
     "duration": ("COLUMN", str, "for a time to event, the column of each case's follow-up time"),
     "event": ("VALUE", str, "the label that is the event: the positive class, or the chief cause"),
@@ -18,7 +20,6 @@ _FLAGS: dict[str, tuple[str, Any, str]] = {
     "landmark": ("T,T", str, "predict from these times, in the durations' unit; or from visits"),
     "origin": ("WHERE", str, "what times count from, if uajax asks: zero, first (row) or entry"),
     "allow_leak": ("A,B", str, "inputs that are known in time, though they look like leaks"),
-    "labels": ("FILE", Path, "the label table; by default the labels in or beside DATA"),
     "static": ("FILE", Path, "a table with one row for each case or subject; may be repeated"),
     "dictionary": ("FILE", Path, "a table that gives codes a name and a unit; may be repeated"),
     "plan": ("FILE.json", Path, "read by this plan, which inspect --save-plan writes"),
@@ -33,11 +34,7 @@ _FLAGS: dict[str, tuple[str, Any, str]] = {
     "start_column": ("NAME", str, "the column that dates count from (each case's first row)"),
     "end_column": ("NAME", str, "the column that says when each stay ended"),
     "prediction_column": ("NAME", str, "the column of times after which nothing is used"),
-    "time_unit": (
-        "UNIT",
-        str,
-        "seconds, minutes, hours (the default), days and so on to years",
-    ),
+    "time_unit": ("UNIT", str, "seconds, minutes, hours (the default), days and so on to years"),
     "decimal": ("MARK", str, "the decimal mark, . or , where the file does not show it"),
     "ignore": ("A,B", str, "columns or variables to leave out"),
     "keep": ("A,B", str, "the only variables to read, by code or by name"),
@@ -61,13 +58,12 @@ _SWITCHES = (
 _SWITCHED = dict.fromkeys(name for _, name, _, _ in _SWITCHES)
 
 
-def add_reading_flags(parser: ArgumentParser) -> None:
+def add_reading_flags(groups: Headings) -> None:
     """Add the flags that `reading_options` passes on."""
-    group = parser.add_argument_group("reading the data")
     for name, (metavar, kind, text) in _FLAGS.items():
         flag, action = f"--{name.replace('_', '-')}", "append" if name in _REPEATED else "store"
-        group.add_argument(flag, action=action, type=kind, metavar=metavar, help=text)
-    pairs = {name: group.add_mutually_exclusive_group() for name in _SWITCHED}
+        groups[name].add_argument(flag, action=action, type=kind, metavar=metavar, help=text)
+    pairs = {name: groups[name].add_mutually_exclusive_group() for name in _SWITCHED}
     for flag, name, value, text in _SWITCHES:
         pairs[name].add_argument(flag, dest=name, action="store_const", const=value, help=text)
 
