@@ -12,7 +12,7 @@ from experiments.common import SEEDS, Arrays, cached, folds, labels, physionet, 
 from experiments.estimates import HEADLINE, estimate
 from uajax.data import Dataset
 
-OURS = "uajax"
+OURS = "RETAIN"
 
 
 def fit(name: str, data: Dataset, **changes: Any) -> uajax.Run:
@@ -73,7 +73,7 @@ def _peer_on_set_b(peer: str, seed: int) -> Arrays:
 def _compare(probs: dict[str, Any], y: np.ndarray) -> tuple[tables.Table, tables.Table]:
     rows = {name: {m: estimate(f, p, y) for m, f in HEADLINE.items()} for name, p in probs.items()}
     leads = {
-        f"uajax − {peer}": {f"Δ {m}": rows[OURS][m] - rows[peer][m] for m in HEADLINE}
+        f"{OURS} − {peer}": {f"Δ {m}": rows[OURS][m] - rows[peer][m] for m in HEADLINE}
         for peer in probs
         if peer != OURS
     }
@@ -116,4 +116,4 @@ def run_transformer() -> None:
     ]
     y = labels(physionet("b"))
     row = {name: estimate(metric, probs, y) for name, metric in HEADLINE.items()}
-    tables.update("headline", {"uajax, transformer": row})
+    tables.update("headline", {"transformer": row})
