@@ -46,7 +46,6 @@ nav:
   - The clinical tool:
       - data.md
       - hospitals.md
-      - large-data.md
       - outcomes.md
       - declining.md
       - explanations.md
@@ -61,6 +60,4 @@ nav:
       - api.md
       - commands.md
       - settings.md
-      - plans.md
-      - inputs.md
       - architecture.md

@@ -40,8 +40,9 @@ def test_the_api_page_is_that_of_the_code():
     assert api_page.PAGE.read_text(encoding="utf-8") == api_page.page(), "python -m tests.api_page"
 
 
-def test_the_readme_shows_the_first_example_of_the_tutorial():
-    assert examples(README) == examples(ROOT / "docs" / "tutorial.md")[:1]
+def test_the_readme_shows_an_example_of_the_tutorial():
+    (example,) = examples(README)
+    assert example in examples(ROOT / "docs" / "tutorial.md")
 
 
 @pytest.mark.parametrize("page", [*filter(examples, MANUAL)], ids=lambda page: page.name)
@@ -51,6 +52,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     for example in examples(page):
         exec(compile(example, page.name, "exec"), names)
     if page.name == "tutorial.md":
+        assert uajax.metrics.auroc(names["risks"], names["y"]) > 0.9
+        assert uajax.metrics.auroc(names["bagged"].mean, names["y"]) > 0.9
         assert min(names["accuracy"], names["detection"]) > 0.9 and Path("sweep/sweep.png").exists()
         assert max(len(example.splitlines()) for example in examples(page)) < 60
     if page.name == "layers.md":

@@ -348,7 +348,7 @@ def test_two_processes_give_the_result_of_one(root, trained, tmp_path):
 
 
 def test_the_manuals_example_runs(root, tmp_path, monkeypatch):
-    page = (ROOT / "docs" / "large-data.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "hospitals.md").read_text(encoding="utf-8")
     shutil.copytree(root, tmp_path / "meds")
     monkeypatch.chdir(tmp_path)
     exec(re.findall(r"```py\n(.*?)```", page, re.DOTALL)[0], names := {})

@@ -78,7 +78,7 @@ class Variable:
     """How one variable or static input is read.
 
     Attributes:
-        type: from `TYPES`, which docs/plans.md defines; "" for one that has values of any type.
+        type: from `TYPES`, which docs/data.md defines; "" for one that has values of any type.
         name: what it is called, if not by its code in the table.
         unit: of its values.
         is_mixed: whether some had another unit, and are an input of their own.

@@ -59,7 +59,7 @@ def shards(source: str | Path, **options: Any) -> Shards:
 
     Args:
         source: a MEDS dataset, or a Parquet file or a folder of them, in which all rows of a case
-            are in one file. See docs/large-data.md.
+            are in one file. See docs/hospitals.md.
         options: those of `read`.
     """
     from uajax.data.sharded.reader import Reader  # on use, since it brings Arrow with it

@@ -54,7 +54,7 @@ class Truth(NamedTuple):
 
 
 def simulate(cases: int = 3000, *, seed: int = 0) -> tuple[Dataset, Truth]:
-    """Draw a cohort of 48-hour stays with 12 variables. `docs/data.md` gives the recipe.
+    """Draw a cohort of 48-hour stays with 12 variables. `docs/results.md` has the recipe.
 
     Examples:
         >>> data, truth = simulate(5)
