@@ -1,11 +1,15 @@
 """Calling a jitted kernel with the compiler options that suit the device."""
 
+import threading
+from collections import defaultdict
+from contextlib import nullcontext
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import PyTree
 
 from uajax._runtime.devices import gather
@@ -52,7 +56,18 @@ def _outermost(kernel: Callable[..., _T], static: _Options, options: _Options) -
 
     program.__name__ = kernel.__name__  # which profiles show
     known: dict[str, Any] = {k: v for k, v in options if _is_known(k, v)}
-    return jax.jit(program, compiler_options=known)
+    compiled, ready = jax.jit(program, compiler_options=known), set[object]()
+    locks = defaultdict[object, threading.Lock](threading.Lock)
+
+    def once_compiled(*arrays: PyTree) -> _T:
+        """Two threads that meet new shapes at once would both compile them."""
+        shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(arrays))
+        with nullcontext() if shapes in ready else locks[shapes]:
+            result = compiled(*arrays)
+        ready.add(shapes)
+        return result
+
+    return once_compiled
 
 
 @cache
