@@ -27,7 +27,7 @@ def unsurveyed(num_variables: int) -> dict[str, np.ndarray]:
     ones, table = np.ones(num_variables + 1, "f4"), np.ones((num_variables + 1, BINS), "f4")
     spread = np.append(ones[1:], np.float32(_USUAL_SPREAD_OF_TIME))
     scales = Scales(0 * ones, spread, table * np.linspace(-REACH, REACH, BINS, dtype="f4"))
-    habits = Habits(table[1:], ones[1:], table[1:], 0 * ones[1:], 0 * ones[1:])
+    habits = Habits(table[1:], ones[1:], ones[1:], table[1:], 0 * ones[1:], 0 * ones[1:])
     return {**scales._asdict(), **habits._asdict(), "seen": np.zeros((), "f4")}
 
 

@@ -11,25 +11,27 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from uajax.ops.series import BIN_WIDTH, BINS, REACH, Series, look_up
+from uajax.ops.series import BIN_WIDTH, BINS, REACH, Series, look_up, mix, pick
 
 DOUBTED = 0.25  # a reading with a higher chance of a fault is called doubted
 _NEIGHBOURS = 3  # on each side
 _CONFIRMS = 0.15  # a neighbour whose level is this near confirms a reading
-_JUMPS = 0.2  # the share of real readings that owe nothing to their neighbours
-_RARE_DENSITY = 0.001  # below this, being near the neighbours stops making a level likely
+_JUMPS = 0.1  # the share of real readings that owe nothing to their neighbours
+_RARE_DENSITY = 0.004  # below this, being near the neighbours stops making a level likely
 _FAULT_SPREAD = 3.0
-_USUAL_RATE, _RATE_WEIGHT = (
-    0.002,
-    100,
-)  # a record's prior rate of faults, and its worth in readings
+_USUAL_RATE = 0.002  # of faults in a record, before its readings are seen
+_RATE_WEIGHT = 100  # the readings that this is worth
+_EM_STEPS = 4
 _FEW_VALUES = 16
+_SMOOTHING = 0.15  # of the histogram, in levels
 _FAR = 2.0  # a level
 _PERIODS = 64  # of an eighth of the window each, over which a record's rate is kept up to date
 
-_CORRUPT_RATE = 0.012  # above this rate of faults, a record's doubted readings are mostly ignored
-_BENEFIT = 0.9  # how often a clean record's doubted reading is believed
-SURE, _FALL, _SIGMA = 26.0, 66.0, 16.0
+_CORRUPT_RATE = 0.008  # above this rate of faults, a record's doubted readings are mostly ignored
+_BENEFIT = 0.9  # of the doubt, in a clean record
+# μ of a trusted reading, and μ's fall and σ for a certain fault. With `_BENEFIT` they have one
+# draw in eight ignore it in a clean record.
+SURE, _FALL, _SIGMA = 26.0, 120.0, 12.0
 _USUAL_ERROR = 0.5  # a stated error of this many standard deviations halves a reading's weight
 
 
@@ -39,14 +41,17 @@ class Habits(NamedTuple):
     Attributes:
         density: of its levels.
         scatter: the scale of a reading's distance from its neighbours.
-        listed: if it takes a few values only, 1 at their levels. Those are never doubted.
+        few: if it takes a few values only, its number of readings; else 0. It is then doubted
+            for a new value, and for no other.
+        seen: 1 at the `value_hash` of each of those values.
         positive: 1 if zero lies far from its values, so that nothing at or below zero is real.
         placeholder: 1 if, on top of that, an exact zero is common: it stands for no reading.
     """
 
     density: Float[Array, "V bins"]
     scatter: Float[Array, " V"]
-    listed: Float[Array, "V bins"]
+    few: Float[Array, " V"]
+    seen: Float[Array, "V bins"]
     positive: Float[Array, " V"]
     placeholder: Float[Array, " V"]
 
@@ -78,28 +83,37 @@ def against_neighbours(
     return distance, count > 0, jnp.abs(gaps).min(axis=0) < _CONFIRMS
 
 
+def value_hash(variable: Array, value: Array) -> Array:
+    """A place in a flat table [V · bins] for each exact value."""
+    return variable * BINS + (mix(jnp.where(value == 0, 0, value)) % BINS).astype(jnp.int32)
+
+
 def habits(
     counts: Float[Array, "V bins"],
+    hashes: Float[Array, "V bins"],
     zero_level: Float[Array, " V"],
     zeros: Float[Array, " V"],
     distance: Float[Array, " V"],
     compared: Float[Array, " V"],
 ) -> Habits:
-    """From each variable's `histogram`, its level at zero and its number of zeros, and the summed
-    `distance` from their neighbours of the readings that could be `compared`."""
+    """From each variable's `histogram` of levels and of `value_hash`, its level at zero and its
+    number of zeros, and the summed `distance` from their neighbours of the readings that could be
+    `compared`."""
     grid, total = np.linspace(-REACH, REACH, BINS, dtype=np.float32), counts.sum(axis=1)
-    kernel = np.exp(-0.5 * ((grid[:, None] - grid[None]) / 0.15) ** 2)
-    # One more reading that may lie anywhere keeps a variable with few values from doubting new ones.
+    kernel = np.exp(-0.5 * ((grid[:, None] - grid[None]) / _SMOOTHING) ** 2)
+    # One more reading, which may lie anywhere, keeps a rarely measured variable from
+    # doubting new values.
     smooth = counts @ (kernel / kernel.sum(axis=0, keepdims=True)) / BIN_WIDTH
     density = (smooth + _fault_density(grid)[None]) / (total[:, None] + 1)
-    used = jnp.sum(counts > 0, axis=1).astype(jnp.float32)
-    few = (used <= 2 * _FEW_VALUES) & (total >= 10 * used)  # a value takes up to two bins
+    used = jnp.sum(hashes > 0, axis=1).astype(jnp.float32)
+    few = (used <= _FEW_VALUES) & (total >= 10 * used)
     above = grid[None] - zero_level[:, None]
     near_zero = jnp.sum(counts, axis=1, where=(above > BIN_WIDTH) & (above < 3 * BIN_WIDTH))
     beyond = jnp.sum(counts, axis=1, where=above <= BIN_WIDTH)
     positive = (zero_level < -_FAR) & (near_zero <= beyond) & ~few
     marks = (
-        few[:, None] & (counts > 0),
+        few * total,
+        few[:, None] & (hashes > 0),
         positive,
         positive & (zeros > 0.5 * beyond) & (zeros >= 5),
     )
@@ -123,8 +137,11 @@ def fault_odds(
     near *= usual / (usual + _RARE_DENSITY)
     real = jnp.where(compared, (1 - _JUMPS) * near + _JUMPS * usual, usual)
     odds = _fault_density(levels) / (real + 1e-12)
-    seen = look_up(habits.listed, variable, levels) > 0.99
-    odds = jnp.where(confirmed | seen, 0, odds)
+    few, seen = (
+        pick(habits.few, variable),
+        pick(habits.seen.ravel(), value_hash(variable, series.value)),
+    )
+    odds = jnp.where(few > 0, few * (1 - seen), jnp.where(confirmed, 0, odds))
     odds = jnp.where((habits.positive[variable] > 0) & (series.value <= 0), 1e8, odds)
     return jnp.where(series.real, odds, 0)
 
@@ -158,7 +175,7 @@ def doubt(
         return rate * odds / (rate * odds + 1 - rate)
 
     rate, others = jnp.full_like(odds, _USUAL_RATE), of_others(counted) + _RATE_WEIGHT
-    for _ in range(4):
+    for _ in range(_EM_STEPS):
         rate = (of_others(counted * chance_at(rate)) + _USUAL_RATE * _RATE_WEIGHT) / others
     chance = chance_at(rate)
     benefit = jnp.where(blank, 0, _BENEFIT / (1 + (rate / _CORRUPT_RATE) ** 6))

@@ -111,8 +111,10 @@ def _sums(batch: Batch, scales: Scales, *, variables: int, causal: bool) -> dict
 
     variable, terms = jax.vmap(one)(batch)
     columns = _columns(batch, variables)
-    _, static, weight = columns[-1]
+    (column, value, of_value), _, (_, static, weight) = columns
+    hashes = jnp.zeros(variables * series.BINS, jnp.float32)
     return {
+        "hashes": hashes.at[doubt.value_hash(column, value)].add(of_value).reshape(variables, -1),
         "of_series": jnp.zeros((variables, 4), jnp.float32).at[variable].add(terms),
         "not_flag": jnp.sum(weight * (static != 0) * (static != 1), axis=0),
         "counts": sum(
@@ -130,16 +132,14 @@ def _conclude(
     distance, compared, zeros, cases = sums["of_series"].T
     variables = jnp.arange(len(cases), dtype=jnp.int32)
     zero_level = series.level(scales, variables, jnp.zeros_like(cases))
-    habits = doubt.habits(sums["counts"][: len(cases)], zero_level, zeros, distance, compared)
+    habits = doubt.habits(
+        sums["counts"][: len(cases)], sums["hashes"], zero_level, zeros, distance, compared
+    )
     place, chosen = variables.astype(jnp.float32), variables
     if pooled < len(cases):
         # A code without values has little to pool.
-        varies = sums["counts"][: len(cases)].max(axis=1) < 0.999 * sums["counts"][
-            : len(cases)
-        ].sum(axis=1)
-        chosen = jax.lax.top_k(
-            (cases * (1 + 4 * varies)).at[np.array(first, int)].set(jnp.inf), pooled
-        )[1]
+        merit = cases * jnp.where(jnp.sum(sums["hashes"] > 0, axis=1) > 1, 5, 1)
+        chosen = jax.lax.top_k(merit.at[np.array(first, int)].set(jnp.inf), pooled)[1]
         place = jnp.full_like(place, pooled).at[chosen].set(place[:pooled])
     scales = scales._replace(scores=series.score_table(sums["counts"]))
     return Survey(
