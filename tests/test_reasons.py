@@ -62,7 +62,8 @@ def test_a_code_counts_by_how_often_it_was_recorded():
 def test_a_variable_that_is_missing_when_another_is_high_is_grouped_with_it():
     x = np.random.default_rng(0).normal(size=(400, 1, 3))
     x[x[:, 0, 0] > 0, :, 1] = np.nan
-    assert find_groups(data := from_arrays(x), data.variables, None) == [["x00", "x01"]]
+    data = from_arrays(x)
+    assert find_groups(data, data.variables, None) == [["x00", "x01"]]
 
 
 @given(st.integers(2, 30), st.integers(0, 1000))

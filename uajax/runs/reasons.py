@@ -37,7 +37,8 @@ def path(explained: "Explained", n: int, stated: float | None) -> list[tuple[str
     is_enough = np.abs(sizes.sum() - sizes.cumsum()[_FEWEST_REASONS - 1 :]) <= abs(sizes[0])
     count = min(_FEWEST_REASONS + np.argmax([*is_enough, True]), _MOST_REASONS)
     main, rest = order[: min(count, np.count_nonzero(sizes))], sizes[count:]
-    steps = [(f"The usual {wording.figure}, of a case that is average in every input", figures[0])]
+    what = wording.figure + "".join(explained.targets[n].partition(" of ")[1:])
+    steps = [(f"The usual {what}, in a case that is average in every input", figures[0])]
     for place, g in enumerate(main, start=1):
         verb = "raise" if term.mean[n, g] > 0 else "lower"
         does = f"{verb}s" if term.low[n, g] > 0 or term.high[n, g] < 0 else f"may {verb}"

@@ -65,7 +65,7 @@ class Multiclass(Outcome):
     has_mean = False
     words = Words(
         figure="chance",
-        last_step="Allowing for how likely each other class is, and for doubt, moves it",
+        last_step="So far the other classes counted alike; their own evidence, and doubt, move it",
     )
     refuses = ("max_missed", *OF_ONE_RISK)
     compared = ("accuracy", "auroc", "nll", "brier")
@@ -186,7 +186,7 @@ class Multiclass(Outcome):
         for probs, low, high, d, y in zip(
             prediction.mean, top.low, top.high, made, labels, strict=True
         ):
-            likeliest = [f"{self.names[c]} {percent(probs[c])}" for c in np.argsort(-probs)[:4]]
+            likeliest = [f"{self.names[c]}: {percent(probs[c])}" for c in np.argsort(-probs)[:4]]
             answer = None if d == UNKNOWN else self.names[d]
             truth = None if np.isnan(y) else self.names[int(y)]
             captions.append(likeliest[0])
