@@ -19,20 +19,18 @@ from experiments import (
     tables,
     yaib,
 )
-from experiments.events import claims as events_claims
-from experiments.events import faults, intervals, reasons, study
+from experiments.events import answers, cohorts, doubt, simulator
 from experiments.images import comparison
 from experiments.pretrained import comparison as pretrained
 from experiments.survival import landmarks, references, simulation
 
 STAGES = {
-    "reasons": reasons.run,
-    "intervals": intervals.run,
-    "faults": faults.run,
-    "claims": events_claims.run,
+    "doubt": doubt.doubted_readings,
+    "faults": doubt.injected_faults,
+    "answers": answers.run,
+    "simulator": simulator.run,
+    "cohorts": cohorts.run,
     "coverage": coverage.run,
-    "second-site": study.second_site,
-    "noise": study.pure_noise,
     "survival-references": references.run,
     "survival-simulation": simulation.run,
     "pbcseq": landmarks.on_pbcseq,

@@ -1,4 +1,4 @@
-"""What each ingredient of the default model gives, by cross-validation inside set A."""
+"""What each ingredient of RETAIN gives, by cross-validation inside set A."""
 
 from typing import Any
 

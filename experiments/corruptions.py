@@ -46,30 +46,21 @@ def wrong_unit(data: Dataset, variable: str) -> tuple[Dataset, np.ndarray]:
     return replace(data, events=events._replace(value=value)), affected
 
 
-def _swap_digits(value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The first two digits change places."""
-    unit = 10 ** np.floor(np.log10(np.maximum(np.abs(value), 1e-9)))
-    first, second = (
-        np.floor(np.abs(value) / unit + 1e-9),
-        np.floor(np.abs(value) / unit * 10 + 1e-9) % 10,
-    )
-    return value + np.sign(value) * (second - first) * 0.9 * unit
-
-
-# What a faulty value becomes. Choices were made on the first family alone.
+# What a faulty value becomes. The default model was designed on the first two families.
 FAULTS: dict[str, Callable[[np.ndarray, np.random.Generator], np.ndarray]] = {
+    "in the wrong field": lambda v, rng: rng.permutation(v),
     "multiplied or divided by 2 to 10": lambda v, rng: (
         v * rng.uniform(2, 10, len(v)) ** rng.choice([-1, 1], len(v))
     ),
     "decimal point moved": lambda v, rng: v * 10.0 ** rng.choice([-1, 1], len(v)),
-    "zero or a placeholder of 999": lambda v, rng: rng.choice([0.0, 999.0], len(v)),
-    "first two digits swapped": _swap_digits,
 }
 
 
-def with_faults(data: Dataset, family: str, share: float = 0.05) -> tuple[Dataset, np.ndarray]:
+def with_faults(
+    data: Dataset, family: str, share: float = 0.05, *, seed: int = 3
+) -> tuple[Dataset, np.ndarray]:
     """Each value is struck with this chance. Also gives which values were changed."""
-    rng, value = np.random.default_rng(3), data.events.value.copy()
+    rng, value = np.random.default_rng(seed), data.events.value.copy()
     struck = rng.random(len(value)) < share
     value[struck] = FAULTS[family](value[struck], rng)
     return replace(data, events=data.events._replace(value=value)), value != data.events.value

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy.stats import binomtest
 
 from uajax import metrics
 from uajax.runs.outcomes.binary import Binary
@@ -84,6 +85,18 @@ def _compiled(metric: Metric) -> Metric:
 def mean(values: Array, counts: Array, *, weights: Any = 1.0) -> Array:
     """The mean of `values`, each counted `counts` times, as a metric for `estimate`."""
     return jnp.average(values, weights=counts * weights)
+
+
+def proportion(hits: np.ndarray) -> Estimate:
+    """The share of independent cases that are hits. Wilson's interval has a width even at 0."""
+    low, high = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
+    return Estimate(float(hits.mean()), np.empty(0), (low, high))
+
+
+def share(hits: np.ndarray, among: np.ndarray, case: np.ndarray) -> Estimate:
+    """The share of hits among the chosen items, each of which belongs to a `case`."""
+    counts, sums = (np.bincount(case.ravel(), own.ravel()) for own in (among, hits & among))
+    return estimate(mean, sums / np.maximum(counts, 1), counts)
 
 
 def aurc(scores: Array, errors: Array, *, weights: Any = None) -> Array:

@@ -1,4 +1,4 @@
-"""The default model against the peers: by cross-validation inside set A, and from A to B."""
+"""RETAIN against the peers: by cross-validation inside set A, and from A to B."""
 
 from collections.abc import Callable
 from functools import partial

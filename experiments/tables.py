@@ -26,6 +26,12 @@ def save(name: str, table: Table) -> None:
     (RESULTS / f"{name}.json").write_text("{\n" + ",\n".join(rows) + "\n}\n", encoding="utf-8")
 
 
+def from_columns(columns: Table) -> Table:
+    """The table that has these columns, each with its cells by row."""
+    rows = dict.fromkeys(row for cells in columns.values() for row in cells)
+    return {row: {name: own[row] for name, own in columns.items() if row in own} for row in rows}
+
+
 def _load(name: str) -> Table:
     return json.loads((RESULTS / f"{name}.json").read_text(encoding="utf-8"))
 

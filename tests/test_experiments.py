@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from experiments import corruptions
-from experiments.estimates import aurc, detection, estimate, mean
+from experiments.estimates import aurc, detection, estimate, mean, proportion, share
 from tests.helpers import prediction_of
 from uajax.decisions import risk_coverage
 
@@ -17,6 +17,14 @@ def test_an_interval_counts_cases_and_seeds_and_differences_are_paired():
     assert plain.resamples.std() == pytest.approx(VALUES.std() / 20, rel=0.1)
     assert estimate(mean, [VALUES - 1, VALUES + 1]).resamples.std() > 0.6
     assert (estimate(mean, VALUES + 0.5) - plain).to_json() == pytest.approx([0.5] * 3, abs=1e-4)
+
+
+def test_a_share_resamples_whole_cases_and_a_proportion_of_none_has_a_width():
+    case = np.repeat(np.arange(400), 25)
+    found = share((VALUES > 0)[case], case < 100, case)
+    assert found.value == pytest.approx(np.mean(VALUES[:100] > 0))
+    assert found.resamples.std() == pytest.approx(0.05, rel=0.15)
+    assert proportion(np.zeros(100, bool)).to_json() == pytest.approx([0, 0, 0.037], abs=1e-3)
 
 
 def test_the_weighted_aurc_is_the_librarys():

@@ -10,7 +10,6 @@ from scipy.special import expit, logit
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
-from experiments.events.study import gains
 from tests.helpers import prediction_of
 from uajax.decisions import UNKNOWN, rule_for_alerts
 from uajax.runs.measures import alerts
@@ -69,9 +68,3 @@ def test_alerts_are_counted_within_a_stay_and_lead_from_its_first():
     summary = alerts.summarise_stays(0, found, np.array(["a", "b", "c"]))
     values = {name: own[0] for name, own in summary.items()}
     assert values == {"alerts_per_stay": 1, "stays_found": 0.5, "lead_time": 3}
-
-
-def test_the_challenges_utility_has_its_published_corners():
-    time = np.arange(30.0)  # the onset is at hour 20
-    gain, _ = gains(np.repeat([0, 1], 30), np.tile(time, 2), np.r_[time >= 14, np.zeros(30)])
-    assert gain[[0, 8, 14, 23, 24, 45]] == pytest.approx([-0.05, 0, 1, 2, 0, -0.05])

@@ -1,1 +1,1 @@
-"""The default model: its accuracy, its explanations and its doubt."""
+"""The default model: its doubt, its answers, its intervals and its explanations."""
