@@ -34,30 +34,25 @@ extra:
     - "!^(blocks|rows_by_variable|clock|lengths|mask|originals|segments|series|step_of)$"
     - "!^(to_json|from_json)$"
 nav:
-  - Start here:
+  - For a clinical researcher:
       - index.md
-      - glossary.md
-      - method.md
-  - The library:
-      - tutorial.md
-      - models.md
-      - layers.md
-      - sweeps.md
-  - The clinical tool:
       - data.md
       - hospitals.md
       - outcomes.md
+      - survival.md
       - declining.md
       - explanations.md
-      - study.md
-      - survival.md
-  - Evidence:
-      - results.md
+  - For a JAX researcher:
+      - tutorial.md
+      - models.md
+  - Method and evidence:
+      - method.md
       - retain.md
+      - results.md
       - speed.md
       - limits.md
   - Reference:
-      - api.md
+      - glossary.md
       - commands.md
-      - settings.md
+      - api.md
       - architecture.md

@@ -36,12 +36,12 @@ probabilities.
 SECTIONS = {
     "Attention": "attend dot_product_attention ops.gaussian_scores ops.squash_scores ops",
     "Flax layers": "layers",
-    "Training on arrays": "Batch Hyper negative_elbo LossInfo init TrainState train_step fit "
+    "Training on arrays": "Batch Measurements Hyper negative_elbo LossInfo init TrainState train_step fit "
     "History Progress laplace sweep Sweep device_mesh",
     "Predicting and explaining on arrays": "predict Prediction predict_grid explain Explanation "
     "Term",
     "Models": "EventAttention Retain Transformer Keys Output likelihoods faults",
-    "Reading data": "data.read data.from_arrays data.simulate data",
+    "Reading data": "data.read data.from_arrays data.to_batch data.simulate data",
     "Training and using a run": "train Settings Run Rows Explained evaluate save load recalibrate "
     "crossval CrossValidation train_sweep",
     "Metrics and uncertainty": "metrics.auroc metrics.auprc metrics uncertainty",
@@ -50,8 +50,8 @@ SECTIONS = {
     "scikit-learn": "estimators",
     "Errors": "UajaxError DivergedError UajaxWarning",
 }
-# These also get the list of their arguments or fields.
-IN_FULL = "attend Batch Hyper negative_elbo fit predict Prediction EventAttention Output train"
+# These also get the list of their fields.
+IN_FULL = "Batch Measurements Hyper Prediction Output"
 
 
 def _docstring(thing, *, in_full):

@@ -19,10 +19,10 @@ def examples(page):
 
 
 def test_every_setting_and_flag_is_documented():
-    text = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
-    flags = [f"--{name.replace('_', '-')}" for name in SETTINGS]
+    text = (ROOT / "docs" / "commands.md").read_text(encoding="utf-8")
     names = [field.name for field in fields(uajax.Settings)]
-    assert [name for name in names + flags if f"`{name}`" not in text] == []
+    words = [f"--{name.replace('_', '-')}" if name in SETTINGS else name for name in names]
+    assert [word for word in words if f"`{word}`" not in text.partition("## Settings")[2]] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -56,11 +56,11 @@ def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
         assert uajax.metrics.auroc(names["bagged"].mean, names["y"]) > 0.9
         assert min(names["accuracy"], names["detection"]) > 0.9 and Path("sweep/sweep.png").exists()
         assert max(len(example.splitlines()) for example in examples(page)) < 60
-    if page.name == "layers.md":
+    if page.name == "models.md":
         assert 0 < names["before"] < 0.2 and 0 < names["after"] < 0.2
         assert "ECE before" in capsys.readouterr().out
 
 
 def test_the_conversion_takes_under_forty_lines():
-    (example,) = (own for own in examples(ROOT / "docs" / "layers.md") if "load_digits" in own)
+    (example,) = (own for own in examples(ROOT / "docs" / "models.md") if "load_digits" in own)
     assert len(example.splitlines()) < 40

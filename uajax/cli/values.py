@@ -45,7 +45,7 @@ def grid_axis(text: str) -> tuple[str, list[Any]]:
     name = name.strip().casefold().replace("-", "_")
     if name not in {field.name for field in fields(Settings)} or not values:
         raise ArgumentTypeError(
-            f"{text!r} is not NAME=V1,V2 with a name from docs/settings.md; put DATA before --grid"
+            f"{text!r} is not NAME=V1,V2 with a name from docs/commands.md; put DATA before --grid"
         )
     try:
         return name, [parser_of(name)(value.strip()) for value in values.split(",")]

@@ -19,7 +19,7 @@ SCORES = ("auto", "reach", "confidence", "entropy", "epistemic", "spread", "sigm
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The choices that `train` takes. `docs/settings.md` describes each field.
+    """The choices that `train` takes. `docs/commands.md` describes each field.
 
     None stands for the default of the model and of the kind of labels, which `train` fills in.
     A run's `settings` show what was used.
@@ -111,7 +111,7 @@ class Settings:
     def changed(self, **changes: Any) -> "Settings":
         """A copy with some fields changed. A `penalty` replaces both kinds of penalty."""
         if unknown := set(changes) - {field.name for field in fields(self)}:
-            raise UajaxError(f"no setting is named {min(unknown)!r}; see docs/settings.md")
+            raise UajaxError(f"no setting is named {min(unknown)!r}; see docs/commands.md")
         if "penalty" in changes and self.penalty_per_case:
             changes = {"penalty_per_case": 0.0, **changes}
         return replace(self, **changes)

@@ -48,7 +48,7 @@ class Sweep:
     Attributes:
         names: what was varied, `seed` and `fold` included.
         table: a row for each member: its number, its values, how its training ended, and its
-            figures. `docs/sweeps.md` lists the columns. `pandas.DataFrame(table)` takes it.
+            figures. `docs/commands.md` lists the columns. `pandas.DataFrame(table)` takes it.
         runs: each member as a `Run`, or None if it diverged.
     """
 
