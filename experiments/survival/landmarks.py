@@ -180,9 +180,15 @@ def on_pbcseq() -> None:
     found = _cross_validated("pbcseq", data, horizons, chosen)
     overall, by_landmark = _compare(found, data)
     tables.save("survival-pbcseq", overall)
-    tables.save("survival-pbcseq-landmarks", {f"day {k}": own for k, own in by_landmark.items()})
-    tables.save("survival-pbcseq-soon", _compare(found, data, 0, 1, horizons[1] / horizons[0])[0])
-    tables.save("survival-pbcseq-transplant", _compare(found, data, 1)[0])
+    tables.save(
+        "survival-pbcseq-landmarks", {f"death, from day {k}": own for k, own in by_landmark.items()}
+    )
+    others = {
+        "death within two years": _compare(found, data, 0, 1, horizons[1] / horizons[0])[0],
+        "transplant within five years": _compare(found, data, 1)[0],
+    }
+    rows = {name: {**own["Cox at each landmark"], **own["uajax"]} for name, own in others.items()}
+    tables.update("survival-pbcseq-landmarks", rows)
 
 
 def on_turbofan() -> None:
