@@ -22,7 +22,7 @@ from uajax.runs.peers import cox_on_summaries
 from uajax.runs.preparing import strata
 from uajax.studies.crossval import WIDENING
 
-SEEDS, FOLDS = range(3), 5
+SEEDS, FOLDS = range(1), 5
 MAYO = ("age", "bili", "albumin", "protime", "edema")  # Dickson et al.'s choice, on this cohort
 _SCORES = {"concordance": "concordance", "brier": "Brier score"}
 

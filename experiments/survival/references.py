@@ -12,7 +12,7 @@ from uajax.runs.measures.censoring import as_asked
 from uajax.runs.outcomes.survival_metrics import TABULATED, tabulated
 
 HORIZONS = (30.0, 7.0, 365.0, 3000.0)
-CASES, SEEDS = 3000, range(3)
+CASES, SEEDS = 3000, range(1)
 
 
 def _cohort(seed: int, late: bool) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from uajax.runs.measures.censoring import FollowUp, as_asked, resampled
 from uajax.runs.outcomes.survival_metrics import TABULATED, tabulated
 
 LANDMARKS, HORIZON = (0, 1, 2, 3), 3.0  # years
-TRAINING, TEST, SEEDS = 3000, 4000, range(3)
+TRAINING, TEST, SEEDS = 3000, 4000, range(1)
 _GRID = np.arange(0.01, 12, 0.02)
 
 
