@@ -36,8 +36,8 @@ probabilities.
 SECTIONS = {
     "Attention": "attend dot_product_attention ops.gaussian_scores ops.squash_scores ops",
     "Flax layers": "layers",
-    "Training on arrays": "Batch Measurements Hyper negative_elbo LossInfo init TrainState train_step fit "
-    "History Progress laplace sweep Sweep device_mesh",
+    "Training on arrays": "Batch Measurements Hyper negative_elbo LossInfo init TrainState "
+    "train_step fit History Progress laplace sweep Sweep device_mesh",
     "Predicting and explaining on arrays": "predict Prediction predict_grid explain Explanation "
     "Term",
     "Models": "EventAttention Retain Transformer Keys Output likelihoods faults",
