@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import jax
@@ -35,6 +36,15 @@ if jaxlib.__version__ == "0.10.2":
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # The models here are tiny, so compiling is nearly all of the time.
 jax.config.update("jax_disable_most_optimizations", True)
+# The workers and the processes that tests start share what they compile, for this session alone.
+_compiled = tempfile.TemporaryDirectory()
+jax.config.update(
+    "jax_compilation_cache_dir", os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _compiled.name)
+)
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+os.environ.update(
+    JAX_DISABLE_MOST_OPTIMIZATIONS="1", JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0"
+)
 
 settings.register_profile(
     "seeded",
@@ -108,9 +118,9 @@ def run(run_folder):
 
 @pytest.fixture(scope="session")
 def event_run():
-    """The default model, briefly trained."""
+    """The default model."""
     data = uajax.data.simulate(1500, seed=5)[0]
-    return uajax.train(data, uajax.Settings(epochs=3), progress=False)
+    return uajax.train(data, progress=False)
 
 
 @pytest.fixture(scope="session")

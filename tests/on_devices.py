@@ -31,6 +31,18 @@ def results(mesh=None, out=None):
         return [np.asarray(leaf) for leaf in jax.tree.leaves(tree)]
 
 
+def default_model(mesh=None):
+    """Its left-out loss and its risks."""
+    import uajax
+    from tests.helpers import sequences
+
+    arrays = sequences(cases=60)
+    data = uajax.data.from_arrays(arrays.x, arrays.y)
+    with jax.set_mesh(uajax.device_mesh(**mesh)) if mesh else nullcontext():
+        run = uajax.train(data, progress=False)
+        return np.r_[run.history.validation_loss.ravel(), run.predict(data).mean]
+
+
 def how_retain_is_split():
     """Whether each device computes on its own part alone, as the compiled program shows."""
     import uajax
@@ -66,4 +78,5 @@ if __name__ == "__main__":
     else:
         before, found = a_users_program(), results(MESHES["samples"])
         jax.clear_caches()
-        np.savez(out, *found, split=how_retain_is_split(), programs=[before, a_users_program()])
+        more = {"split": how_retain_is_split(), "default": default_model(MESHES["samples"])}
+        np.savez(out, *found, programs=[before, a_users_program()], **more)

@@ -9,11 +9,7 @@ import sys
 import jax
 
 from uajax.cli import main
-from uajax.core import evidence_epoch
 from uajax.data.sharded import files
-
-STEPS = (3, 6)
-
 
 if __name__ == "__main__":
     port, rank, *commands = sys.argv[1:]
@@ -21,7 +17,7 @@ if __name__ == "__main__":
     jax.config.update("jax_disable_most_optimizations", True)
     address = f"127.0.0.1:{port}"
     jax.distributed.initialize(address, 2, int(rank), coordinator_bind_address=address)
-    evidence_epoch._STEPS, opened, scan = STEPS, set(), files.ShardFile
+    opened, scan = set(), files.ShardFile
     files.ShardFile = lambda path, key: opened.add(path.name) or scan(path, key)
     statuses = [main(json.loads(command)) for command in commands]
     print(json.dumps([statuses, sorted(opened)]))

@@ -89,8 +89,7 @@ def test_resume_after_a_signal(files, tmp_path, how):
     command = [sys.executable, "-m", "uajax", "train", *flags, *endless]
     # A job in the background ignores SIGINT, and its children would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    quick = {**os.environ, "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=quick) as process:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.startswith("epoch 2"))
         process.send_signal(how)
         rest = process.stderr.read()

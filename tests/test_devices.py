@@ -57,6 +57,8 @@ def test_four_devices_agree_with_one_and_share_the_work(on_one_device, tmp_path)
     run_together([tmp_path / "four"])
     assert_trees_close(saved(tmp_path / "four.npz"), on_one_device)
     assert np.load(tmp_path / "four.npz")["split"].tolist() == [True, False]
+    default = np.load(tmp_path / "four.npz")["default"]
+    np.testing.assert_allclose(default, on_devices.default_model(), atol=1e-3)
     before, after = np.load(tmp_path / "four.npz")["programs"]
     assert "mulhi" in before and before == after  # other people's programs are lowered as ever
 

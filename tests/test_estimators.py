@@ -47,7 +47,7 @@ def test_the_regressor_cross_validates_and_gives_intervals():
         fitted.predict(X[..., :1])
 
 
-@pytest.mark.parametrize("options", [{"epochs": 1}, SMALL | {"settings": {"channels": ["last"]}}])
+@pytest.mark.parametrize("options", [{}, SMALL | {"settings": {"channels": ["last"]}}])
 def test_sample_weights_move_the_risk_and_calibration_keeps_that(options):
     y = np.arange(200) % 2
     weights = np.where(np.arange(200) < 20, 0, 1 + 3 * y)

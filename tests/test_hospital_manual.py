@@ -13,7 +13,7 @@ from tests.helpers import call
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"
-BRIEFLY = ["--epochs", 1, "--ensemble", 1, "--samples", 2]
+BRIEFLY = ["--samples", 2]
 
 
 def commands(title):

@@ -56,7 +56,7 @@ def cohort(name, cases=400, seed=0):
 def trained(name, model="of steps"):
     if model == "events":
         own = {key: value for key, value in RECIPES[name].items() if key != "model"}
-        chosen = uajax.Settings(model="events", steps=4, epochs=1, samples=6, **own)
+        chosen = uajax.Settings(model="events", steps=4, samples=6, **own)
         return uajax.train(cohort(name), chosen, progress=False)
     return uajax.train(cohort(name), replace(SETTINGS, **RECIPES[name]), progress=False)
 

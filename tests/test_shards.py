@@ -14,11 +14,10 @@ import pandas as pd
 import pytest
 
 import uajax
-from tests import on_shards
 from tests.helpers import assert_trees_close, assert_trees_equal, call
 from uajax import Settings, UajaxError, UajaxWarning
+from uajax._runtime import shelf
 from uajax.cli import sharding
-from uajax.core import evidence_epoch
 from uajax.data import read, shards
 from uajax.data.dataset import concatenate
 from uajax.data.sharded import reader, store
@@ -27,7 +26,7 @@ from uajax.data.tables import cutting
 ROOT = Path(__file__).parents[1]
 SUBJECTS, EACH, FILES = 240, 12, 4
 BEGIN = pd.Timestamp("2024-01-01")
-SHORT = Settings(epochs=2, samples=4)
+SHORT = Settings(samples=4)
 SPLITS = np.array(["train"] * 4 + ["tuning", "held_out"])[np.arange(SUBJECTS) % 6]
 
 
@@ -70,18 +69,12 @@ def meds(root, events, labels, splits=SPLITS):
     return root
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _few_steps():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(evidence_epoch, "_STEPS", on_shards.STEPS)
-        yield
-
-
 @pytest.fixture
 def tiny(monkeypatch):
     monkeypatch.setattr(reader, "PIECE_ROWS", 400)
     monkeypatch.setattr(reader, "SAMPLE_ROWS", 300)
     monkeypatch.setattr(sharding, "SHARDED_ROWS", 1000)
+    monkeypatch.setattr(shelf, "IN_MEMORY", 20_000)
 
 
 @pytest.fixture(scope="module")
@@ -106,6 +99,15 @@ def whole(source):
 def assert_same_cases(found, expected):
     assert found.fingerprint() == expected.fingerprint()
     np.testing.assert_array_equal(found.parts, expected.parts)
+
+
+def assert_same_fit(found, expected, data):
+    """By its answers, since rounding may turn the embedding's directions."""
+    assert_trees_close(found.state.params["survey"], expected.state.params["survey"])
+    assert_trees_close(found.history, expected.history, atol=1e-3)
+    first, second = found.predict(data), expected.predict(data)
+    for name in ("mean", "std", "low", "high"):
+        np.testing.assert_allclose(getattr(first, name), getattr(second, name), atol=1e-3)
 
 
 def test_the_pieces_of_meds_are_the_dataset(root, tiny):
@@ -251,16 +253,29 @@ def test_a_warning_of_many_pieces_is_given_once_with_its_file_and_row(tmp_path, 
 
 
 @pytest.mark.parametrize("more", [{}, {"conformal": 0.2}], ids=["tuning part", "left out"])
-def test_without_random_damage_training_is_that_of_memory(tmp_path, tiny, more):
+def test_training_is_that_of_memory(tmp_path, tiny, more):
     root = meds(tmp_path, *tables(), None if more else SPLITS)
-    settings = SHORT.changed(sigma_weight=0.0, **more)
+    settings = SHORT.changed(**more)
     found, expected = (uajax.train(own(root), settings, progress=False) for own in (shards, read))
     assert found.preprocessor == expected.preprocessor
-    assert_trees_close(found.state.params, expected.state.params)
+    assert_same_fit(found, expected, read(root))
     assert_trees_close(
-        (found.rule.thresholds, found.conformal), (expected.rule.thresholds, expected.conformal)
+        (found.rule.thresholds, found.conformal),
+        (expected.rule.thresholds, expected.conformal),
+        1e-3,
     )
     assert found.provenance["subjects"] == expected.provenance["subjects"]
+
+
+def test_a_subject_with_stays_in_several_shards_is_left_out_as_one(tmp_path, tiny):
+    events, labels = tables()
+    events = events.rename(columns={"subject_id": "stay_id"})
+    labels = by_stay(label=labels.boolean_value[::2].to_numpy(), subject_id=IDS % 100)
+    folder = write(tmp_path, events, "stay_id")
+    found, expected = (
+        uajax.train(own(folder, labels=labels), SHORT, progress=False) for own in (shards, read)
+    )
+    assert_same_fit(found, expected, read(folder, labels=labels))
 
 
 def test_held_out_subjects_change_nothing(tmp_path, monkeypatch):
@@ -311,7 +326,6 @@ def test_a_stopped_training_resumes_to_the_same_run(root, trained, tmp_path, mon
     assert call("train", other, "--out", tmp_path / "run", "--resume") == 2
     assert "trained with other cases" in capsys.readouterr().err
     assert call("train", root, "--out", tmp_path / "run", "--resume") == 0
-    assert "epoch 1:" not in capsys.readouterr().err
     assert_trees_equal(*(uajax.load(own).state.params for own in (tmp_path / "run", trained)))
 
 
@@ -319,7 +333,7 @@ def test_two_processes_give_the_result_of_one(root, trained, tmp_path):
     broken = shutil.copytree(root, tmp_path / "broken")
     save(broken / "data/3.parquet", tables()[0][-EACH:].drop(columns="code"))
     commands = [
-        ["train", root, "--out", tmp_path / "run", "--epochs", SHORT.epochs, "--samples", 4],
+        ["train", root, "--out", tmp_path / "run", "--samples", 4],
         ["predict", tmp_path / "run", root, "--out", tmp_path / "p.csv"],
         ["train", broken, "--out", tmp_path / "other"],  # which only the second can see
     ]
@@ -338,9 +352,7 @@ def test_two_processes_give_the_result_of_one(root, trained, tmp_path):
     assert said == [[[0, 0, 2], [f"{n}.parquet", f"{n + 2}.parquet"]] for n in (0, 1)]
     found, expected = uajax.load(tmp_path / "run"), uajax.load(trained)
     assert found.preprocessor == expected.preprocessor
-    for name in ("heads", "doubt", "unmeasured"):
-        assert_trees_close(found.state.params[name], expected.state.params[name], atol=1e-3)
-    assert_trees_close(found.history, expected.history, atol=1e-4)
+    assert_same_fit(found, expected, read(root))
     risk = expected.predict(test := read(root).part("test")).mean
     written = pd.read_csv(tmp_path / "p.csv")
     assert written["id"].tolist() == test.ids.tolist()

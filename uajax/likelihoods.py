@@ -256,5 +256,5 @@ def widest_prior(likelihood: Likelihood) -> np.ndarray:
     """The largest variance that a prior should give each logit. That of a log scale is small, and
     so is that of a hazard ratio's change during follow-up."""
     if isinstance(likelihood, Hazard):
-        return np.tile(np.float32([1000, 1])[: likelihood.shapes], likelihood.causes)
+        return np.tile(np.array([1000, 1], np.float32)[: likelihood.shapes], likelihood.causes)
     return np.array([100, 1] if isinstance(likelihood, Gaussian) else 1000, np.float32)

@@ -187,7 +187,7 @@ class TrainState(NamedTuple):
 
 
 class LeftOut(NamedTuple):
-    """What each labelled row would be predicted, had its subject been left out of a closed-form fit.
+    """What each labelled row would be predicted, had a closed-form fit left its subject out.
 
     Attributes:
         place: [N, 2], its case's id and its step.

@@ -45,8 +45,10 @@ def _both_risks(seed: int, late: bool) -> Arrays:
 
 def _no_inputs() -> None:
     table = {}
-    for late, name in enumerate(["all from the start", "delayed entry"]):
-        found = [cached(f"survival/plain-{late}-{s}", partial(_both_risks, s, late)) for s in SEEDS]
+    for late, name in ((False, "all from the start"), (True, "delayed entry")):
+        found = [
+            cached(f"survival/plain-{late:d}-{s}", partial(_both_risks, s, late)) for s in SEEDS
+        ]
         gaps = np.abs([own["ours"] - own["theirs"] for own in found]).max(axis=(0, 2))
         table[name] = {
             f"{HORIZONS[h]:,.0f} days": f"{gaps[h]:.4f} (risk {found[0]['theirs'][h, 0]:.3f})"

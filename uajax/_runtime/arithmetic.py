@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-_P, _T = ParamSpec("_P"), TypeVar("_T")
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
 def at_least_float32(array: Array) -> Array:
@@ -22,7 +23,7 @@ def at_least_float32(array: Array) -> Array:
 def exactly(function: Callable[_P, _T]) -> Callable[_P, _T]:
     """With products in full precision and NumPy's rules of promotion, whatever the user has set.
 
-    In a GPU's TF32 or a TPU's bfloat16, contributions miss the logit and a Cholesky factor can fail.
+    In a GPU's TF32 or a TPU's bfloat16, contributions miss the logit and Cholesky can fail.
     """
 
     @wraps(function)

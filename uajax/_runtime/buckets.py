@@ -118,8 +118,11 @@ def map_buckets(
     per_step: bool,
     traced: bool,
 ) -> list[tuple[Int[np.ndarray, " n"], PyTree]]:
-    """`function` of chunks of at `most` so many cases; its results have cases first. Gives the
-    numbers of some cases and what `then` makes of their chunk's results, that chunk, and its real part."""
+    """`function` of chunks of at `most` so many cases; its results have cases first.
+
+    Gives the numbers of some cases and what `then` makes of their chunk's results, that chunk, and
+    its real part.
+    """
     batch = on_host_unless_traced(batch)
     chunks = [
         (bucket, chunked(bucket.cases, min(bucket.chunk, most)))

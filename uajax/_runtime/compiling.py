@@ -2,8 +2,8 @@
 
 import threading
 from collections import defaultdict
-from contextlib import nullcontext
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 

@@ -21,8 +21,8 @@ class _Place(NamedTuple):
 
 
 class Shelf:
-    """If it `spills`, what follows the first `IN_MEMORY` bytes goes to a file in the `folder`. The file
-    has no name, so not even a kill leaves it behind."""
+    """If it `spills`, what follows the first `IN_MEMORY` bytes goes to a file in the `folder`.
+    The file has no name, so not even a kill leaves it behind."""
 
     def __init__(self, spills: bool, folder: Path | None) -> None:
         self._spills, self._folder, self._bytes, self._lock = spills, folder, 0, threading.Lock()

@@ -2,10 +2,12 @@
 several devices or in several processes. A fit that is written against `Chunks` runs on all."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
+from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +27,7 @@ from uajax.errors import UajaxError
 from uajax.types import Batch
 
 _State = TypeVar("_State")
+_Step = Callable[[Array, _State], _State]
 Function = Callable[..., PyTree]
 _ROWS = 2048
 
@@ -81,7 +84,7 @@ class Chunks(Protocol):
     def whole(self, function: Function, *arrays: PyTree, **static: object) -> PyTree:
         """Its results, joined along their first axis."""
 
-    def repeat(self, step: Callable[[Array, _State], _State], count: int, state: _State) -> _State:
+    def repeat(self, step: _Step[_State], count: int, state: _State) -> _State:
         """`jax.lax.fori_loop`, for a step that goes through the chunks."""
 
 
@@ -132,7 +135,7 @@ class Traced:
                 return jax.tree.map(partial(jnp.where, numbered[0]), merge(total, new), new), None
 
             start = jax.tree.map(jnp.zeros_like, jax.eval_shape(one, take(group, 0)))
-            later = np.arange(len(jax.tree.leaves(group)[0])) > 0
+            later = jnp.arange(len(jax.tree.leaves(group)[0])) > 0
             return jax.lax.scan(step, start, (later, group))[0]
 
         return reduce(merge, map(over, self._groups))
@@ -154,13 +157,16 @@ class Traced:
             *self.map(function, *arrays, **static)._groups,
         )
 
-    def repeat(self, step: Callable[[Array, _State], _State], count: int, state: _State) -> _State:
+    def repeat(self, step: _Step[_State], count: int, state: _State) -> _State:
         return jax.lax.fori_loop(np.int32(0), np.int32(count), step, state)
 
 
 class Held:
-    """Chunks on the host, in pieces that each hold whole subjects. They go to the device one at a
-    time. If they are `shared`, each process of `jax.distributed` holds a part. If it `spills`, most wait on disk, in the `folder` or else with temporary files."""
+    """Chunks on the host, in pieces that each fit in memory. They go to the device one at a time.
+
+    If they are `shared`, each process of `jax.distributed` holds some of the subjects. If it
+    `spills`, most wait on disk, in the `folder` or else with temporary files.
+    """
 
     def __init__(
         self,
@@ -204,7 +210,7 @@ class Held:
         return lambda n: call(_on_chunk, self._chunks[n], *arrays, each=function, **static)
 
     def _pieces(self, one: Function) -> Iterable[list[PyTree]]:
-        for start, end in zip(self._ends, self._ends[1:], strict=False):
+        for start, end in pairwise(self._ends):
             yield map_in_threads(one, range(start, end))
 
     def _like(self, pieces: Iterable[Sequence[PyTree]]) -> "Held":
@@ -227,15 +233,39 @@ class Held:
 
     def rows(self, function: Function, *arrays: PyTree, **static: object) -> "Held":
         pieces = self._pieces(self._bound(function, arrays, static))
-        return self._like(_by_subject(concatenate(piece)) for piece in pieces if piece)
+        return self._like(map(_by_subject, self._with_whole_subjects(pieces)))
+
+    def _with_whole_subjects(self, pieces: Iterable[list[LabelRows]]) -> Iterator[LabelRows]:
+        """Each piece's rows, but that a subject's rows wait for the last piece that has any."""
+        last, shelf = self._last_pieces(), Shelf(*self._options[1:])
+        waiting = defaultdict[int, list[int]](list)
+        for number, piece in enumerate(pieces):
+            ready = [shelf[place] for place in waiting.pop(number, [])]
+            for rows in piece:
+                due = np.array([last.get(own, number) for own in rows.subject.tolist()])
+                for later in np.unique(due[due > number]).tolist():
+                    waiting[later].append(len(shelf))
+                    shelf.append(take(rows, due == later))
+                ready.append(rows._replace(weight=rows.weight * (due == number)))
+            if ready:
+                yield concatenate(ready)
+
+    def _last_pieces(self) -> dict[int, int]:
+        """Of each subject, where these chunks are cases that have subjects."""
+        last: dict[int, int] = {}
+        for number, (start, end) in enumerate(pairwise(self._ends)):
+            for place in range(start, end):
+                if (subjects := self._chunks[place].subjects) is not None:
+                    last |= dict.fromkeys(subjects.tolist(), number)
+        return last
 
     def whole(self, function: Function, *arrays: PyTree, **static: object) -> PyTree:
         found = map_in_threads(self._bound(function, arrays, static), range(len(self._chunks)))
         return concatenate(self._from_all(concatenate(found)))
 
-    def repeat(self, step: Callable[[Array, _State], _State], count: int, state: _State) -> _State:
+    def repeat(self, step: _Step[_State], count: int, state: _State) -> _State:
         for number in np.arange(count, dtype=np.int32):
-            state = step(number, state)
+            state = step(cast(Array, number), state)
         return state
 
 

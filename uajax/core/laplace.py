@@ -108,11 +108,12 @@ def _around(
     chosen = _choose(
         model, fitted.params, where, partial(_logits, model, key, state, fitted.line, case)
     )
-    arrays, static = (key, state, fitted.line), {"objective": objective, "chosen": chosen}
+    arrays = key, state, fitted.line
     if chunks is None:
-        total = sum(call(_curvature, part.batch, *arrays, **static) for part in feed.batches(0))
+        of_batch = partial(call, _curvature, objective=objective, chosen=chosen)
+        total = sum(of_batch(part.batch, *arrays) for part in feed.batches(0))
     else:
-        total = chunks.total(_curvature, *arrays, **static)
+        total = chunks.total(_curvature, *arrays, objective=objective, chosen=chosen)
     with one_blas_thread():
         root = jax.block_until_ready(call(_root, total, _marks(fitted.params, chosen), precision))
     return fitted._replace(root=root)

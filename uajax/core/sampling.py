@@ -97,7 +97,7 @@ def draw_batch(
 def mean_over_steps(
     values: Float[Array, "*draws N places"], batch: Batch
 ) -> Float[Array, "*draws N"]:
-    """The mean over the real steps or slots; 0 if there is none. Values of other places all count."""
+    """The mean over the real steps or slots, or 0 if none is. Values of other places all count."""
     masks = (real_steps(batch), batch.mask)
     mask = next((own for own in masks if np.shape(own)[-1:] == values.shape[-1:]), None)
     if mask is None:

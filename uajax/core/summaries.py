@@ -14,8 +14,8 @@ _BLOCK = 2**17  # numbers at a time, which stay in the cache through all passes
 class Term(NamedTuple):
     """One quantity over the samples. Every field has cases first, but for `samples`.
 
-    The three variances add up to that of the samples. Telling the weights from noise takes two noise
-    draws, and telling it from the ensemble two weight draws for each member.
+    The three variances add up to that of the samples. Telling the weights from noise takes two
+    noise draws, and telling it from the ensemble two weight draws for each member.
 
     Attributes:
         mean: the mean.
@@ -72,7 +72,8 @@ def summarise_gaussian(
     share = jnp.where(
         mean == 0, 0, 0.5 + 0.5 * jax.lax.erf(jnp.abs(mean) / (2**0.5 * spread + 1e-30))
     )
-    return Term(mean, mean - reach, mean + reach, share, weights, noise, jnp.zeros_like(mean))
+    fields = mean, mean - reach, mean + reach, share, weights, noise, jnp.zeros_like(mean)
+    return Term._make((*fields, None))
 
 
 def _of_block(

@@ -131,7 +131,7 @@ def to_batch(dataset: Dataset, like: Dataset | None = None) -> Batch:
             path=dataset.source,
         )
     x, mask = padded(measurement_columns(events), counts, cases, longest)
-    categories = {
+    categories: dict[str, list[str]] = {
         name: np.unique(column[known(column)]).tolist() if column.dtype.kind == "U" else []
         for name, column in like.static.items()
         if known(column).any()

@@ -26,8 +26,8 @@ def unsurveyed(num_variables: int) -> dict[str, np.ndarray]:
     """The arrays of a layer that has seen no cases: u is asinh(value), and nothing is doubted."""
     ones, table = np.ones(num_variables + 1, "f4"), np.ones((num_variables + 1, BINS), "f4")
     spread = np.append(ones[1:], np.float32(_USUAL_SPREAD_OF_TIME))
-    scales = Scales(0 * ones, spread, table * np.linspace(-REACH, REACH, BINS, dtype="f4"))
-    habits = Habits(table[1:], ones[1:], ones[1:], table[1:], 0 * ones[1:], 0 * ones[1:])
+    scales = Scales._make((0 * ones, spread, table * np.linspace(-REACH, REACH, BINS, dtype="f4")))
+    habits = Habits._make((table[1:], ones[1:], ones[1:], table[1:], 0 * ones[1:], 0 * ones[1:]))
     return {**scales._asdict(), **habits._asdict(), "seen": np.zeros((), "f4")}
 
 
@@ -62,7 +62,8 @@ def pool_events(
 ) -> Float[Array, "*cases D"]:
     """The summaries of one case's variables as a vector, or those of each of several cases."""
     arrays = jax.lax.stop_gradient(jax.tree.map(jnp.asarray, dict(arrays)))
-    scales, habits = (kind(*map(arrays.get, kind._fields)) for kind in (Scales, Habits))
+    scales = Scales(*(arrays[name] for name in Scales._fields))
+    habits = Habits(*(arrays[name] for name in Habits._fields))
     places = jnp.arange(len(habits.scatter), dtype=jnp.float32)
     own = Survey(scales, habits, places, places, places[:0])
 
@@ -70,7 +71,7 @@ def pool_events(
         if np.ndim(case.x.value) > 1:
             return jax.vmap(one)(case)
         series, readings, doubt = read(own, case, causal=False)
-        terms = pooling.terms(pooling.HEADS + heads, readings, 1, len(places))
+        terms = pooling.terms(heads + pooling.HEADS, readings, 1, len(places))
         if key is None:
             sums = terms.sums(believed(doubt.mu))
         else:

@@ -1,6 +1,6 @@
 """The context c of `EventAttention`: what it holds, in which order, and how it is centred."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from uajax.ops.pooling import BASIS, OF_PRESENCE, OF_VALUES
 from uajax.ops.readings import Survey, read_static
 from uajax.ops.series import normal_score
 
+_Array = TypeVar("_Array", np.ndarray, Array)
 _STATIC_WIDTH = BASIS + 1
 _STATIC_GAIN = 2.0  # a static input has no heads to share its prior with
 _TIME_KNOTS = np.linspace(-2.5, 3, 12, dtype=np.float32)  # normal scores
@@ -45,7 +46,7 @@ class Layout(NamedTuple):
         """D."""
         return sum(inputs * width for inputs, width in self.shapes)
 
-    def parts(self, array: Array) -> list[Array]:
+    def parts(self, array: _Array) -> list[_Array]:
         """The three parts of [D, ...], each [inputs, entries, ...]."""
         ends = np.cumsum([0, *(inputs * width for inputs, width in self.shapes)])
         return [
@@ -124,6 +125,7 @@ def context(
         jnp.tile(read_static(survey, static).ravel(), (steps, 1)),
     ]
     if layout.per_step:
+        assert ends is not None
         score = normal_score(survey.scales, jnp.int32(len(survey.place)), jnp.nan_to_num(ends))
         parts.append(jnp.clip((score[:, None] - _TIME_KNOTS[:-1]) / np.diff(_TIME_KNOTS), 0, 1))
     return jnp.concatenate(parts, axis=1)

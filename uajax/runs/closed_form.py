@@ -70,11 +70,12 @@ def validation_loss(job: Job, done: Progress) -> float:
         tuned(validation_sums, objective=job.recipe.objective),
         bool(job.preprocessor.clock),
     )
-    total, weight = sum(
-        np.asarray(sums(seed_key(0), take(done.best, member), chunk))
+    found = [
+        sums(seed_key(0), take(done.best, member), chunk)
         for member, split in enumerate(job.splits)
         for chunk in Held.cut(_labelled(job, split.validation), per_step=per_step)
-    )
+    ]
+    total, weight = np.sum(found, axis=0)
     return float(total / weight)
 
 
@@ -145,12 +146,13 @@ def predict_cases(
     job: Job, run: Run, cases: np.ndarray, **options: object
 ) -> tuple[Prediction, np.ndarray, np.ndarray]:
     """The prediction for these cases with rows first, the rows' labels, and their weights."""
-    parts, per_step, counts = [], job.preprocessor.clock is not None, job.label_counts
+    per_step, counts = job.preprocessor.clock is not None, job.label_counts
+    parts: list[tuple[Prediction, np.ndarray, np.ndarray]] = []
     for own, batch in _inputs(job, cases):
         found = run.predict(batch, **options)._replace(weights=None)  # type: ignore[arg-type]
         found = rows_first(found, real_steps(batch) if per_step else None)
         parts.append(
-            [found, job.labels[_label_rows(counts, own)], np.repeat(job.weights[own], counts[own])]
+            (found, job.labels[_label_rows(counts, own)], np.repeat(job.weights[own], counts[own]))
         )
     if isinstance(job.data, Stored):
         parts = [part for each in from_each(parts) for part in each]

@@ -58,6 +58,7 @@ def finish(job: Job, progress: Progress, left_out: LeftOut | None = None) -> Run
 
 
 def _with_laplace(job: Job, state: TrainState) -> TrainState:
+    assert job.batch is not None
     fit = partial(
         laplace, seed_key(job.settings.seed), job.model, likelihood=job.outcome.likelihood
     )

@@ -65,8 +65,9 @@ def joined(parts: Sequence[Sequence[Any]], places: Sequence[np.ndarray] = ()) ->
 
 def unusual_names(run: "Run", data: Dataset) -> np.ndarray | None:
     """For each case, the variables whose median is unlike any training case's, as one text."""
-    medians = run.preprocessor and run.preprocessor.unusual(run.outcome.inputs(data))
-    if run.preprocessor is None or medians is None:
+    if run.preprocessor is None:
+        return None
+    if (medians := run.preprocessor.unusual(run.outcome.inputs(data))) is None:
         return None
     names = np.array(list(run.preprocessor.scales))
     return np.array(["; ".join(names[~np.isnan(own)]) for own in medians])

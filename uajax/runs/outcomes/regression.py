@@ -176,7 +176,8 @@ class Regression(Outcome):
         slope = 1 + trust * centred @ (y - mean) / (centred @ centred or 1)
         slope = float(np.clip(slope, 0.5, 3))
         shift = (1 - slope) * mean.mean() + trust * np.mean(y - mean)
-        fitted = np.clip(slope * mean + shift, *(self.limits or (-np.inf, np.inf)))
+        low, high = self.limits or (-np.inf, np.inf)
+        fitted = np.clip(slope * mean + shift, low, high)
         ratio = np.mean((y - fitted) ** 2 / variance)
         return [slope, 1], [shift, 0.5 * math.log(1 + trust * (ratio - 1))]
 
