@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -36,6 +37,9 @@ if jaxlib.__version__ == "0.10.2":
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # The models here are tiny, so compiling is nearly all of the time.
 jax.config.update("jax_disable_most_optimizations", True)
+# Tracing makes many small objects, and notes where each operation was written.
+gc.set_threshold(100_000, 20, 100)
+jax.config.update("jax_include_full_tracebacks_in_locations", False)
 # The workers and the processes that tests start share what they compile, for this session alone.
 _compiled = tempfile.TemporaryDirectory()
 jax.config.update(

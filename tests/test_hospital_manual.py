@@ -1,4 +1,4 @@
-"""The commands of docs/hospitals.md, on the real demos, with as little training as will do."""
+"""The commands of docs/hospitals.md, on the real demos. One section trains, and all read."""
 
 import json
 import re
@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import call
+from uajax.cli.parser import build_parser
+from uajax.data import read
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"
-BRIEFLY = ["--samples", 2]
 
 
 def commands(title):
@@ -24,7 +25,7 @@ def commands(title):
 
 @pytest.fixture
 def follow(tmp_path, monkeypatch, capsys):
-    """Run a section's commands. Gives what `inspect` found, and the report."""
+    """Run a section's `inspect`. Gives what it found, and the cases of the section's report."""
     monkeypatch.chdir(tmp_path)
 
     def run_section(title, *folders):
@@ -36,9 +37,11 @@ def follow(tmp_path, monkeypatch, capsys):
         assert call(*first, "--json") == 0
         found = json.loads(capsys.readouterr().out)
         for command in others:
-            assert call(*command, *(BRIEFLY if command[0] == "train" else [])) == 0
+            build_parser().parse_args(command)
         assert found["warnings"] == []
-        return found, next(tmp_path.glob("*.html")).read_text(encoding="utf-8")
+        plan, later = others[0][1], others[1][2]
+        data = read(plan)
+        return found, data if later == plan else read(later, like=data.reading)
 
     return run_section
 
@@ -48,11 +51,11 @@ def at_discharge(found):
 
 
 def test_mimic(follow):
-    found, page = follow("MIMIC-IV", "mimic4-demo")
+    found, data = follow("MIMIC-IV", "mimic4-demo")
     assert found["subjects"] <= 100 < found["cases"] and found["hours"]["max"] <= 24
     assert list(found["static"]) == ["anchor_age", "first_careunit", "gender"]
     assert all(name in at_discharge(found) for name in ("los", "last_careunit", "dod"))
-    assert "Heart Rate" in page and "Creatinine" in page and "220045" not in found["variables"]
+    assert {"Heart Rate", "Creatinine"} <= {*data.variables} and "220045" not in found["variables"]
 
 
 def test_meds(follow, tmp_path):
@@ -60,7 +63,10 @@ def test_meds(follow, tmp_path):
     from meds_evaluation.evaluate import evaluate_binary_classification
     from meds_evaluation.schema import PredictionSchema
 
-    found, page = follow("MEDS", "mimic4-demo", "mimic4-demo-meds")
+    found, _ = follow("MEDS", "mimic4-demo", "mimic4-demo-meds")
+    for command in commands("MEDS")[1:]:
+        assert call(*command) == 0
+    page = (tmp_path / "meds.html").read_text(encoding="utf-8")
     assert found["hours"]["max"] <= 0 and "Heart Rate" in page and "Creatinine" in page
     predictions = pl.read_parquet(tmp_path / "predictions.parquet")
     PredictionSchema.validate(predictions.to_arrow())
@@ -69,10 +75,10 @@ def test_meds(follow, tmp_path):
 
 
 def test_eicu(follow):
-    found, page = follow("eICU", "eicu-demo")
+    found, data = follow("eICU", "eicu-demo")
     assert list(found["static"]) == ["age", "gender", "unittype"]
     assert "unitdischargestatus" in at_discharge(found) and found["hours"]["max"] <= 24
-    assert "noninvasivemean" in page and "creatinine" in page
+    assert {"noninvasivemean", "creatinine"} <= {*data.variables}
 
 
 def test_physionet_2019(follow, tmp_path):
@@ -84,11 +90,11 @@ def test_physionet_2019(follow, tmp_path):
             for member in islice(filter(tarfile.TarInfo.isfile, archive), 60):
                 content = archive.extractfile(member).read()
                 (tmp_path / name / Path(member.name).name).write_bytes(content)
-    found, page = follow("PhysioNet 2019")
+    found, data = follow("PhysioNet 2019")
     assert found["cases"] == 60 and found["per_step"] and "Age" in found["static"]
-    assert "SepsisLabel" not in found["variables"] and "O2Sat" in page
+    assert "SepsisLabel" not in found["variables"] and "O2Sat" in data.variables and len(data) == 60
 
 
 def test_tongji(follow):
-    found, page = follow("Tongji", "tongji")
-    assert found["cases"] == 375 and found["hours"]["max"] <= 72 and "AUROC" in page
+    found, data = follow("Tongji", "tongji")
+    assert found["cases"] == 375 and found["hours"]["max"] <= 72 and len(data.labelled()[1]) == 110

@@ -268,9 +268,9 @@ def test_training_is_that_of_memory(tmp_path, tiny, more):
 
 
 def test_a_subject_with_stays_in_several_shards_is_left_out_as_one(tmp_path, tiny):
-    events, labels = tables()
-    events = events.rename(columns={"subject_id": "stay_id"})
-    labels = by_stay(label=labels.boolean_value[::2].to_numpy(), subject_id=IDS % 100)
+    events, labels = (own.rename(columns={"subject_id": "stay_id"}) for own in tables())
+    labels = labels.rename(columns={"boolean_value": "label"})
+    labels["subject_id"] = labels.stay_id % 100
     folder = write(tmp_path, events, "stay_id")
     found, expected = (
         uajax.train(own(folder, labels=labels), SHORT, progress=False) for own in (shards, read)
