@@ -150,6 +150,7 @@ def explain(
     is_gaussian = getattr(resolved.weight_posterior, "mirrored", False) and members == 1
     if is_gaussian := is_gaussian and not return_samples:
         options = {"draws": max(int(each) // 3, 2), "noise_samples": noise_samples, "level": level}
+        chunk = batch_size or min(8 * chunk, 64)  # it makes about a tenth of the plan's draws
         kernel = tuned(gaussian_kernel, model=model, groups=grouping, **options)
     else:
         kernel = tuned(explain_kernel, model=model, plan=plan, groups=grouping)

@@ -82,12 +82,12 @@ def predict(
             raise UajaxError("samples can be returned only if their number is not traced")
         fixed = False
     batch = as_model_takes(resolve(model), inputs_only(batch))
+    model = model if return_samples else resolve(model).without_terms or model
     plan, each, chunk = plan_draws(
         model, ensemble, batch, samples, noise_samples, batch_size, fixed=fixed
     )
-    plain = model if return_samples else resolve(model).without_terms or model
     kernel = tuned(
-        predict_kernel, model=plain, plan=plan, likelihood=likelihood, keep=return_samples
+        predict_kernel, model=model, plan=plan, likelihood=likelihood, keep=return_samples
     )
     shared = key, ensemble, each, temperature
     if has_measurements(batch):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
@@ -14,7 +15,7 @@ from uajax._runtime.threads import one_blas_thread
 from uajax.core.contract import resolve
 from uajax.core.progress import History
 from uajax.core.sampling import as_model_takes
-from uajax.errors import UajaxError
+from uajax.errors import DivergedError, UajaxError
 from uajax.likelihoods import Likelihood
 from uajax.types import Batch, Hyper, LeftOut, Model
 
@@ -36,7 +37,15 @@ def solve(
     solver = resolve(model).solve
     assert solver is not None
     with one_blas_thread():
-        return solver(key, cases, likelihood, hyper, params=params, with_labels=with_labels)
+        found = solver(key, cases, likelihood, hyper, params=params, with_labels=with_labels)
+        if not is_traced(found) and not all(
+            np.isfinite(own).all() for own in jax.tree.leaves(found[0])
+        ):
+            raise DivergedError(
+                "the fit is not finite; check that the labels suit the likelihood, that real labels "
+                "are scaled, and that some case has a weight"
+            )
+    return found
 
 
 def solve_batch(

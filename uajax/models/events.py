@@ -371,7 +371,8 @@ class EventAttention:
     def draw_bytes(self, case: Batch) -> int:
         """The attention is shared by the weight draws, which leaves each its terms by step."""
         steps = 1 if case.times is None or self.per_step else case.times.shape[0]
-        return 4 * steps * (self.num_variables or 1) * (self.classes or 1)
+        cells = steps * (self.num_variables or 1) if self._has_terms else 1
+        return 4 * cells * (self.classes or 1)
 
     def squared_norm(self, params: PyTree) -> Array:
         """−log of the prior, so that λ = 1 gives the ELBO itself."""

@@ -23,6 +23,7 @@ from uajax.data.sharded.store import Stored
 from uajax.data.timeline import ranks_within
 from uajax.errors import UajaxError
 from uajax.likelihoods import Likelihood
+from uajax.models.kinds import get_kind
 from uajax.runs.preparing import Job
 from uajax.runs.rows import by_weight, rows_first
 from uajax.runs.run import Run, seed_key
@@ -181,7 +182,11 @@ class Unseen(NamedTuple):
         quantiles = np.tile(quantiles[:, None] / quantiles.std(), own.logits.shape[1])
         epsilon = np.random.default_rng(0).permuted(quantiles, axis=0).astype(np.float32)
         logits = own.logits[:, None] + np.sqrt(own.variance)[:, None] * epsilon
-        found = cls(logits, own.unmeasured, own.sigma, labels)
+        unmeasured = own.unmeasured
+        if get_kind(job.settings.attention).output_noise:  # which draws that variance too
+            logits += np.sqrt(unmeasured)[:, None] * np.roll(epsilon, 1, axis=0)
+            unmeasured = 0 * unmeasured
+        found = cls(logits, unmeasured, own.sigma, labels)
         return found if job.data.weights is None else take(found, by_weight(own.weight))
 
     def predict(
