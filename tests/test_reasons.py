@@ -165,7 +165,7 @@ def test_a_course_is_the_same_in_any_order():
         ([3, 4, 3], [-0.3, 0.1, 0.9], [True, False, False]),  # low early lowers, low late raises
         ([3, 9, 15], [-0.3, 0.0, -0.5], [True, False, False]),  # a recovery
         ([3, 9, 15], [0.8, 0.0, -0.2], [False, False, False]),  # low is bad at any time
-        ([3, 9, 15], [0.8, 0.0, 0.01], [False, False, False]),  # and the end says nothing
+        ([3, 9, 15], [0.8, 0.0, 0.3], [False, False, False]),  # an early episode
     ],
 )
 def test_early_readings_that_work_only_as_a_difference_are_a_trend(values, contributions, starts):

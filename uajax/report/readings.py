@@ -16,6 +16,7 @@ from uajax.runs.reasons import value_text
 _TOP = 10
 _HALF = 0.34  # of a row's height that its values span
 _LARGEST = 190  # the area of the strongest reading's mark, in points²
+_SLIGHT = 0.05  # of the strongest reading; a trend that hides nothing larger is not drawn
 _FAINT = "#b5b5b5"
 _TREND: dict[str, Any] = {"linewidth": 4, "alpha": 0.35}
 _CENTRED: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False}
@@ -60,7 +61,10 @@ def plot_readings(ax: Axes, explained: Explained, case_id: str, *, top: int = _T
         ax.plot(time[i][kept], height[kept], ".-", color=_FAINT, linewidth=0.7, markersize=3)
         doubted = explained.doubted[places[i]]
         ax.plot(time[i][doubted], height[doubted], "x", color="black", markersize=5, zorder=4)
-        if explained.trends[n, k]:
+        if (
+            np.abs(own.contributions.mean[places[i]][in_trend[i]]).max(initial=0)
+            > _SLIGHT * largest
+        ):
             colour = style.VERMILION if explained.terms.features.mean[n, k] > 0 else style.BLUE
             ax.plot(time[i][[0, -1]], trend, color=colour, **_TREND)
         colours = np.where(mean[i] > 0, style.VERMILION, style.BLUE)

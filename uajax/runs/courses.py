@@ -53,7 +53,8 @@ def in_trend(
 
     A model that has learnt that a falling value is bad scores late less early. A bad early value
     then lowers the risk, which says nothing by itself. Such early readings are known by pulling
-    against what the same values do late in the record.
+    against what the same values do late in the record, and less strongly: an early episode that
+    outweighs the late readings is a reason of its own.
     """
     cell, size = _cells(readings, len(medians)), cases * len(medians)
     progress = _progress(cell, readings.time, size)
@@ -61,7 +62,7 @@ def in_trend(
     late = np.bincount(cell, with_value * (progress >= 0.5), size)
     opposes = (progress < 0.5) & (with_value * late[cell] < 0)
     early, total = (np.bincount(cell, np.abs(contributions) * own, size) for own in (opposes, 1))
-    return opposes & (np.minimum(early, np.abs(late)) > _NOTABLE * total)[cell]
+    return opposes & ((_NOTABLE * total < early) & (early < np.abs(late)))[cell]
 
 
 def _cells(readings: Events, variables: int) -> np.ndarray:
