@@ -1,5 +1,6 @@
 """The estimators and scores of a time to an event, against other libraries and plain sums."""
 
+import json
 from dataclasses import replace
 
 import jax
@@ -11,6 +12,7 @@ from sksurv import metrics as sksurv
 from sksurv.nonparametric import cumulative_incidence_competing_risks, kaplan_meier_estimator
 from sksurv.util import Surv
 
+from tests.helpers import SAVED
 from uajax import UajaxError
 from uajax.core.splits import folds
 from uajax.data import from_arrays
@@ -198,3 +200,13 @@ def test_folds_are_balanced_in_events_and_size_when_subjects_have_several_cases(
     assert np.ptp([events[own].sum() for own in held]) <= 1
     assert np.ptp([len(own) for own in held]) <= 6
     assert sum(len(set(subjects[own])) for own in held) == 200
+
+
+@pytest.mark.parametrize("horizon", [0.5, 8.0, 11.0, 20.0])
+def test_a_run_of_format_2_keeps_its_straight_baseline_at_any_horizon(horizon):
+    details = json.loads((SAVED / "v2-survival" / "run.json").read_text())["details"]
+    outcome, shift = Survival(**details).at_horizon(horizon)
+    logits = np.linspace(-6, 3, 10, dtype="f4")
+    risks = jax.jit(jax.vmap(outcome.stating.mean))(logits + shift)[:, 0]
+    hazard = np.interp(horizon, details["times"], details["hazards"])
+    np.testing.assert_allclose(risks, -np.expm1(-hazard * np.exp(logits)), rtol=1e-4)
