@@ -224,10 +224,10 @@ def _is_far(values: np.ndarray, scale: Scale) -> np.ndarray:
 
 
 def _suggests_a_unit(values: np.ndarray, scale: Scale) -> np.ndarray:
-    """Whether each value is so far out that another unit is likelier than a real extreme."""
+    """Whether each value is so far out that another unit is likelier than a real extreme. A
+    small fraction of the usual value is not: white cells and platelets do fall that far."""
     reach = _BEYOND_ILLNESS * (scale.high - scale.low)
-    is_fraction = (values > 0) & (values < scale.low / 3)
-    return is_fraction | (values < scale.low - reach) | (values > scale.high + reach)
+    return (values < scale.low - reach) | (values > scale.high + reach)
 
 
 def report_variables(data: Dataset, shares: Mapping[str, float]) -> None:
