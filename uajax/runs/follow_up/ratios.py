@@ -68,7 +68,8 @@ def hazard_ratios(runs: Sequence[Run], data: Dataset, seed: int = 0) -> list[Row
     contrasts = list(_contrasts(runs[0], data))[:_MOST_CONTRASTS]
     if not contrasts:
         return []
-    arms, owner = [], []
+    arms: list[Dataset] = []
+    owner = []
     for number, contrast in enumerate(contrasts):
         own = data.take(np.sort(rng.permutation(contrast.cases(data))[: _CASES // len(runs) + 1]))
         for value in (contrast.reference, contrast.value):
