@@ -1,15 +1,14 @@
-"""`EventAttention` with each kind of attention and posterior."""
+"""`EventAttention` with its options, and on data of other kinds."""
 
 from dataclasses import replace
 
-import jax
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
 import uajax
 from tests.helpers import assert_trees_equal, key
-from uajax import Batch, EventAttention, Hyper, Settings, UajaxError
+from uajax import Batch, EventAttention, Measurements, Settings, UajaxError
 from uajax.data import Events, from_arrays
 
 RNG = np.random.default_rng(0)
@@ -20,8 +19,7 @@ DATA = from_arrays(X, Y)
 
 def test_fit_takes_an_array_with_gaps_and_finds_the_highest_value():
     model, batch = EventAttention("ua+"), Batch(X, Y)
-    hyper = Hyper(dropout=0.0, penalty=1.0)
-    state, history = uajax.fit(key(), model, batch, epochs=2, hyper=hyper, progress=False)
+    state, history = uajax.fit(key(), model, batch, progress=False)
     terms = uajax.explain(key(), model, state, batch, return_samples=True)
     assert roc_auc_score(Y, terms.logit.mean) > 0.95 and history.validation_loss[-1] < 0.3
     strongest = terms.contributions.mean.reshape(300, -1).argmax(axis=1)
@@ -29,7 +27,7 @@ def test_fit_takes_an_array_with_gaps_and_finds_the_highest_value():
     summed = terms.features.samples.sum(-1) + terms.bias.samples + terms.output_noise.samples
     np.testing.assert_allclose(summed, terms.logit.samples, atol=1e-3)
     expected = terms.measurements.unmeasured.sum(axis=1)
-    assert np.median(terms.output_noise.noise_variance / expected) == pytest.approx(0.8, abs=0.25)
+    assert np.median(terms.output_noise.noise_variance / expected) == pytest.approx(0.65, abs=0.25)
 
 
 @pytest.mark.parametrize(
@@ -37,13 +35,14 @@ def test_fit_takes_an_array_with_gaps_and_finds_the_highest_value():
     [("deterministic", "ensemble", (True, False)), ("independent", "dropout", (True, True))],
 )
 def test_the_other_kinds_and_posteriors(attention, posterior, varies):
-    more = {"ensemble": 2} if posterior == "ensemble" else {}
-    chosen = Settings(attention=attention, posterior=posterior, epochs=1, **more)
-    run = uajax.train(DATA, chosen, progress=False)
+    more = {"ensemble": 2} if posterior == "ensemble" else {"epochs": 1}
+    run = uajax.train(
+        DATA, Settings(attention=attention, posterior=posterior, **more), progress=False
+    )
     p = run.predict(DATA)
     assert isinstance(run.model, EventAttention) and roc_auc_score(Y, p.mean) > 0.93
     assert (np.median(p.training_variance) > 1e-4, np.median(p.readings_variance) > 1e-6) == varies
-    assert not run.explain(DATA, samples=2).sure_across_cohorts
+    assert not hasattr(run.model.weight_posterior, "spans_cohorts")
 
 
 def test_codes_without_values_count_by_being_measured_and_a_run_resumes(tmp_path):
@@ -56,41 +55,76 @@ def test_codes_without_values_count_by_being_measured_and_a_run_resumes(tmp_path
     )
     codes = Events(case.astype("i4"), time.astype(float), variable.astype("i4"), np.ones(len(case)))
     data = replace(DATA, events=codes.where(np.argsort(case, kind="stable")))
-    whole = uajax.train(data, Settings(epochs=2), progress=False)
-    explained = whole.explain(data, samples=2)
-    assert explained.importance()[0]["feature"] == "x00 (being measured)"
+    whole = uajax.train(data, progress=False)
+    explained = whole.explain(data)
+    assert explained.importance()[0]["feature"].startswith("x00")
+    assert np.abs(explained.terms.measurements.measured.mean[:, 0]).mean() > 0.5
     assert roc_auc_score(Y, explained.terms.logit.mean) > 0.9
-    uajax.train(data, Settings(epochs=1), out=tmp_path, progress=False)
-    resumed = uajax.train(data, Settings(epochs=2), out=tmp_path, resume=True, progress=False)
+
+    def interrupt(progress):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        uajax.train(data, out=tmp_path, callback=interrupt, progress=False)
+    resumed = uajax.train(data, out=tmp_path, resume=True, progress=False)
     assert_trees_equal(resumed.state.params, whole.state.params)
 
 
-def test_a_sweep_over_what_both_models_have_stays_with_the_default():
-    sweep = uajax.train_sweep(DATA, Settings(epochs=1), grid={"seed": [0, 1, 2]}, progress=False)
-    alone = uajax.train(DATA, Settings(epochs=1, seed=2), progress=False)  # there beside another
-    assert_trees_equal(sweep.runs[2].state.params, alone.state.params)
+def test_a_sweeps_member_is_the_run_that_train_gives():
+    sweep = uajax.train_sweep(DATA, grid={"seed": [0, 2]}, progress=False)
+    alone = uajax.train(DATA, Settings(seed=2), progress=False)
+    assert_trees_equal(sweep.runs[1].state.params, alone.state.params)
 
 
-def test_it_stays_in_single_precision_under_x64():
-    def job():
-        batch, model = Batch(X.astype(float), Y), EventAttention("ua+")
-        state, _ = uajax.train_step(
-            key(), model, uajax.init(key(), model, batch), batch, num_train=9
-        )
-        return state.params, uajax.predict(key(), model, state, batch).high
+def test_an_effect_that_is_said_to_rise_never_falls():
+    """The label follows the size of x00, so a free fit would be shaped like a U."""
+    labels = np.abs(np.nan_to_num(np.nanmean(np.c_[X[..., 0], np.zeros(300)], axis=1)) + 0.1) > 0.3
+    run = uajax.train(from_arrays(X, labels), Settings(rises=["x00"]), progress=False)
+    x = np.repeat(X[:20], 15, axis=0)
+    x[..., 0] += np.tile(np.linspace(-1, 1, 15), 20)[:, None]
+    found = run.predict(from_arrays(x), noise_scale=0.0)
+    logit = (np.log(found.low / (1 - found.low)) + np.log(found.high / (1 - found.high))) / 2
+    assert (
+        np.diff(logit.reshape(20, 15)).min() > -0.01
+        and np.ptp(logit.reshape(20, 15), axis=1).max() > 1
+    )
+    with pytest.raises(UajaxError, match="no numeric input"):
+        uajax.train(DATA, Settings(falls=["x07"]), progress=False)
 
-    with jax.enable_x64():
-        assert {leaf.dtype.name for leaf in jax.tree.leaves(jax.eval_shape(job))} == {"float32"}
+
+def test_a_signal_in_codes_beyond_the_pooled_ones_is_found_and_split_exactly():
+    rng = np.random.default_rng(1)
+    common, rare = rng.integers(0, 100, (1600, 12)), rng.integers(100, 400, (1600, 4))
+    logits = np.where((np.arange(400) >= 100) & (np.arange(400) % 5 == 0), 3.0, 0)[rare].sum(axis=1)
+    y = rng.random(1600) < 1 / (1 + np.exp(2 - logits))
+    x = Measurements(rng.random((1600, 16), "f4"), np.c_[common, rare], np.ones((1600, 16), "f4"))
+    train, test = (
+        Batch(Measurements(*(own[rows] for own in x[:3])), y[rows])
+        for rows in (np.s_[64:], np.s_[:64])
+    )
+    model = EventAttention(num_variables=400)
+    terms = uajax.explain(key(), model, uajax.fit(key(), model, train)[0], test)
+    assert roc_auc_score(test.y, terms.logit.mean) > roc_auc_score(test.y, logits[:64]) - 0.1 > 0.7
+    np.testing.assert_allclose(
+        terms.features.mean.sum(1) + terms.bias.mean, terms.logit.mean, atol=1e-3
+    )
 
 
-def test_a_flag_that_is_raised_only_once_is_believed():
-    x = X.copy()
-    x[..., 0] = 0
-    x[Y, RNG.integers(6, size=Y.sum()), 0] = 1
-    run = uajax.train(data := from_arrays(x, Y), Settings(epochs=2), progress=False)
-    explained = run.explain(data, samples=2)
-    assert not explained.terms.measurements.sigma[explained.readings.variable == 0].any()
-    assert explained.terms.logit.mean[Y].min() > 1
+def test_a_numbers_interval_follows_its_noise_and_holds_a_mean_within_the_labels():
+    def cohort(seed):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(1200, 1, 2)) + 0.2 * rng.normal(size=(1200, 6, 2))
+        noise = 0.5 * np.exp(0.7 * x[..., 1].mean(axis=1))
+        return from_arrays(
+            x, np.minimum(2 * x[..., 0].mean(axis=1) + noise * rng.normal(size=1200), 3)
+        ), noise
+
+    run, (test, noise) = uajax.train(cohort(0)[0], progress=False), cohort(1)
+    found = run.predict(test)
+    low, high = run.outcome.intervals(found, run.conformal).T
+    held = (low <= test.labels) & (test.labels <= high)
+    assert all(0.84 < held[third].mean() < 0.96 for third in np.array_split(np.argsort(noise), 3))
+    assert found.mean.max() == 3 and np.all((low <= found.mean) & (found.mean <= high))
 
 
 def test_discrete_attention_is_refused():

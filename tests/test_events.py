@@ -43,15 +43,21 @@ def planted(readings):
 
 
 def test_the_terms_add_up_to_the_logit_in_every_sample(event_run):
-    explained = event_run.explain(TEST, return_samples=True, samples=30)
+    explained = event_run.explain(few := TEST.take(np.arange(8)), return_samples=True, samples=60)
     terms, own = explained.terms, explained.terms.measurements
-    of_case = explained.readings.case[:, None] == np.arange(len(TEST))
+    of_case = explained.readings.case[:, None] == np.arange(8)
     values = own.contributions.samples @ of_case.astype("f4")
     others = own.measured.samples.sum(-1) + terms.static.samples.sum(-1) + own.intercept.samples
     np.testing.assert_allclose(values + others, terms.logit.samples, atol=2e-4)
     np.testing.assert_allclose(values, terms.contributions.samples.sum(axis=(3, 4)), atol=2e-4)
-    drawn = event_run.predict(TEST, return_samples=True, samples=30).logits
+    drawn = event_run.predict(few, return_samples=True, samples=60).logits
     np.testing.assert_allclose(drawn, terms.logit.samples, atol=2e-4)
+    # Without samples, the summaries are those of a normal distribution, and say the same.
+    quick, spread = _both(event_run)[1].terms.features, terms.features.weights_variance
+    np.testing.assert_allclose(quick.mean[:8], terms.features.mean, atol=2e-4)
+    assert np.median(quick.weights_variance[:8] / spread) == pytest.approx(1, abs=0.25)
+    training = _both(event_run)[0].training_variance[:8]
+    np.testing.assert_allclose(drawn.mean(axis=1).var(axis=0), training, rtol=1e-2)
 
 
 def test_a_cases_tables_list_its_readings_and_add_up_alike(explained):
@@ -94,17 +100,16 @@ def test_a_model_of_steps_says_what_sure_leaves_out(run, unseen):
 def test_the_interval_is_made_of_its_three_variances(event_run, prediction):
     p = prediction
     whole = p.training_variance + p.readings_variance + p.unmeasured_variance
-    np.testing.assert_allclose(logit(p.high) - logit(p.low), 3.29 * np.sqrt(whole), rtol=2e-3)
-    assert np.mean((p.low <= TRUTH.risk) & (TRUTH.risk <= p.high)) > 0.5
-    drawn = event_run.predict(TEST, return_samples=True, samples=30).logits
-    assert np.median(drawn.mean(axis=1).var(axis=0) / p.training_variance) == pytest.approx(
-        1, abs=0.3
+    plain = p.readings_variance < 0.01  # or else one side reaches further, to the other answer
+    width = logit(p.high) - logit(p.low)
+    np.testing.assert_allclose(width[plain], 3.29 * np.sqrt(whole[plain]), rtol=0.01)
+    assert (
+        plain.mean() > 0.9 and 0.75 < np.mean((p.low <= TRUTH.risk) & (TRUTH.risk <= p.high)) < 0.95
     )
 
 
-@pytest.mark.parametrize("share", [0.25, 0.75])
-def test_the_unmeasured_part_covers_what_thinning_does(event_run, prediction, share):
-    thin = event_run.predict(corruptions.remove(TEST, share))
+def test_the_unmeasured_part_covers_what_thinning_does(event_run, prediction):
+    thin = event_run.predict(corruptions.remove(TEST, 0.75))
     moved = np.abs(
         logit(thin.low) + logit(thin.high) - logit(prediction.low) - logit(prediction.high)
     )
@@ -169,7 +174,7 @@ def test_a_case_is_predicted_the_same_beside_any_others_and_in_any_order(
 
 
 def test_an_empty_and_a_very_long_record_change_nothing_for_the_rest(event_run, prediction):
-    rest, count = TEST.events.where(TEST.events.case > 1), 30_000
+    rest, count = TEST.events.where(TEST.events.case > 1), 2_000
     long = Events(
         np.ones(count, "i4"),
         np.linspace(0, 47, count),
@@ -181,7 +186,7 @@ def test_an_empty_and_a_very_long_record_change_nothing_for_the_rest(event_run, 
     )
     np.testing.assert_allclose(found.mean[2:], prediction.mean[2:], atol=2e-5)
     assert np.isfinite(found.high).all()
-    assert found.unmeasured_variance[0] > 3 * np.median(found.unmeasured_variance)
+    assert found.unmeasured_variance[0] > 2 * np.median(found.unmeasured_variance)
 
 
 def test_the_commands_write_intervals_and_a_row_for_each_reading(

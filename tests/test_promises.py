@@ -29,13 +29,24 @@ def test_the_public_signatures_and_flags_are_the_pinned_ones():
 
 
 @pytest.mark.parametrize(
-    "name", ["v1-binary", "v1-per-step-regression", "v2-events", "v2-survival"]
+    "name",
+    ["v1-binary", "v1-per-step-regression", "v2-events", "v2-survival", "v3-events", "v3-per-step"],
 )
 def test_a_saved_run_opens_with_the_same_predictions(name, tmp_path):
     assert call("predict", SAVED / name, SAVED / "new.csv", "--out", tmp_path / "p.csv") == 0
     expected = table(SAVED / f"{name}.csv")
     found = table(tmp_path / "p.csv")[expected.columns]
     pd.testing.assert_frame_equal(found, expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["v2-events", "v3-events"])
+def test_a_saved_run_explains_as_it_did(name):
+    run = uajax.load(SAVED / name)
+    data = uajax.data.read(SAVED / "new.csv", like=run.provenance["reading"])
+    own = run.explain(data).terms.measurements
+    expected = pd.read_csv(SAVED / f"{name}-readings.csv")
+    found = [own.contributions.mean, own.contributions.high, own.fault_chance]
+    np.testing.assert_allclose(found, expected.T, rtol=1e-3, atol=1e-4)
 
 
 def test_a_saved_model_of_ones_own_opens_with_the_same_predictions():

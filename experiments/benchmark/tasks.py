@@ -88,7 +88,6 @@ TASKS = {
     "short-stay": Task(lambda: _a_to_b("short-stay"), "AUROC"),
     "sepsis-b": Task(lambda: _sepsis_in("B"), "AUROC", slow=True, trained_as="sepsis-a"),
     "yaib-sepsis": Task(lambda: _cross_validated(sources.yaib("sepsis"), 3), "AUROC", slow=True),
-    "yaib-los": Task(lambda: _cross_validated(sources.yaib("los"), 3)[:1], "RMSE", slow=True),
     "tongji": Task(lambda: _cross_validated(sources.tongji()), "AUROC"),
     "cirrhosis": Task(lambda: _cross_validated(sources.cirrhosis()), "AUROC"),
     "vowels": Task(lambda: [(sources.vowels("train"), sources.vowels("test"))], "accuracy"),
