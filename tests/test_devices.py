@@ -103,7 +103,7 @@ def test_the_default_model_lowers_for_gpus_and_tpus(monkeypatch):
     def both(batch):
         state = uajax.init(key(), model, batch)
         state, _ = uajax.train_step(key(), model, state, batch, num_train=70)
-        return uajax.predict(key(), model, state, batch).high
+        return uajax.predict(key(), model, uajax.laplace(key(), model, state, batch), batch).high
 
     exported = jax.export.export(jax.jit(both), platforms=["cuda", "tpu"])(batch)
     assert exported.platforms == ("cuda", "tpu") and exported.out_avals[0].shape == (70,)
