@@ -61,8 +61,8 @@ class Laplace:
         """Refuse to predict from a posterior that is not there."""
         if "posterior" not in params:
             raise UajaxError(
-                "this model's posterior was never fitted, so it has no intervals; use uajax.fit, or "
-                "after init and train_step uajax.laplace(key, model, state, batch)"
+                "this model's posterior was never fitted, so it has no intervals; use uajax.fit, "
+                "or after init and train_step uajax.laplace(key, model, state, batch)"
             )
 
     def sample(self, key: Array, number: Array, params: PyTree) -> PyTree:
@@ -234,6 +234,7 @@ class EventAttention:
         """c, not yet centred, from the sums within each step."""
         survey, ends, now = Survey.of_params(params["survey"]), terms.ends, jnp.ones(1, jnp.float32)
         if self.per_step:
+            assert case.ends is not None
             sums, ends = pooling.so_far(self._heads(params), sums, ends)
             now = survey.share_of_window(jnp.nan_to_num(case.ends))
         summary = pooling.summarise(sums, ends, now)
@@ -297,6 +298,7 @@ class EventAttention:
             case.steps,
         )
         if self.per_step:  # all that was known at the last step, as one step
+            assert case.ends is not None
             last = steps - 1 - jnp.argmax(jnp.isfinite(case.ends[::-1]))
             readings = case.readings._replace(step=(step > last).astype(jnp.int32))
             case = case._replace(readings=readings, ends=case.ends[last][None])
@@ -325,8 +327,8 @@ class EventAttention:
         attention = pooling.attention(terms, trust.whole, sums[0])
         by_reading = each, attention, case.doubt.sigma, case.doubt.chance, trust.whole
         given = jnp.zeros_like(own.order).at[own.order].set(jnp.arange(step.shape[0], dtype="i4"))
-        inputs = self.static_inputs or np.indices(np.shape(case.static) or (0,))[0].ravel()
-        inputs = np.array(inputs, np.int32)
+        shape = () if case.static is None else np.shape(case.static)
+        inputs = np.array(self.static_inputs or np.indices(shape or (0,))[0].ravel(), np.int32)
         return output._replace(
             weights=step_shares(step, steps, attention),
             contributions=cells,
@@ -334,11 +336,9 @@ class EventAttention:
                 static.sum(axis=1), inputs, inputs.max(initial=-1) + 1
             ),
             bias=intercept + measured.sum(axis=0),
-            measurements=MeasurementOutput(
-                *(pick(part, given) for part in by_reading),
-                measured,
-                intercept,
-                unmeasured * params["line"][0] ** 2,
+            measurements=MeasurementOutput._make(
+                [pick(part, given) for part in by_reading]
+                + [measured, intercept, unmeasured * params["line"][0] ** 2]
             ),
         )
 

@@ -77,7 +77,8 @@ def solve(
         of_codes = codes.fit_codes(coded, log_likelihood, len(params["codes"]), bias)
     rows = cases.rows(_context_rows, params, of_codes and of_codes.weights, model=model)
 
-    start, temper = None, 1.0
+    temper: Array | float = 1.0
+    start = None
     if is_new:
         layout = model.layout(params)
         moments = rows.total(_moments, layout=layout)
@@ -179,8 +180,9 @@ def _coded(batch: Batch, params: PyTree, *, model: "EventAttention") -> codes.Co
     def one(given: Batch) -> codes.Codes:
         return model.codes(params, model.read(params, given))
 
-    labels = (own.reshape(len(batch.y), -1, *own.shape[1:]) for own in _labels(batch, model=model))
-    return codes.CodedCases(jax.vmap(one)(batch), *labels, _fold(batch, params))
+    labels = _labels(batch, model=model)
+    y, known, weight = (own.reshape(len(batch.y), -1, *own.shape[1:]) for own in labels)
+    return codes.CodedCases(jax.vmap(one)(batch), y, known, weight, _fold(batch, params))
 
 
 def _fold(batch: Batch, params: PyTree) -> Array:
@@ -241,7 +243,7 @@ def _linear_prior(
     columns = [logit, inputs[None], *kinds[:, None]]
     if outputs > 1:
         columns.append(logit * (inputs.max() + 1) + inputs[None])
-    groups, firmness = [], []
+    groups, firmness = [], list[float]()
     for number, column in enumerate(columns):
         groups.append(np.broadcast_to(column + len(firmness), (outputs, len(inputs))))
         firmness += [(0.0, _FIRMNESS, _FIRMNESS, _FIRMNESS, _FIRMNESS)[number]] * (column.max() + 1)
@@ -249,7 +251,12 @@ def _linear_prior(
     base = base.at[:, 1 + layout.size :].set(1)
     zeros = jnp.zeros_like(base)
     prior = Prior(
-        base, np.array(groups, np.int32), np.array(firmness, "f4"), widest[1], np.float32(1), zeros
+        base,
+        jnp.asarray(np.stack(groups), "i4"),
+        jnp.array(firmness, "f4"),
+        widest[1],
+        jnp.float32(1),
+        zeros,
     )
     return total / jnp.maximum(known, 1e-30), prior, zeros.at[:, 0].set(bias)
 
@@ -413,11 +420,11 @@ def _readout_prior(
     if model.rises or model.falls:
         wanted = np.repeat([1, -1], [len(model.rises), len(model.falls)])
         signs[0, block == 2] = np.repeat(wanted, held // len(wanted))
-    firmness = np.tile(np.array([100, 0.5, 1, 0.5], "f4"), outputs)
+    firmness = jnp.array([100, 0.5, 1, 0.5] * outputs, "f4")
     start = jnp.zeros_like(base).at[:, 0].set(bias if linear is None else linear[:, 0])
     if linear is not None:
         start = start.at[:, block == 1].set(linear[:, 1:])
-    return Prior(base, groups, firmness, widest[1], jnp.float32(penalty), signs), start
+    return Prior(base, groups, firmness, widest[1], jnp.float32(penalty), jnp.asarray(signs)), start
 
 
 def _left_out(rows: LabelRows, fit: Linear, *, log_likelihood: _LogLikelihood) -> LeftOut:

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from uajax._runtime.sums import Chunks, LabelRows, call
+from uajax._runtime.sums import Chunks, call
 from uajax.ops.newton import LogLikelihood, derivatives
 from uajax.ops.series import Series
 
@@ -60,9 +59,10 @@ class CodedCases(NamedTuple):
 
 
 class CodeFit(NamedTuple):
-    """Fits that each leave out a fold, and last the one to all cases. The last row is the constant's.
+    """Fits that each leave out a fold, and last the one to all cases.
 
-    `variance` is the prior's, and `curvature` only the diagonal of the loss's.
+    The last row is the constant's. `variance` is the prior's, and `curvature` only the diagonal of
+    the loss's.
     """
 
     weights: Float[Array, "rows 3 folds C"]
@@ -113,10 +113,10 @@ def _derivatives(
         flat = jax.tree.map(
             lambda own: jax.lax.collapse(own, 0, 2), (logits, cases.y, cases.known, weight)
         )
-        found = derivatives(log_likelihood, flat[0], LabelRows(None, *flat[1:], None, None, None))
+        found = derivatives(log_likelihood, *flat)
         return found[0].reshape(logits.shape), found[1].reshape(logits.shape)
 
-    folds = np.arange(FOLDS + 1, dtype=np.uint32)
+    folds = jnp.arange(FOLDS + 1, dtype=jnp.uint32)
     return jax.vmap(one_fold, (2, 0), 2)(_logits(cases, weights), folds)
 
 

@@ -74,7 +74,11 @@ class _Sums(NamedTuple):
 
 
 def derivatives(
-    log_likelihood: LogLikelihood, logits: Float[Array, "N C"], rows: LabelRows
+    log_likelihood: LogLikelihood,
+    logits: Float[Array, "N C"],
+    y: Array,
+    known: Array,
+    weight: Float[Array, " N"],
 ) -> tuple[Float[Array, "N C"], Float[Array, "N C"]]:
     """Each row's weighted gradient of the log-likelihood in its logits, and its curvature."""
 
@@ -85,8 +89,8 @@ def derivatives(
         hessian, slope = jax.jacfwd(gradient, has_aux=True)(at)
         return slope, jax.nn.relu(-jnp.diag(hessian))
 
-    weight = rows.weight[:, None]
-    slope, bend = jax.vmap(one)(logits, rows.y, rows.known)
+    weight = weight[:, None]
+    slope, bend = jax.vmap(one)(logits, y, known)
     return jnp.where(weight > 0, weight * slope, 0), jnp.where(weight > 0, weight * bend, 0)
 
 
@@ -110,19 +114,17 @@ def fit_linear(
         values = rows.total(_along, *arrays, new.weights, log_likelihood=log_likelihood)
         return call(_best_step, fit.weights, new, values, sums.weight)
 
-    (count, width), xp = start.shape, np
-    square, temper = xp.zeros((count, width, width), "f4"), temper * np.float32(1)
-    empty = xp.ones(len(prior.firmness), "f4"), square, temper, xp.zeros(count, "f4")
-    probes = xp.zeros((count, width, _PROBES), "f4")
-    return rows.repeat(
-        step, steps, Linear(start, square, prior.base, *empty, probes, np.float32(0))
-    )
+    count, width = start.shape
+    square, probes = (np.zeros((count, width, last), "f4") for last in (width, _PROBES))
+    factors, freedom = np.ones(len(prior.firmness), "f4"), np.zeros(count, "f4")
+    first = start, square, prior.base, factors, square, temper * np.float32(1), freedom, probes
+    return rows.repeat(step, steps, Linear._make((*first, np.float32(0))))
 
 
 def _sums(
     rows: LabelRows, weights: Array, freedom: Array, probes: Array, *, log_likelihood: LogLikelihood
 ) -> _Sums:
-    slope, bend = derivatives(log_likelihood, rows.x @ weights.T, rows)
+    slope, bend = derivatives(log_likelihood, rows.x @ weights.T, rows.y, rows.known, rows.weight)
     # Residuals are too small by the weights that were fitted to them, and so would the scale be.
     gradient = slope.at[:, -1].add(freedom * rows.weight).T @ rows.x
     along = slope[..., None] * jnp.einsum("nf,cfk->nck", rows.x, probes)
@@ -185,7 +187,7 @@ def _along(
             rows.weight * (values + freedom * size * change[:, -1]), where=rows.weight > 0
         )
 
-    return jax.vmap(gain)(_STEP_SIZES)
+    return jax.vmap(gain)(jnp.asarray(_STEP_SIZES))
 
 
 def _best_step(old: Array, fit: Linear, values: Array, weight: Array) -> Linear:
@@ -205,7 +207,7 @@ def left_out(
     It is one Newton step back, which along its direction allows for the curvature that goes too.
     """
     logits = rows.x @ fit.weights.T
-    slope, bend = (fit.temper * own for own in derivatives(log_likelihood, logits, rows))
+    slope, bend = derivatives(log_likelihood, logits, rows.y, rows.known, fit.temper * rows.weight)
 
     def by_subject(values: Array) -> Array:
         return jax.ops.segment_sum(values, rows.subject, len(values))[rows.subject]

@@ -108,7 +108,7 @@ def terms(heads: Float[Array, "H 2"], readings: Readings, steps: int, count: int
     )
     ends = jnp.full((cells + 1, 2), -_NEVER, t.dtype).at[cell].max(jnp.stack([t, -t], axis=1))
     since, until = (t - pick(ends[:, 0], cell))[:, None], (t + pick(ends[:, 1], cell))[:, None]
-    # Each factor is a long row of constants times one number of the reading, which a CPU vectorises.
+    # Each factor is a row of constants times one number of the reading, which a CPU vectorises.
     a, later, earlier = _slopes(heads)
     one, columns = (0, 1, 0, 1), np.eye(len(a), dtype=np.float32)[2 - _PLAIN_TERMS :]
     lines = np.zeros((len(a), 4), np.float32)
@@ -122,6 +122,9 @@ def terms(heads: Float[Array, "H 2"], readings: Readings, steps: int, count: int
     return Terms(mass * values, cell, ends[:-1].reshape(steps, count, 2))
 
 
+_Running = tuple[Array, Array]  # sums, and their ends
+
+
 def so_far(
     heads: Float[Array, "H 2"], sums: Float[Array, "T P W"], ends: Float[Array, "T P 2"]
 ) -> tuple[Float[Array, "T P W"], Float[Array, "T P 2"]]:
@@ -129,15 +132,14 @@ def so_far(
     so the cost is linear in the steps."""
     _, later, earlier = _slopes(heads)
 
-    def merge(
-        old: tuple[Array, Array], new: tuple[Array, Array]
-    ) -> tuple[tuple[Array, Array], ...]:
+    def merge(old: _Running, new: _Running) -> tuple[_Running, _Running]:
         both = jnp.maximum(old[1], new[1])
-        total = sum(
+        first, second = (
             own * jnp.exp(later * (at - both)[:, :1] - earlier * (at - both)[:, 1:])
             for own, at in (old, new)
         )
-        return (total, both), (total, both)
+        merged = first + second, both
+        return merged, merged
 
     return jax.lax.scan(merge, (jnp.zeros_like(sums[0]), ends[0]), (sums, ends))[1]
 

@@ -102,7 +102,7 @@ def _median_and_spread(search: _Search) -> Scales:
 
 
 def _sums(batch: Batch, scales: Scales, *, variables: int, causal: bool) -> dict[str, Array]:
-    def one(case: Batch) -> Array:
+    def one(case: Batch) -> tuple[Array, Array]:
         own = series.as_series(case.x, case.mask, variables)
         levels = series.level(scales, own.variable, own.value)
         distance, compared, _ = doubt.against_neighbours(own, levels, causal=causal)
@@ -113,16 +113,15 @@ def _sums(batch: Batch, scales: Scales, *, variables: int, causal: bool) -> dict
     columns = _columns(batch, variables)
     (column, value, of_value), _, (_, static, weight) = columns
     hashes = jnp.zeros(variables * series.BINS, jnp.float32)
+    of_values, of_times, of_static = (
+        series.histogram(own, series.level(scales, own, numbers), weights, len(scales.median))
+        for own, numbers, weights in columns
+    )
     return {
         "hashes": hashes.at[doubt.value_hash(column, value)].add(of_value).reshape(variables, -1),
         "of_series": jnp.zeros((variables, 4), jnp.float32).at[variable].add(terms),
         "not_flag": jnp.sum(weight * (static != 0) * (static != 1), axis=0),
-        "counts": sum(
-            series.histogram(
-                column, series.level(scales, column, value), weight, len(scales.median)
-            )
-            for column, value, weight in columns
-        ),
+        "counts": of_values + of_times + of_static,
     }
 
 
