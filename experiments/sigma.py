@@ -53,7 +53,7 @@ def _trivial(train: Dataset, data: Dataset) -> Arrays:
 def _out_of_range(run: uajax.Run, batch: uajax.Batch) -> np.ndarray:
     """The `excess` channel that σ reads, summed with no training: what preprocessing alone gives.
     A variable counts by its mean over the steps, so one stray value counts little."""
-    assert run.settings
+    assert run.settings and run.settings.channels
     return batch.x[..., run.settings.channels.index("excess")].mean(axis=1).sum(axis=1)
 
 

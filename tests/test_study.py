@@ -33,6 +33,12 @@ def site(count, seed, slope=1.0, shift=-3.5):
     return from_arrays(x, y, ids=seed * 10**5 + np.arange(count), task="sepsis")
 
 
+@pytest.fixture(autouse=True)
+def _fewer_resamples(monkeypatch):
+    """No test here reads the intervals of a large site."""
+    monkeypatch.setattr("uajax.runs.evaluation._MANY_ROWS", 1000)
+
+
 @pytest.fixture(scope="module")
 def alerting():
     return uajax.train(site(8000, 1), SETTINGS.changed(sensitivity=0.8), **OWN)

@@ -85,7 +85,7 @@ def _on_river() -> dict[str, Estimate | str]:
 
 def doubted_readings() -> None:
     """Write the table of real records, untouched."""
-    columns = {"set B": _on_set_b(), "target": _TARGETS, "Logan River": _on_river()}
+    columns: tables.Table = {"set B": _on_set_b(), "target": _TARGETS, "Logan River": _on_river()}
     tables.save("events-doubt", tables.from_columns(columns))
 
 
@@ -106,7 +106,7 @@ def _under_faults(attention: str) -> dict[str, Estimate]:
 def injected_faults() -> None:
     """Write the table of set B with 5% of its values struck."""
     own, without = map(_under_faults, _MODELS.values())
-    columns = {
+    columns: tables.Table = {
         **dict(zip(_MODELS, (own, without), strict=True)),
         "Δ": {row: own[row] - without[row] for row in own},
         "target": {f"Δ AUROC, {name}": f"at least −{most}" for name, most in _MOST_LOST.items()},

@@ -60,7 +60,7 @@ def _intervals(stays: Arrays) -> tables.Table:
 
 
 def _reasons(stays: Arrays) -> tables.Table:
-    sure, has_episode = stays["sure"], stays["effects"].any(axis=1)
+    sure, has_episode = stays["sure"], np.asarray(stays["effects"].any(axis=1))
     idle = np.broadcast_to(~has_episode.any(axis=0), sure.shape)
     case = np.indices(sure.shape)[0]
     return {

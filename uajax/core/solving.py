@@ -42,8 +42,8 @@ def solve(
             np.isfinite(own).all() for own in jax.tree.leaves(found[0])
         ):
             raise DivergedError(
-                "the fit is not finite; check that the labels suit the likelihood, that real labels "
-                "are scaled, and that some case has a weight"
+                "the fit is not finite; check that the labels suit the likelihood, that real "
+                "labels are scaled, and that some case has a weight"
             )
     return found
 

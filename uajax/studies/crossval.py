@@ -180,7 +180,7 @@ def _lead(metric: Metric) -> Metric:
 
 @cache
 def _of_second(metric: Metric) -> Metric:
-    def function(both: Array, labels: Array, *, weights: Array | None = None) -> Array:
+    def function(both: Array, labels: Array, *, weights: Array | None = None) -> Array | np.ndarray:
         return metric.function(both[:, 1], labels, weights=weights)
 
     return Metric(metric.name, "", function, on_host=metric.on_host)

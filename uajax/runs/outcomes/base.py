@@ -32,7 +32,7 @@ class Metric(NamedTuple):
 
     name: str
     meaning: str
-    function: metrics.MetricFunction
+    function: Callable[..., Array | np.ndarray]
     bins: Callable[..., metrics.ReliabilityBins] | None = None
     largest: bool = False
     minor: bool = False

@@ -44,7 +44,9 @@ def _accuracy(probs: Array, labels: Array, *, weights: Array | None = None) -> A
 def _against_the_rest(key: str) -> Metric:
     mean = averaged(binary.METRICS[key], "classes, each against the rest")
 
-    def function(probs: Array, labels: Array, *, weights: Array | None = None) -> Array:
+    def function(
+        probs: Array, labels: Array, *, weights: Array | None = None
+    ) -> Array | np.ndarray:
         return mean.function(
             probs, jax.nn.one_hot(labels.astype(int), probs.shape[1]), weights=weights
         )

@@ -87,7 +87,7 @@ class Survival(binary.Binary):
             raise UajaxError("a time to event needs --duration COLUMN", path=data.source)
         happened, durations = labels == 1, from_hours(data.durations, data.time_unit)
         events = len(np.unique(data.subject_ids[happened]))
-        if min(events, len(np.unique(durations)), 2 * durations.any()) < 2:
+        if events < 2 or len(np.unique(durations)) < 2:
             raise UajaxError(
                 f"{events} cases have the event {data.task}; training needs at least two, and "
                 "durations that differ",
@@ -96,7 +96,9 @@ class Survival(binary.Binary):
         usual = np.quantile(durations[happened], 0.75) or np.median(np.unique(durations))
         first, *more = np.ravel(horizon or min(float(f"{usual:.2g}"), durations.max())).tolist()
         event, *competing = data.causes or ("1",)
-        landmarks = [] if data.landmarks is None else from_hours(data.landmarks, data.time_unit)
+        landmarks = from_hours(
+            np.zeros(0) if data.landmarks is None else data.landmarks, data.time_unit
+        )
         is_unnamed = data.reading.get("format") == "arrays" and data.time_unit == "hours"
         own = cls(
             horizon=float(first),
@@ -380,7 +382,8 @@ class Survival(binary.Binary):
         return own | {"horizon": np.full(len(made), self.horizon)}
 
     def case_columns(self, data: Dataset, prediction: Prediction) -> dict[str, np.ndarray]:
-        in_unit, columns = partial(from_hours, unit=self.unit or data.time_unit), {}
+        in_unit = partial(from_hours, unit=self.unit or data.time_unit)
+        columns: dict[str, np.ndarray] = {}
         if data.landmarks is not None and np.any(data.ids != data.subject_ids):
             columns |= {"subject": data.subject_ids, "landmark": in_unit(data.landmarks)}
         for h, horizon in enumerate(self.horizons):
@@ -399,8 +402,8 @@ class Survival(binary.Binary):
     def _from_entry(self, prediction: Prediction, entries: np.ndarray) -> np.ndarray:
         """The risk by the horizon of cases that had no event by their entries."""
         curves = prediction.risks[:, len(self.horizons) :, :, 0]
-        built_up = [self.baseline.at(own).sum(axis=1) for own in (entries, self.curve_times)]
-        place = np.interp(*built_up, np.arange(_CURVE_POINTS + 1))
+        entered, known = (self.baseline.at(own).sum(axis=1) for own in (entries, self.curve_times))
+        place = np.interp(entered, known, np.arange(_CURVE_POINTS + 1))
         nearness = np.maximum(1 - np.abs(place[:, None] - np.arange(_CURVE_POINTS + 1)), 0)
         before = np.einsum("nt,ntk->nk", nearness, curves)
         risks = (prediction.mean - before[:, 0]) / np.maximum(1 - before.sum(axis=1), _LEAST_HAZARD)
