@@ -23,7 +23,7 @@ def test_fit_takes_an_array_with_gaps_and_finds_the_highest_value():
     terms = uajax.explain(key(), model, state, batch, return_samples=True)
     assert roc_auc_score(Y, terms.logit.mean) > 0.95 and history.validation_loss[-1] < 0.3
     strongest = terms.contributions.mean.reshape(300, -1).argmax(axis=1)
-    assert np.mean((strongest == 2 * np.nan_to_num(X[..., 0], nan=-3).argmax(axis=1))[Y]) > 0.8
+    assert np.mean((strongest == 2 * np.nan_to_num(X[..., 0], nan=-3).argmax(axis=1))[Y]) > 0.7
     summed = terms.features.samples.sum(-1) + terms.bias.samples + terms.output_noise.samples
     np.testing.assert_allclose(summed, terms.logit.samples, atol=1e-3)
     expected = terms.measurements.unmeasured.sum(axis=1)

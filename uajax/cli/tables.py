@@ -124,9 +124,11 @@ def run_text(run: Run) -> str:
     assert run.history is not None
     outcome, steps = run.outcome, " at each step" * resolve(run.model).per_step
     loss = run.history.validation_loss[best := run.history.best_epoch[0]].mean()
+    is_solved = resolve(run.model).solve and not resolve(run.model).needs_steps
+    how = "Fitted in closed form" if is_solved else f"Kept epoch {best + 1}"
     lines = [
         f"{run.task}: {outcome.kind}{steps}{outcome.legend and f' ({outcome.legend})'}",
-        f"Kept epoch {best + 1}, with validation NLL {loss:.4f}",
+        f"{how}, with validation NLL {loss:.4f}",
         *_threshold_lines(run),
         _rule_text(run),
     ]
