@@ -27,7 +27,7 @@ def test_fit_takes_an_array_with_gaps_and_finds_the_highest_value():
     summed = terms.features.samples.sum(-1) + terms.bias.samples + terms.output_noise.samples
     np.testing.assert_allclose(summed, terms.logit.samples, atol=1e-3)
     expected = terms.measurements.unmeasured.sum(axis=1)
-    assert np.median(terms.output_noise.noise_variance / expected) == pytest.approx(0.65, abs=0.25)
+    assert np.median(terms.output_noise.noise_variance / expected) == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.parametrize(

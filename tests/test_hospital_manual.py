@@ -15,6 +15,8 @@ from uajax.data import read
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"
+# Real exports have rows to leave out, of which `inspect` tells.
+pytestmark = pytest.mark.filterwarnings("ignore:.*left out:uajax.UajaxWarning")
 
 
 def commands(title):

@@ -126,5 +126,5 @@ def test_letters_that_no_font_has_give_one_warning(recwarn):
     figure = Figure(figsize=(2, 1))
     figure.text(0, 0, "\U000f7001\U000f7002")
     style.png(figure)
-    (warning,) = recwarn
+    (warning,) = (own for own in recwarn if issubclass(own.category, UserWarning))
     assert "install one, such as Noto Sans CJK" in str(warning.message)

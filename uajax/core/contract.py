@@ -102,6 +102,11 @@ class Resolved(Contract):
         """How many weight draws share their noise draws; 0 if each has its own."""
         return getattr(self.weight_posterior, "shared_draws", 0)
 
+    @property
+    def draws_unmeasured(self) -> bool:
+        """Whether `Output.output_noise` is a draw with the variance `Output.unmeasured`."""
+        return getattr(self.form.model, "draws_unmeasured", False)
+
     def check_fitted(self, params: PyTree) -> None:
         """Refuse to predict from a posterior that has to be fitted, and was not."""
         if check := getattr(self.weight_posterior, "check_fitted", None):

@@ -77,7 +77,8 @@ def draw_batch(
                 keys = _folded(jax.random.fold_in(of_draw, case.ids), jnp.arange(noise_samples + 1))
                 dropout, noise = keys[0], keys[1:]
             # Only the noise key is mapped, so what does not use it, like an LSTM, runs once.
-            return jax.vmap(lambda own: apply(weights, Keys(dropout, own), case, hyper))(noise)
+            drawn = jax.vmap(lambda own: apply(weights, Keys(dropout, own), case, hyper))(noise)
+            return _in_pairs(drawn, hyper) if model.draws_unmeasured and not training else drawn
 
         return jax.vmap(one_case, axis_name=CASES)(cases)
 
@@ -92,6 +93,18 @@ def draw_batch(
     logits, sigma = jax.tree.map(at_least_float32, (outputs.logits, outputs.sigma))
     outputs = outputs._replace(logits=logits, sigma=sigma)
     return jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 1, 2), outputs)
+
+
+def _in_pairs(drawn: Output, hyper: Hyper) -> Output:
+    """One case's R noise draws, with output noise of plus and minus one standard deviation in turn.
+
+    All weight draws share these few, so plain ones would miss its mean and its variance widely.
+    """
+    number = np.arange(len(drawn.logits))
+    turn = ((-1) ** number).astype(np.float32).reshape(-1, *[1] * (drawn.logits.ndim - 1))
+    spread = jnp.float32(hyper.noise_scale) * jnp.sqrt(drawn.unmeasured)
+    noise = turn * jnp.sign(drawn.output_noise[number - number % 2]) * spread
+    return drawn._replace(logits=drawn.logits - drawn.output_noise + noise, output_noise=noise)
 
 
 def mean_over_steps(

@@ -360,6 +360,11 @@ class EventAttention:
         return get_kind(self.attention).mc_dropout
 
     @property
+    def draws_unmeasured(self) -> bool:
+        """Whether the logits get noise with the variance of what was not measured."""
+        return get_kind(self.attention).output_noise
+
+    @property
     def _drops_out(self) -> bool:
         return self.posterior == "dropout" or self.attention == "mc-dropout"
 

@@ -14,6 +14,7 @@ from uajax._runtime.batching import concatenate, real_steps, stack, take
 from uajax._runtime.compiling import tuned
 from uajax._runtime.processes import from_each
 from uajax._runtime.sums import Held
+from uajax.core.contract import resolve
 from uajax.core.intervals import Doubt
 from uajax.core.moments import Moments, Tally
 from uajax.core.progress import History, Progress
@@ -23,7 +24,6 @@ from uajax.data.sharded.store import Stored
 from uajax.data.timeline import ranks_within
 from uajax.errors import UajaxError
 from uajax.likelihoods import Likelihood
-from uajax.models.kinds import get_kind
 from uajax.runs.preparing import Job
 from uajax.runs.rows import by_weight, rows_first
 from uajax.runs.run import Run, seed_key
@@ -183,7 +183,7 @@ class Unseen(NamedTuple):
         epsilon = np.random.default_rng(0).permuted(quantiles, axis=0).astype(np.float32)
         logits = own.logits[:, None] + np.sqrt(own.variance)[:, None] * epsilon
         unmeasured = own.unmeasured
-        if get_kind(job.settings.attention).output_noise:  # which draws that variance too
+        if resolve(job.model).draws_unmeasured:
             logits += np.sqrt(unmeasured)[:, None] * np.roll(epsilon, 1, axis=0)
             unmeasured = 0 * unmeasured
         found = cls(logits, unmeasured, own.sigma, labels)

@@ -96,6 +96,8 @@ class Job(NamedTuple):
         values |= {"posterior": "laplace" if s.posterior == "auto" else s.posterior}
         if isinstance(self.preprocessor, ListingPreprocessor):
             values |= _input_numbers(s, self.preprocessor)
+            if s.attention == "ua+" and is_real(self.outcome.likelihood):
+                values["attention"] = "ua"  # the predicted scale is the output's noise already
         if s.model not in MODELS:
             raise UajaxError("a model of your own is given in Python: uajax.train(data, model=...)")
         kind = resolve_name(MODELS[s.model])
