@@ -39,7 +39,6 @@ nav:
       - data.md
       - hospitals.md
       - outcomes.md
-      - survival.md
       - declining.md
       - explanations.md
   - For a JAX researcher:
