@@ -108,7 +108,7 @@ def test_resume_after_a_signal(files, tmp_path, how):
         ("train {data}/set-a --out {run}", "already holds a run"),
         ("train {data}/set-a --out {tmp}/run --task fever", "choose one of mortality"),
         ("train {data}/set-a --out {tmp}/run --attention soft", "choose one of"),
-        ("train {data}/set-a --out {tmp}/run --channels mean,mode", "are ('mean', 'mode'); choose"),
+        ("train {data}/set-a --out {tmp}/run {tiny} --channels mode", "are ('mode',); choose"),
         ("train {data}/set-a --out {tmp}/run --task short-stay", "Length_of_stay"),
         ("train {data}/set-a --out {tmp}/run --coverage 0.5 --max-risk 0.1", "not both"),
         ("train {data}/set-a --out {tmp}/run {tiny} --learning-rate 1e20", "lower the learning"),
