@@ -73,6 +73,14 @@ def _on_set_b() -> dict[str, Estimate | str]:
     return _agreement(found, impossible(found)) | {title: count}
 
 
+def _above_zero() -> dict[str, Estimate | str]:
+    """Most impossible readings are zeros, which are easy to find."""
+    found = runs.set_b_explained()
+    kept = found["value"] > 0
+    found |= {name: found[name][kept] for name in ("case", "variable", "value", "doubted")}
+    return _agreement(found, impossible(found))
+
+
 def _on_river() -> dict[str, Estimate | str]:
     test, flagged = river.days(1)
     found = runs.explained("river", runs.default("river", lambda: river.days(0)[0]), test)
@@ -85,7 +93,12 @@ def _on_river() -> dict[str, Estimate | str]:
 
 def doubted_readings() -> None:
     """Write the table of real records, untouched."""
-    columns: tables.Table = {"set B": _on_set_b(), "target": _TARGETS, "Logan River": _on_river()}
+    columns: tables.Table = {
+        "set B": _on_set_b(),
+        "its target": _TARGETS,
+        "set B, values above 0": _above_zero(),
+        "Logan River": _on_river(),
+    }
     tables.save("events-doubt", tables.from_columns(columns))
 
 
