@@ -95,7 +95,7 @@ def doubted_readings() -> None:
     """Write the table of real records, untouched."""
     columns: tables.Table = {
         "set B": _on_set_b(),
-        "its target": _TARGETS,
+        "target on set B": _TARGETS,
         "set B, values above 0": _above_zero(),
         "Logan River": _on_river(),
     }
