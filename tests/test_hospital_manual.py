@@ -15,8 +15,8 @@ from uajax.data import read
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"
-# Real exports have rows to leave out, of which `inspect` tells.
-pytestmark = pytest.mark.filterwarnings("ignore:.*left out:uajax.UajaxWarning")
+# Real exports have rows to leave out and codes to read as missing, of which reading warns.
+pytestmark = pytest.mark.filterwarnings("ignore::uajax.UajaxWarning")
 
 
 def commands(title):
