@@ -127,6 +127,16 @@ def test_a_numbers_interval_follows_its_noise_and_holds_a_mean_within_the_labels
     assert found.mean.max() == 3 and np.all((low <= found.mean) & (found.mean <= high))
 
 
+def test_a_numbers_scale_does_not_collapse_where_labels_repeat_exactly():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1200, 1, 2)) + 0.2 * rng.normal(size=(1200, 6, 2))
+    y = np.maximum(x[..., 0].mean(axis=1) - 1, 0) ** 2
+    data = from_arrays(x, y)
+    found = uajax.train(data, progress=False).predict(data)
+    assert np.sqrt(np.mean((found.mean - y) ** 2)) < 0.5 * y.std()
+    assert np.median(np.sqrt(found.aleatoric_variance)) > 0.02 * y.std()
+
+
 def test_discrete_attention_is_refused():
     with pytest.raises(UajaxError, match="for retain and transformer"):
         EventAttention("bernoulli")

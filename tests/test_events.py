@@ -113,11 +113,12 @@ def test_the_unmeasured_part_grows_as_a_record_is_thinned(event_run, prediction)
     assert np.all(thin.unmeasured_variance > 1.3 * prediction.unmeasured_variance)
 
 
-def test_the_variable_to_measure_next_is_one_that_matters_and_is_missing(event_run):
+def test_the_unmeasured_part_lies_with_a_variable_that_matters_and_is_missing(event_run):
     kept = TEST.events.variable != TEST.variables.index("HR")
     with pytest.warns(uajax.UajaxWarning, match="no value of HR"):
         explained = event_run.explain(replace(TEST, events=TEST.events.where(kept)))
-    assert {explained.measure_next(case) for case in TEST.ids} == {"HR"}
+    largest = explained.terms.measurements.unmeasured.argmax(axis=1)
+    assert {explained.features[f] for f in largest} == {"HR"}
 
 
 def test_faults_that_training_never_drew_are_doubted_and_ignored(event_run, prediction, explained):

@@ -36,6 +36,7 @@ _NEIGHBOURS = 10  # subjects in a prototype, so that none is one patient's recor
 _TURNS = 4  # of the iteration that finds the main directions
 _REACH = 2.0  # a prototype's, in mean squared lengths of the embedding
 _FIRMNESS = 2.0
+_LEAST_NOISE = 0.03  # of a real label, in the labels' standard deviations
 _LINEAR_STEPS, _READOUT_STEPS = 5, 4
 
 
@@ -64,12 +65,11 @@ def solve(
     """`EventAttention.solve`."""
     log_likelihood = _LogLikelihood(with_exact_gradient(likelihood), model.classes is None)
     about = {"model": model, "likelihood": likelihood}
-    options = {"is_real": is_real(likelihood)}
     more_steps = 1 + ((model.classes or 1) > 1)  # logits that depend on each other settle slowly
     is_new = params is None
     params = _surveyed(model, cases) if is_new else params
     labels = cases.whole(_labels, model=model)
-    bias, widest = call(_base_rate, *labels, **about)
+    bias, widest, least_noise = call(_base_rate, *labels, **about)
 
     of_codes = None
     if "codes" in params and with_labels:
@@ -85,7 +85,9 @@ def solve(
         centre, prior, start = call(_linear_prior, moments, bias, widest, layout=layout)
         contexts = rows.map(_linear_features, centre, layout=layout)
         steps = _LINEAR_STEPS * more_steps if with_labels else 1
-        linear = newton.fit_linear(contexts, log_likelihood, prior, start, steps=steps, **options)
+        linear = newton.fit_linear(
+            contexts, log_likelihood, prior, start, steps=steps, least_noise=least_noise
+        )
         del contexts
         frame, start = call(
             _embedding, linear, params, centre, model=model, with_labels=with_labels
@@ -112,7 +114,7 @@ def solve(
         return call(_unfitted, params, prior, start), None
     steps = _READOUT_STEPS * more_steps + 2 * (not is_new)
     fit = newton.fit_linear(
-        rows, log_likelihood, prior, start, steps=steps, temper=temper, **options
+        rows, log_likelihood, prior, start, steps=steps, temper=temper, least_noise=least_noise
     )
     left_out = rows.whole(_left_out, fit, log_likelihood=log_likelihood)
     return call(_fitted, params, fit, prior.signs, of_codes), left_out._replace(loss=fit.loss)
@@ -158,14 +160,15 @@ def _labels(batch: Batch, *, model: "EventAttention") -> tuple[Array, Array, Arr
 
 def _base_rate(
     y: Array, known: Array, weight: Array, *, model: "EventAttention", likelihood: Likelihood
-) -> tuple[Array, Array]:
-    """The logits that fit the labels from no input; and of each, the prior variance to start from
-    and the widest."""
+) -> tuple[Array, Array, Array | None]:
+    """The logits that fit the labels from no input; of each, the prior variance to start from
+    and the widest; and a real label's least noise."""
     weights = known * weight.reshape(-1, *[1] * (y.ndim - 1))
     bias = jnp.atleast_1d(likelihood.base_logits(y, weights, model.classes)).astype(jnp.float32)
     widest = jnp.broadcast_to(widest_prior(likelihood), bias.shape)
     unit = jnp.ones_like(bias).at[0].set(jnp.exp(2 * bias[1]) if is_real(likelihood) else 1)
-    return bias, unit * jnp.stack([jnp.sqrt(widest), widest])
+    least_noise = _LEAST_NOISE**2 * unit[0] if is_real(likelihood) else None
+    return bias, unit * jnp.stack([jnp.sqrt(widest), widest]), least_noise
 
 
 def _tags(batch: Batch, params: PyTree) -> Array:

@@ -14,6 +14,7 @@ from uajax.ops import laplace
 
 # Of a row: its logits, those at the start of the step, its label, and where that is known.
 LogLikelihood = Callable[[Array, Array, Array, Array], Array]
+_Scale = tuple[Array, Array] | None  # a real outcome's freedom and least noise
 _STEP_SIZES = np.array([1, 0.5, 0.2, 0.05, 0], np.float32)
 _PROBES = 16
 _ROUNDS = 2  # of the evidence, for each pass over the rows
@@ -102,13 +103,17 @@ def fit_linear(
     *,
     steps: int,
     temper: Float[Array, ""] | float = 1.0,
-    is_real: bool = False,
+    least_noise: Float[Array, ""] | None = None,
 ) -> Linear:
-    """Take so many Newton `steps` from the weights `start`. If the outcome `is_real`, the second
-    logit is the log of its scale."""
+    """Take so many Newton `steps` from the weights `start`.
+
+    A real outcome has a `least_noise`, and its second logit is the log of its scale. That variance
+    is added to each squared residual, or the fit could pass through one label and shrink the scale
+    there without end.
+    """
 
     def step(number: Array, fit: Linear) -> Linear:
-        arrays = fit.weights, fit.freedom[0] * is_real
+        arrays = fit.weights, None if least_noise is None else (fit.freedom[0], least_noise)
         sums = rows.total(_sums, *arrays, fit.probes, log_likelihood=log_likelihood)
         new = call(_newton_step, fit, sums, prior, number, number == steps - 1)
         values = rows.total(_along, *arrays, new.weights, log_likelihood=log_likelihood)
@@ -121,12 +126,25 @@ def fit_linear(
     return rows.repeat(step, steps, Linear._make((*first, np.float32(0))))
 
 
+def _with_scale(log_likelihood: LogLikelihood, scale: _Scale) -> LogLikelihood:
+    if scale is None:
+        return log_likelihood
+    freedom, least = scale
+
+    def adjusted(logits: Array, at: Array, y: Array, known: Array) -> Array:
+        # Residuals are too small by the weights fitted to them, and so would the scale be.
+        more = freedom * (logits[-1] - at[-1]) - least * jnp.exp(-2 * logits[-1]) / 2
+        return log_likelihood(logits, at, y, known) + more
+
+    return adjusted
+
+
 def _sums(
-    rows: LabelRows, weights: Array, freedom: Array, probes: Array, *, log_likelihood: LogLikelihood
+    rows: LabelRows, weights: Array, scale: _Scale, probes: Array, *, log_likelihood: LogLikelihood
 ) -> _Sums:
+    log_likelihood = _with_scale(log_likelihood, scale)
     slope, bend = derivatives(log_likelihood, rows.x @ weights.T, rows.y, rows.known, rows.weight)
-    # Residuals are too small by the weights that were fitted to them, and so would the scale be.
-    gradient = slope.at[:, -1].add(freedom * rows.weight).T @ rows.x
+    gradient = slope.T @ rows.x
     along = slope[..., None] * jnp.einsum("nf,cfk->nck", rows.x, probes)
     by_subject = jax.ops.segment_sum(along, rows.subject, len(along))
     curvature = jax.lax.map(lambda own: laplace.curvature(rows.x, own), bend.T)
@@ -177,15 +195,14 @@ def _newton_step(fit: Linear, sums: _Sums, prior: Prior, number: Array, is_last:
 
 
 def _along(
-    rows: LabelRows, old: Array, freedom: Array, new: Array, *, log_likelihood: LogLikelihood
+    rows: LabelRows, old: Array, scale: _Scale, new: Array, *, log_likelihood: LogLikelihood
 ) -> Float[Array, " sizes"]:
+    log_likelihood = _with_scale(log_likelihood, scale)
     at, change = rows.x @ old.T, rows.x @ (new - old).T
 
     def gain(size: Array) -> Array:
         values = jax.vmap(log_likelihood)(at + size * change, at, rows.y, rows.known)
-        return jnp.sum(
-            rows.weight * (values + freedom * size * change[:, -1]), where=rows.weight > 0
-        )
+        return jnp.sum(rows.weight * values, where=rows.weight > 0)
 
     return jax.vmap(gain)(jnp.asarray(_STEP_SIZES))
 

@@ -103,7 +103,7 @@ def as_series(measurements: Measurements, mask: Array | None, num_variables: int
     return Series(time, jnp.where(real, variable, 0), value, error, real, order)
 
 
-def level(scales: Scales, variable: Int[Array, "*#M"], value: Float[Array, "*M"]) -> Array:
+def level(scales: Scales, variable: Int[Array, "..."], value: Float[Array, "*M"]) -> Array:
     """asinh((x − median) / spread), within ±`REACH`."""
     distance = jnp.clip(
         (value - pick(scales.median, variable)) / pick(scales.spread, variable), -1e4, 1e4

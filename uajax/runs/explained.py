@@ -225,11 +225,6 @@ class Explained:
         """
         return learnt.curves([self])
 
-    def measure_next(self, case_id: str) -> str | None:
-        """The variable whose missing readings leave the most doubt, if the model can tell."""
-        own = self.terms.measurements
-        return own and self.features[own.unmeasured[self.index(case_id)].argmax()]
-
     def notes(self, case_id: str) -> list[str]:
         """What a reader of one case should be told beside its terms, a sentence each."""
         return reasons.notes(self, self.index(case_id))

@@ -112,8 +112,6 @@ def notes(explained: "Explained", n: int) -> list[str]:
             )
         if (own := places[ignored]).size:
             told.append(f"Doubted, and mostly ignored: {_readings_text(explained, own)}.")
-        wanted = explained.titles[explained.terms.measurements.unmeasured[n].argmax()]
-        told.append(f"More readings of {wanted} would narrow the interval most.")
     return told if explained.sure_across_cohorts else [*told, SAME_COHORT]
 
 
