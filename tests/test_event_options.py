@@ -134,7 +134,7 @@ def test_a_numbers_scale_does_not_collapse_where_labels_repeat_exactly():
     data = from_arrays(x, y)
     found = uajax.train(data, progress=False).predict(data)
     assert np.sqrt(np.mean((found.mean - y) ** 2)) < 0.5 * y.std()
-    assert np.median(np.sqrt(found.aleatoric_variance)) > 0.02 * y.std()
+    assert np.median(found.scale) > 0.02 * y.std()
 
 
 def test_discrete_attention_is_refused():

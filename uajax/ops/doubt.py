@@ -42,7 +42,7 @@ class Habits(NamedTuple):
         density: of its levels.
         scatter: the scale of a reading's distance from its neighbours.
         few: if it takes a few values only, its number of readings; else 0. It is then doubted
-            for a new value, and for no other.
+            for a new value that no neighbour confirms, and for no other.
         seen: 1 at the `value_hash` of each of those values.
         positive: 1 if zero lies far from its values, so that nothing at or below zero is real.
         placeholder: 1 if, on top of that, an exact zero is common: it stands for no reading.
@@ -141,7 +141,7 @@ def fault_odds(
         pick(habits.few, variable),
         pick(habits.seen.ravel(), value_hash(variable, series.value)),
     )
-    odds = jnp.where(few > 0, few * (1 - seen), jnp.where(confirmed, 0, odds))
+    odds = jnp.where(confirmed, 0, jnp.where(few > 0, few * (1 - seen), odds))
     odds = jnp.where((habits.positive[variable] > 0) & (series.value <= 0), 1e8, odds)
     return jnp.where(series.real, odds, 0)
 
