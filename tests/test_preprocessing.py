@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.helpers import assert_trees_close, assert_trees_equal
@@ -55,6 +55,7 @@ def test_a_case_does_not_depend_on_others_or_on_the_order_of_rows(seed):
     )
 
 
+@example([5e-324, -5e-324], True)
 @given(st.lists(st.floats(-1e9, 1e9), min_size=1, max_size=30), st.booleans())
 def test_a_scale_is_monotone_and_bounded(values, ranks):
     scale, probe = Scale.fit(np.array(values), ranks=ranks), np.sort([*values, -1e30, 0, 1e30])

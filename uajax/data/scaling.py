@@ -26,7 +26,7 @@ class Scale(NamedTuple):
     @classmethod
     def fit(cls, values: np.ndarray, *, ranks: bool) -> "Scale":
         """To normal scores by rank, which outliers cannot move, or else to clipped z-scores."""
-        values = np.sort(values)
+        values = np.sort(np.where(np.abs(values) < 1e-200, 0, values))  # or a slope overflows
         if ranks and values[0] == values[-1]:  # as for each of thousands of codes
             only = float(values[0])
             return cls([only], [0.0], only, only, only)
