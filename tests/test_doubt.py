@@ -83,6 +83,14 @@ def test_a_worse_value_never_looks_safer_and_the_interval_holds_both_answers():
     assert matters.sum() > 20 and np.all(run().rule(after)[matters] == uajax.decisions.UNKNOWN)
 
 
+def test_two_extremes_in_a_short_record_and_a_repeated_new_grade_are_believed():
+    x = X.copy()
+    x[PLAIN.argmax(), 15, :2], x[-1, 20:, 3] = 100, 12
+    chance, trust = by_reading(x)
+    assert chance[PLAIN.argmax(), 15, :2].min() > DOUBTED
+    assert trust[PLAIN.argmax(), 15, :2].min() > 0.6 and trust[-1, 20:, 3].min() > 0.99
+
+
 def test_in_a_record_full_of_faults_they_are_ignored():
     rng = np.random.default_rng(2)
     struck = (rng.random(X.shape) < 0.05) & (X != 0)

@@ -28,6 +28,7 @@ _FAR = 2.0  # a level
 _PERIODS = 64  # of an eighth of the window each, over which a record's rate is kept up to date
 
 _CORRUPT_RATE = 0.008  # above this rate of faults, a record's doubted readings are mostly ignored
+_SHORT_RECORD = 300  # the least that a record counts for, so that two extremes are no pattern
 _BENEFIT = 0.9  # of the doubt, in a clean record
 # μ of a trusted reading, and μ's fall and σ for a certain fault. With `_BENEFIT` they have one
 # draw in eight ignore it in a clean record.
@@ -178,6 +179,7 @@ def doubt(
     for _ in range(_EM_STEPS):
         rate = (of_others(counted * chance_at(rate)) + _USUAL_RATE * _RATE_WEIGHT) / others
     chance = chance_at(rate)
+    rate *= others / jnp.maximum(others, _SHORT_RECORD)
     benefit = jnp.where(blank, 0, _BENEFIT / (1 + (rate / _CORRUPT_RATE) ** 6))
     return Doubt(
         chance, SURE - _FALL * chance * (1 - benefit), jnp.where(blank, 0, _SIGMA * chance)
