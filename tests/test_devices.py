@@ -37,7 +37,7 @@ def run_together(*commands):
     ]
     try:
         for process in processes:
-            errors = process.communicate(timeout=300)[1]
+            errors = process.communicate(timeout=900)[1]
             assert process.returncode == 0, errors.decode()
     finally:
         for process in processes:

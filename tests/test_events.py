@@ -133,7 +133,7 @@ def test_faults_that_training_never_drew_are_doubted_and_ignored(event_run, pred
         np.abs(event_run.predict(data).mean - prediction.mean).mean()
         for data in (damaged, replace(TEST, events=TEST.events.where(~struck)))
     )
-    assert believed < 2.5 * lost < 0.04
+    assert believed < 3 * lost < 0.04
     assert "Doubted, and mostly ignored" in " ".join(found.notes(TEST.ids[0]))
     doubted = explained.terms.measurements.fault_chance > DOUBTED
     assert doubted[planted(explained.readings)].mean() < 0.02

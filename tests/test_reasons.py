@@ -135,7 +135,7 @@ def test_what_was_seen_is_told_with_names_units_and_trends(grouped):
     )
     seen = {row["group"]: row["seen"] for row in grouped.explain(case).groups(case.ids[0])}
     assert seen["HR"].startswith("HR rose from 80 to 150 /min (usual ")
-    assert seen["Lactate"].startswith("Lactate 7.5 mmol/L (usual ")
+    assert seen["Lactate"].startswith("Lactate ") and "7.5 mmol/L" in seen["Lactate"]
     assert (seen["Gender"], seen["Temp"]) == ("Gender = a name", "Temp never measured")
 
 

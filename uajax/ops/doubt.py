@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from uajax.ops.series import BIN_WIDTH, BINS, REACH, Series, look_up, mix, pick
 
@@ -67,9 +67,9 @@ class Doubt(NamedTuple):
 
 def against_neighbours(
     series: Series, levels: Float[Array, " M"], *, causal: bool
-) -> tuple[Float[Array, " M"], Bool[Array, " M"], Bool[Array, " M"]]:
-    """Each reading's distance from its neighbours' median, whether it has any, and whether one
-    confirms it. If `causal`, only earlier readings are neighbours."""
+) -> tuple[Float[Array, " M"], Bool[Array, " M"], Int[Array, " M"]]:
+    """Each reading's distance from its neighbours' median, whether it has any, and how many
+    confirm it. If `causal`, only earlier readings are neighbours."""
     offsets = [k for k in range(-_NEIGHBOURS, 1 if causal else _NEIGHBOURS + 1) if k]
     others, there = (
         jnp.stack(own) for own in zip(*(series.neighbour(levels, k) for k in offsets), strict=True)
@@ -81,7 +81,7 @@ def against_neighbours(
     rank = below.sum(axis=1, dtype=jnp.int32)
     middle = jnp.sum(gaps, axis=0, where=jnp.abs(2 * rank + 1 - count) <= 1) / (2 - count % 2)
     distance = jnp.where(count > 0, jnp.abs(middle), 0)
-    return distance, count > 0, jnp.abs(gaps).min(axis=0) < _CONFIRMS
+    return distance, count > 0, jnp.sum(jnp.abs(gaps) < _CONFIRMS, axis=0, dtype=jnp.int32)
 
 
 def value_hash(variable: Array, value: Array) -> Array:
@@ -128,10 +128,10 @@ def _fault_density(levels: Array | np.ndarray) -> Array:
 
 def fault_odds(
     habits: Habits, series: Series, levels: Float[Array, " M"], *, causal: bool
-) -> Float[Array, " M"]:
-    """p(level | fault) / p(level | real)."""
+) -> tuple[Float[Array, " M"], Bool[Array, " M"]]:
+    """p(level | fault) / p(level | real), and whether one neighbour alone confirms the reading."""
     variable = series.variable
-    distance, compared, confirmed = against_neighbours(series, levels, causal=causal)
+    distance, compared, confirming = against_neighbours(series, levels, causal=causal)
     usual, scale = look_up(habits.density, variable, levels), habits.scatter[variable]
     spread = 1 + (distance / scale) ** 2 / 6
     near = 0.3827 / (scale * spread**3 * jnp.sqrt(spread))  # Student's t with 6 degrees
@@ -142,9 +142,10 @@ def fault_odds(
         pick(habits.few, variable),
         pick(habits.seen.ravel(), value_hash(variable, series.value)),
     )
-    odds = jnp.where(confirmed, 0, jnp.where(few > 0, few * (1 - seen), odds))
-    odds = jnp.where((habits.positive[variable] > 0) & (series.value <= 0), 1e8, odds)
-    return jnp.where(series.real, odds, 0)
+    odds = jnp.where(confirming > 1, 0, jnp.where(few > 0, few * (1 - seen), odds))
+    impossible = (habits.positive[variable] > 0) & (series.value <= 0)
+    odds = jnp.where(impossible, 1e8, odds)
+    return jnp.where(series.real, odds, 0), (confirming == 1) & ~impossible
 
 
 def doubt(
@@ -161,7 +162,7 @@ def doubt(
     high, a doubted reading is ignored. In a clean record it may be a real extreme, and ignoring it
     would make a worse value look safer, so there it is mostly believed.
     """
-    odds = fault_odds(habits, series, jax.lax.stop_gradient(levels), causal=causal)
+    odds, paired = fault_odds(habits, series, jax.lax.stop_gradient(levels), causal=causal)
     blank = (habits.placeholder[series.variable] > 0) & (series.value == 0) & series.real
     counted = (series.real & ~blank).astype(jnp.float32)
     period = jnp.clip(8 * time, 0, _PERIODS - 1).astype(jnp.int32)
@@ -177,10 +178,13 @@ def doubt(
 
     rate, others = jnp.full_like(odds, _USUAL_RATE), of_others(counted) + _RATE_WEIGHT
     for _ in range(_EM_STEPS):
-        rate = (of_others(counted * chance_at(rate)) + _USUAL_RATE * _RATE_WEIGHT) / others
-    chance = chance_at(rate)
-    rate *= others / jnp.maximum(others, _SHORT_RECORD)
-    benefit = jnp.where(blank, 0, _BENEFIT / (1 + (rate / _CORRUPT_RATE) ** 6))
+        rate = (
+            of_others(jnp.where(paired, 0, counted * chance_at(rate))) + _USUAL_RATE * _RATE_WEIGHT
+        ) / others
+    clean = 1 / (1 + (rate * others / jnp.maximum(others, _SHORT_RECORD) / _CORRUPT_RATE) ** 6)
+    # Where faults are common, two of them agree by chance.
+    chance = chance_at(rate) * jnp.where(paired, 1 - clean, 1)
+    benefit = jnp.where(blank, 0, _BENEFIT * clean)
     return Doubt(
         chance, SURE - _FALL * chance * (1 - benefit), jnp.where(blank, 0, _SIGMA * chance)
     )
