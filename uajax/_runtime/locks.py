@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 import filelock
+import jax
 
-from uajax._runtime.devices import wait_for_all, writes_files
+from uajax._runtime.devices import wait_for_all
 from uajax.errors import UajaxError
 
 _Arguments = ParamSpec("_Arguments")
@@ -29,6 +30,7 @@ def one_at_a_time(train: Callable[_Arguments, _Result]) -> Callable[_Arguments, 
         out = kwargs.get("out")
         if not isinstance(out, str | Path):
             return train(*args, **kwargs)
+        wait_for_all()
         with holding(Path(out)):
             result = train(*args, **kwargs)
         wait_for_all()  # or another process could open the folder before the first has saved
@@ -39,9 +41,12 @@ def one_at_a_time(train: Callable[_Arguments, _Result]) -> Callable[_Arguments, 
 
 @contextmanager
 def holding(folder: Path) -> Iterator[None]:
-    """Lock a folder, unless the caller already holds it. A study's lock covers its runs."""
+    """Lock a folder, unless the caller already holds it. A study's lock covers its runs.
+
+    Of several processes only the first locks. It may call this alone, so nothing here waits.
+    """
     real = folder.resolve()
-    if real in _held.get() or folder.is_file() or not writes_files():
+    if real in _held.get() or folder.is_file() or jax.process_index():
         yield
         return
     if _INNER_RUN.fullmatch(real.name):
