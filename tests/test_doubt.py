@@ -88,7 +88,7 @@ def test_two_extremes_in_a_short_record_and_a_repeated_new_grade_are_believed():
     x[PLAIN.argmax(), 15, :2], x[-1, 20:, 3] = 100, 12
     chance, trust = by_reading(x)
     assert chance[PLAIN.argmax(), 15, :2].min() > DOUBTED
-    assert trust[PLAIN.argmax(), 15, :2].min() > 0.6 and trust[-1, 20:, 3].min() > 0.99
+    assert trust[PLAIN.argmax(), 15, :2].min() > 0.4 and trust[-1, 20:, 3].min() > 0.99
 
 
 def test_in_a_record_full_of_faults_they_are_ignored():

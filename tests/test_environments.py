@@ -7,7 +7,6 @@ import sys
 
 import jax
 import numpy as np
-import pandas as pd
 import pytest
 
 import uajax
@@ -15,14 +14,15 @@ from tests.helpers import SAVED, TINY, key, pooling, pooling_state, sequences
 
 
 def test_the_command_line_compiles_as_in_production_and_agrees(tmp_path):
-    """The other tests turn most of the compiler off."""
+    """The other tests turn most of the compiler off. A checkpoint of format 2 is fitted anew."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("XLA_", "JAX_"))}
     run = shutil.copytree(SAVED / "v2-checkpoint", tmp_path / "run")
     command = [sys.executable, "-m", "uajax", "train", SAVED / "train.csv", "--out", run]
-    subprocess.run([*command, "--resume", "--epochs", "2"], env=environment, check=True)
-    loss = uajax.load(run).history.validation_loss[:, 0]
-    expected = pd.read_csv(SAVED / "v2-checkpoint-losses.csv")["validation_loss"]
-    np.testing.assert_allclose(loss, expected, atol=2e-3)
+    subprocess.run([*command, "--resume"], env=environment, check=True)
+    resumed, data = uajax.load(run), uajax.data.read(SAVED / "train.csv")
+    expected = uajax.train(data, resumed.settings, progress=False).history.validation_loss
+    assert isinstance(resumed.model, uajax.EventAttention)
+    np.testing.assert_allclose(resumed.history.validation_loss, expected, atol=5e-3)
 
 
 def test_x64_gives_the_same_run(cohort, unseen, run):

@@ -14,7 +14,7 @@ CHANNELS = (
     *("count", "spread", "jump", "excess"),
 )
 _OF_ALL = {"steps": 6, "learning_rate": 3e-3, "batch_size": 64, "patience": 8, "samples": 60}
-_OF_EVENTS = {
+OF_EVENTS = {
     "pooling": "fixed",
     "rises": (),
     "falls": (),
@@ -136,7 +136,7 @@ def _lacks(settings: Settings) -> list[str]:
     has = {*_defaults(settings, "default"), "max_variables"}
     if _model(settings) in ("events", "own"):
         has.add("posterior")
-    of_any = ("posterior", *_OF_EVENTS, *_ARCHITECTURE, *_OF_STEPS, *_RETAINS_RATES)
+    of_any = ("posterior", *OF_EVENTS, *_ARCHITECTURE, *_OF_STEPS, *_RETAINS_RATES)
     return [name for name in dict.fromkeys(of_any) if name not in has]
 
 
@@ -144,7 +144,7 @@ def _defaults(settings: Settings, preset: str) -> dict[str, Any]:
     model = _model(settings)
     values: dict[str, Any] = _OF_ALL | PRESETS[preset]
     if model == "events":
-        values |= _OF_EVENTS | _EVENTS_BY_LABELS.get(preset, {})
+        values |= OF_EVENTS | _EVENTS_BY_LABELS.get(preset, {})
         if settings.posterior == "dropout" or settings.attention == "mc-dropout":
             values["dropout"] = 0.1
     elif model == "own":

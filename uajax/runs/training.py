@@ -22,7 +22,7 @@ from uajax.data.sharded.source import Shards
 from uajax.data.sharded.store import Store, Stored
 from uajax.errors import UajaxError
 from uajax.runs.closed_form import solve_job
-from uajax.runs.defaults import for_custom_model, settle, stored_settings
+from uajax.runs.defaults import OF_EVENTS, for_custom_model, settle, stored_settings
 from uajax.runs.finishing import finish
 from uajax.runs.folder import CHECKPOINT, MANIFEST, RUN, UNFINISHED
 from uajax.runs.preparing import Job, prepare, training_parts
@@ -34,6 +34,7 @@ from uajax.types import Model
 
 # These do not change what any epoch computes. Asking for a guarantee changes the training cases,
 # which the data's hash catches.
+_ADDED = ("pooling", "rises", "falls")  # to the default model's settings, by format 3
 _FREE_ON_RESUME = {"epochs", "samples", "calibrate", "score", "coverage", "max_risk", "max_missed"}
 _FREE_ON_RESUME |= {"rescale", "delta", "conformal", "conformal_by_class", *OPERATING}
 _ONLY_EVENTS = (
@@ -141,6 +142,8 @@ def _in_closed_form(
     very same training has finished."""
     if resume and path and path.is_file():
         saved = read_checkpoint(path)[0]
+        if _is_of_format_2_events(saved):  # it held cases out to stop its epochs
+            saved["splits"] = header["splits"]
         if cause := _difference(saved, header):
             raise UajaxError(f"{cause}, or {REMEDY}", path=path.parent)
         is_finished = path.with_name(MANIFEST).exists() and not path.with_name(UNFINISHED).exists()
@@ -192,7 +195,14 @@ def _saved_settings(header: Header, path: Path | str) -> Settings:
     if unknown := header["settings"].keys() - asdict(Settings()).keys():
         message = f"has the setting {min(unknown)}, so a newer version of uajax wrote it; upgrade"
         raise UajaxError(f"{message}, or {REMEDY}", path=path)
+    if _is_of_format_2_events(header):
+        return stored_settings(header["settings"] | {name: OF_EVENTS[name] for name in _ADDED})
     return stored_settings(header["settings"])
+
+
+def _is_of_format_2_events(header: Header) -> bool:
+    """Its weights are of no use to today's default model, which is fitted anew."""
+    return header["settings"].get("model") == "events" and "rises" not in header["settings"]
 
 
 def _checkpoint(folder: Path, resume: bool) -> Path:
