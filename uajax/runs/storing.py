@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+from collections import ChainMap
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -34,7 +35,7 @@ _REMEDY = "restore the run from a copy, or train it again"
 
 
 # The models that a run can name, and which need no code of the user's to open.
-_BUILT_IN = MODELS | {"events-2": "uajax.runs.format2.model:StoredEvents"}
+_BUILT_IN = ChainMap(MODELS, {"events-2": "uajax.runs.format2.model:StoredEvents"})
 
 
 def _model_name(run: Run) -> str | None:
