@@ -1,7 +1,6 @@
 import gc
 import os
 import tempfile
-from pathlib import Path
 
 import jax
 import jaxlib
@@ -11,7 +10,7 @@ from jaxtyping import install_import_hook
 
 import uajax
 from tests import browsers
-from tests.helpers import TINY
+from tests.helpers import SHARED, TINY
 from uajax.data.formats.physionet import write_physionet
 
 install_import_hook(
@@ -83,7 +82,7 @@ def _own_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def physionet():
-    folder = Path(__file__).parents[2] / "shared" / "data" / "physionet2012"
+    folder = SHARED / "physionet2012"
     if not folder.is_dir():
         pytest.skip("needs PhysioNet 2012 in ../shared/data/physionet2012")
     return folder

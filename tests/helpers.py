@@ -11,7 +11,9 @@ from beartype import beartype
 import uajax
 from uajax import Batch, Output, Prediction, Settings
 
-SAVED = Path(__file__).parent / "saved"
+ROOT = Path(__file__).parents[1]
+SAVED = ROOT / "tests" / "saved"
+SHARED = ROOT.parent / "shared" / "data"
 TINY = Settings(
     model="retain",
     embedding_size=4,

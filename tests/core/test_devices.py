@@ -2,15 +2,15 @@ import os
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 
 import uajax
-from tests import on_devices
+from tests.core import on_devices
 from tests.helpers import (
+    ROOT,
     assert_trees_close,
     assert_trees_equal,
     key,
@@ -30,9 +30,9 @@ from uajax.core.step import StepInputs, step_kernel
 
 def run_together(*commands):
     environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
-    options = {"cwd": Path(__file__).parents[1], "stderr": subprocess.PIPE, "env": environment}
+    options = {"cwd": ROOT, "stderr": subprocess.PIPE, "env": environment}
     processes = [
-        subprocess.Popen([sys.executable, "-m", "tests.on_devices", *map(str, own)], **options)
+        subprocess.Popen([sys.executable, "-m", "tests.core.on_devices", *map(str, own)], **options)
         for own in commands
     ]
     try:

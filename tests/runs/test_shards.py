@@ -7,14 +7,13 @@ import shutil
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import uajax
-from tests.helpers import assert_trees_close, assert_trees_equal, call
+from tests.helpers import ROOT, assert_trees_close, assert_trees_equal, call
 from uajax import Settings, UajaxError, UajaxWarning
 from uajax._runtime import shelf
 from uajax.cli import sharding
@@ -23,7 +22,6 @@ from uajax.data.dataset import concatenate
 from uajax.data.sharded import reader, store
 from uajax.data.tables import cutting
 
-ROOT = Path(__file__).parents[1]
 SUBJECTS, EACH, FILES = 240, 12, 4
 BEGIN = pd.Timestamp("2024-01-01")
 SHORT = Settings(samples=4)
@@ -339,7 +337,7 @@ def test_two_processes_give_the_result_of_one(root, trained, tmp_path):
     ]
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
-        words = [sys.executable, "-m", "tests.on_shards", str(free.getsockname()[1])]
+        words = [sys.executable, "-m", "tests.runs.on_shards", str(free.getsockname()[1])]
     environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
     options = {"cwd": ROOT, "env": environment, "stdout": subprocess.PIPE, "text": True}
     commands = [json.dumps([*map(str, own)]) for own in commands]

@@ -7,9 +7,9 @@ import filelock
 import pytest
 
 import uajax
+from tests.helpers import SAVED
 from uajax.cli import main
 
-SAVED = Path(__file__).parent / "saved"
 DATA = SAVED / "train.csv"
 
 

@@ -4,7 +4,6 @@ import datetime as dt
 import io
 import re
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -12,6 +11,7 @@ import pandas as pd
 import pyreadstat
 import pytest
 
+from tests.helpers import SHARED
 from tests.readings import (
     LABELS,
     LONG,
@@ -26,8 +26,6 @@ from tests.readings import (
 )
 from uajax import UajaxError
 from uajax.data import read
-
-SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 
 def frame(text):

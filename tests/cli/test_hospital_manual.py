@@ -9,11 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import call
+from tests.helpers import ROOT, call
 from uajax.cli.parser import build_parser
 from uajax.data import read
 
-ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"
 # Real exports have rows to leave out and codes to read as missing, of which reading warns.
 pytestmark = pytest.mark.filterwarnings("ignore::uajax.UajaxWarning")

@@ -1,6 +1,6 @@
 """Run by `test_shards.py` in processes of their own.
 
-python -m tests.on_shards PORT RANK COMMAND...
+python -m tests.runs.on_shards PORT RANK COMMAND...
 """
 
 import json

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from tests.test_dot_product import close, normal
+from tests.ops.test_dot_product import close, normal
 from uajax import UajaxError, UajaxWarning
 from uajax.layers import linen as ua_linen
 from uajax.layers import nnx as ua_nnx

@@ -2,7 +2,6 @@
 
 import io
 import json
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -10,13 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import uajax
-from tests.helpers import call
+from tests.helpers import SAVED, call
 from tests.readings import LABELS, LONG, STATIC, read_texts, rows, save, with_warnings
 from uajax import UajaxError, UajaxWarning
 from uajax.data import read
 
 quiet = pytest.mark.filterwarnings("ignore::uajax.errors.UajaxWarning")
-SAVED = Path(__file__).parent / "saved"
 COLUMNS = ["id", "days", "variable", "value"]
 TRAINING = [
     ("a", "1", "Pulse", "61"),

@@ -5,7 +5,6 @@ import gzip
 import json
 import os
 import shutil
-from pathlib import Path
 
 import filelock
 import numpy as np
@@ -13,7 +12,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import uajax
-from tests.helpers import call
+from tests.helpers import SAVED, call
 from tests.readings import save, with_warnings
 from uajax import Settings, UajaxError
 from uajax._runtime import archives
@@ -21,7 +20,6 @@ from uajax._runtime.files import write_atomically
 from uajax.data import archive, from_arrays, read
 from uajax.report import style
 
-SAVED = Path(__file__).parent / "saved"
 X = np.random.default_rng(0).normal(size=(20, 2, 1))
 
 

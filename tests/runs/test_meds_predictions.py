@@ -1,7 +1,5 @@
 """Predictions in the schema of `meds-evaluation`, checked with that package."""
 
-from pathlib import Path
-
 import pandas as pd
 import polars as pl
 import pytest
@@ -9,11 +7,10 @@ from meds_evaluation.evaluate import evaluate_binary_classification
 from meds_evaluation.schema import PredictionSchema
 
 import uajax
-from tests.helpers import prediction_of
+from tests.helpers import SAVED, prediction_of
 from uajax import UajaxError, UajaxWarning
 from uajax.runs.meds_predictions import write_meds_predictions
 
-SAVED = Path(__file__).parent / "saved"
 TIMES = pd.to_datetime(["2031-05-01 08:00:00.25", "2031-05-02 09:30:00.00"] * 2)
 EVENTS = pd.DataFrame({"subject_id": [4, 9], "time": TIMES[0], "code": "HR", "numeric_value": 70})
 LABELS = pd.DataFrame({"subject_id": [4, 4, 9, 9], "prediction_time": TIMES})

@@ -1,6 +1,6 @@
 """Run by `test_devices.py` in processes of their own, since JAX fixes its devices at the start.
 
-python -m tests.on_devices OUT.npz [PORT RANK]
+python -m tests.core.on_devices OUT.npz [PORT RANK]
 """
 
 import sys
