@@ -1,5 +1,6 @@
 """The command line. Results go to standard output and progress to standard error."""
 
+import gc
 import os
 import sys
 import warnings
@@ -21,7 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UajaxWarning)
             warnings.showwarning = partial(_show_warning, set())
-            _use_compilation_cache()
+            if "jax" not in sys.modules:  # else the process is some other program's
+                gc.set_threshold(100_000, 20, 100)  # importing and tracing make many objects
+                _use_compilation_cache()
             from uajax.cli import commands  # imports JAX, which --help should not wait for
 
             commands.run_command(args)
@@ -57,7 +60,7 @@ def _show_warning(shown: set[str], message: Warning | str, *_: Any, **__: Any) -
 
 def _use_compilation_cache() -> None:
     """JAX reads these when it is imported; a user's own settings win."""
-    if "jax" in sys.modules or "JAX_COMPILATION_CACHE_DIR" in os.environ:
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "uajax"

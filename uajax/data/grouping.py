@@ -7,6 +7,7 @@ import numpy as np
 
 from uajax.data.dataset import Dataset
 from uajax.data.descriptors import known
+from uajax.data.scaling import mean_ranks
 
 TOGETHER = 0.5  # the least mean rank correlation, in size, between two halves of a group
 _CAUTION = 3.0  # standard errors, so that chance joins nothing in a small cohort
@@ -22,19 +23,32 @@ def find_groups(data: Dataset, names: Sequence[str], period: float | None) -> li
     single value, as a code has, counts by how often it was recorded. One that is often missing
     also counts by whether it was measured, and a pair is as close as the closest of these.
     """
-    from scipy.cluster.hierarchy import fcluster, linkage
-    from scipy.spatial.distance import squareform
-
     columns = _columns(data, set(names), period)
     if len(columns) < 2:
         return []
     is_series = np.isin(list(columns), data.variables)
     distance = 1 - _closeness(np.column_stack(list(columns.values())), is_series)
     distance[_of_one_series(list(columns))] = 0
-    tree = linkage(squareform(distance, checks=False), "average")
-    number, inputs = fcluster(tree, 1 - TOGETHER, "distance"), np.array(list(columns))
-    groups = (inputs[number == own].tolist() for own in np.unique(number))
+    inputs = list(columns)
+    groups = ([inputs[i] for i in group] for group in _average_linkage(distance, 1 - TOGETHER))
     return sorted(sorted(group) for group in groups if len(group) > 1)
+
+
+def _average_linkage(distance: np.ndarray, limit: float) -> list[list[int]]:
+    """Join the two nearest groups until none are within the limit.
+
+    SciPy has this, but takes longer to import than all the rest of the preprocessing does to run.
+    """
+    distance = distance + np.diag(np.full(len(distance), np.inf))
+    near = np.flatnonzero(distance.min(axis=1) <= limit)
+    distance, groups = distance[np.ix_(near, near)], [[index] for index in near.tolist()]
+    while distance.min(initial=np.inf) <= limit:
+        a, b = divmod(int(distance.argmin()), len(near))
+        sizes = len(groups[a]), len(groups[b])
+        distance[a] = distance[:, a] = np.average(distance[[a, b]], axis=0, weights=sizes)
+        distance[b] = distance[:, b] = np.inf
+        groups[a], groups[b] = groups[a] + groups[b], []
+    return groups
 
 
 def group_numbers(names: Sequence[str], groups: Sequence[Sequence[str]]) -> np.ndarray:
@@ -87,11 +101,15 @@ def _closeness(table: np.ndarray, is_series: np.ndarray) -> np.ndarray:
 
 def _sure_correlations(table: np.ndarray) -> np.ndarray:
     """A lower bound on the size of each pair's rank correlation, in the rows that have both."""
-    import pandas as pd
-
-    correlation = pd.DataFrame(table).rank().corr().fillna(0).abs().to_numpy()
-    has = (~np.isnan(table)).astype(np.float32)
-    rows = has.T @ has
+    has, ranks = ~np.isnan(table), np.zeros(table.shape)
+    for column, known_rows in enumerate(has.T):
+        values = table[known_rows, column]
+        ranks[known_rows, column] = mean_ranks(values) - (len(values) + 1) / 2
+    counted = has.astype(float)
+    rows, sums = counted.T @ counted, ranks.T @ counted
+    spread = rows * ((ranks**2).T @ counted) - sums**2
+    covariance, scale = rows * (ranks.T @ ranks) - sums * sums.T, np.sqrt(spread * spread.T)
+    correlation = np.abs(covariance) / np.where(scale > 0, scale, np.inf)
     error = 1 / np.sqrt(np.maximum(rows - 3, 1))  # of Fisher's z
     bound = np.tanh(np.arctanh(correlation.clip(max=0.999)) - _CAUTION * error)
     return np.where(rows >= _FEWEST_ROWS, bound.clip(0), 0)

@@ -9,6 +9,7 @@ import numpy as np
 
 from uajax.data.dataset import Dataset
 from uajax.data.labels import classes_of, label_columns
+from uajax.data.scaling import mean_ranks
 from uajax.data.text import fold_variable
 from uajax.errors import UajaxError, warn
 
@@ -177,7 +178,7 @@ def _evidence(feature: _Feature, target: _Target, subject: np.ndarray) -> _Evide
     if target.kind != "class":
         if is_flag:  # two values cannot follow the ranks of many
             return None
-        rho = np.corrcoef(_ranks(x), _ranks(y))[0, 1]
+        rho = np.corrcoef(mean_ranks(x), mean_ranks(y))[0, 1]
         words = f"has rank correlation {abs(rho):.3f} with it"
         is_follow_up = target.kind == "time" and feature.is_fixed
         if (
@@ -192,7 +193,7 @@ def _evidence(feature: _Feature, target: _Target, subject: np.ndarray) -> _Evide
     if rare.sum() < _LEAST_CASES:
         return None
     # AUROC is a half plus the gap between the classes' mean ranks; a flag needs no sorting.
-    score = (x == x.max()) / 2 if is_flag else _ranks(x) / len(y)
+    score = (x == x.max()) / 2 if is_flag else mean_ranks(x) / len(y)
     gap = score[y == 1].mean() - score[y == 0].mean()
     is_sooner = is_time and not is_flag and -gap >= max(0.25, 1.5 / np.sqrt(rare.sum()))
     if (0.5 + abs(gap) >= _SUSPECT or is_sooner) and _count(subject[rare]) >= _LEAST_CASES:
@@ -243,8 +244,3 @@ def _events_with_times(fixed: list[_Feature], subject: np.ndarray) -> Iterator[t
 def _count(subjects: np.ndarray) -> int:
     """A subject's many cases or steps are no more evidence than one."""
     return len(np.unique(subjects))
-
-
-def _ranks(values: np.ndarray) -> np.ndarray:
-    _, index, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (np.cumsum(counts) - (counts - 1) / 2)[index]

@@ -115,10 +115,10 @@ class ListingPreprocessor(Preprocessor):
             events, step = events.where(~is_later), step[~is_later]
         # Rounding must not move a reading into another step, least of all into an earlier one.
         time, *columns = measurement_columns(events._replace(time=events.time - self.start))
-        earliest = np.where(step > 0, np.nextafter(self.ends(step - 1), np.float32("inf")), -np.inf)
-        time = time.astype(np.float32).clip(earliest, self.ends(step))
-        counts = np.bincount(events.case, minlength=len(data))
-        x, mask = padded([time, *columns], counts, np.arange(len(data)), int(counts.max(initial=1)))
+        ends = self.ends(np.arange(step.max(initial=0) + 1))
+        earliest = np.r_[np.float32("-inf"), np.nextafter(ends, np.float32("inf"))]
+        time = time.astype(np.float32).clip(earliest[step], ends[step])
+        x, mask = padded([time, *columns], np.bincount(events.case, minlength=len(data)))
         times = np.where(steps >= 0, self.ends(steps), np.float32("nan"))
         # A reading's noise follows its time and variable, so no result depends on the cases' ids.
         return Batch(Measurements(*x), None, mask, static, times, np.zeros(len(data), "u4")), events
@@ -146,10 +146,8 @@ class ListingPreprocessor(Preprocessor):
         return Ending(batch, values, count > 0, readings, self.unusual(known))
 
     def unusual(self, data: Dataset) -> np.ndarray:
-        (case, _, variable, medians), (low, high) = (
-            self._series(data).medians(),
-            np.transpose(self.ranges),
-        )
+        case, _, variable, medians = self._series(data).medians()
+        low, high = np.transpose(self.ranges)
         odd = (medians < low[variable]) | (medians > high[variable])
         found = np.full((len(data), len(low)), np.nan, np.float32)
         found[case[odd], variable[odd]] = medians[odd]

@@ -7,7 +7,6 @@ import numpy as np
 
 from uajax.data.dataset import Dataset, Events
 from uajax.data.descriptors import known
-from uajax.data.timeline import ranks_within
 from uajax.errors import UajaxError, name_some
 from uajax.types import Batch, Measurements
 
@@ -33,13 +32,16 @@ class Series(NamedTuple):
         source = np.flatnonzero(used & (events.variable >= 0))
         series = events.case.astype(np.int64) * len(names) + events.variable
         source = source[np.argsort(series[source], kind="stable")]
-        # Most series come in order, so only the others are sorted by all three keys.
-        series, time, value = series[source], events.time[source], events.value[source]
-        falls = (np.diff(time) < 0) | ((np.diff(time) == 0) & (np.diff(value) < 0))
-        again = np.flatnonzero(np.isin(series, series[1:][falls & (np.diff(series) == 0)]))
-        source[again] = source[again][np.lexsort((value[again], time[again], series[again]))]
+        series, events = series[source], events.where(source)
+        # Most series come in order, so only the others are sorted by time and value.
+        (_, time, _, value), is_next = events, series[1:] == series[:-1]
+        falls = (time[1:] < time[:-1]) | ((time[1:] == time[:-1]) & (value[1:] < value[:-1]))
+        again = np.flatnonzero(np.isin(series, series[1:][falls & is_next]))
+        order = again[np.lexsort((value[again], time[again], series[again]))]
+        for column in events.columns:
+            column[again] = column[order]
         first = np.flatnonzero(np.diff(series, prepend=-1))
-        return cls(events.where(source), first, np.diff(first, append=len(source)))
+        return cls(events, first, np.diff(first, append=len(source)))
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """One value for each series, repeated for its events."""
@@ -47,32 +49,25 @@ class Series(NamedTuple):
 
     def medians(self) -> Events:
         """Each series' first event, with the series' median as its value."""
-        value = self.events.value
-        order = np.argsort(value)
-        order = order[_stable_order(self.spread(np.arange(len(self.first)))[order])]
-        middle = self.first + (self.length - 1) // 2, self.first + self.length // 2
-        medians = (value[order[middle[0]]] + value[order[middle[1]]]) / 2
+        medians = np.empty(len(self.first))
+        for length in np.unique(self.length):  # short rows sort far faster than one long array
+            alike = self.length == length
+            values = np.sort(self.events.value[self.first[alike, None] + np.arange(length)])
+            medians[alike] = (values[:, (length - 1) // 2] + values[:, length // 2]) / 2
         return self.events.where(self.first)._replace(value=medians)
 
 
-def _stable_order(keys: np.ndarray) -> np.ndarray:
-    """A stable `argsort` of keys below 2³¹. NumPy's plain sort is vectorised, and far faster."""
-    return np.sort(keys.astype(np.int64) << 32 | np.arange(len(keys))) & 2**32 - 1
-
-
 def padded(
-    columns: Sequence[np.ndarray], counts: np.ndarray, cases: np.ndarray, width: int
+    columns: Sequence[np.ndarray], counts: np.ndarray
 ) -> tuple[list[np.ndarray], np.ndarray]:
-    """Of columns that hold `counts` entries for each case in turn, those of some `cases` as arrays
-    [cases, width]; and their mask. Padding is NaN, or 0 among whole numbers."""
-    mask = np.arange(width) < counts[cases, None]
-    row, rank = ranks_within(counts[cases])
-    places, arrays = (np.cumsum(counts) - counts)[cases][row] + rank, []
+    """Columns that hold `counts` entries for each case in turn, as arrays with a row for each case;
+    and their mask. Padding is NaN, or 0 among whole numbers."""
+    mask, arrays = np.arange(counts.max(initial=1)) < counts[:, None], []
     for column in columns:
         is_real = column.dtype.kind == "f"
         shape = (*mask.shape, *column.shape[1:])
         arrays.append(np.full(shape, np.nan, "f4") if is_real else np.zeros(shape, column.dtype))
-        arrays[-1][mask] = column[places]
+        arrays[-1][mask] = column
     return arrays, mask
 
 
@@ -118,7 +113,7 @@ def to_batch(dataset: Dataset, like: Dataset | None = None) -> Batch:
         >>> batch.x.value.shape == batch.mask.shape, batch.y.shape
         (True, (5,))
     """
-    like, cases = dataset if like is None else like, np.arange(len(dataset))
+    like = dataset if like is None else like
     events = Series.of(dataset, like.variables).events
     if dataset.events.value.size and not events.value.size:
         message = f"has none of the variables of `like` ({name_some(like.variables)}); rename them"
@@ -130,7 +125,7 @@ def to_batch(dataset: Dataset, like: Dataset | None = None) -> Batch:
             "give the dataset to uajax.train, which pads each only to cases of its own length",
             path=dataset.source,
         )
-    x, mask = padded(measurement_columns(events), counts, cases, longest)
+    x, mask = padded(measurement_columns(events), counts)
     categories: dict[str, list[str]] = {
         name: np.unique(column[known(column)]).tolist() if column.dtype.kind == "U" else []
         for name, column in like.static.items()
@@ -140,8 +135,8 @@ def to_batch(dataset: Dataset, like: Dataset | None = None) -> Batch:
     y = dataset.labels
     if dataset.timed is not None:
         counts = np.bincount(dataset.timed.case, minlength=len(dataset))
-        columns = [own.astype(float) for own in dataset.timed[1:]]
-        (times, y), _ = padded(columns, counts, cases, int(counts.max(initial=1)))
+        columns = [column.astype(float) for column in dataset.timed[1:]]
+        (times, y), _ = padded(columns, counts)
         batch = batch._replace(times=times)
     if y is not None:
         y = _in_classes_of(like, dataset, y).astype(np.float32)

@@ -287,6 +287,10 @@ class Preprocessor:
         shares = self.shares or [0.0] * len(self.scales)
         mismatch.report_variables(data, dict(zip(self.scales, shares, strict=True)))
         mismatch.report_units(data, self.scales, self.descriptors)
+        self.report_window(data)
+
+    def report_window(self, data: Dataset) -> None:
+        """Warn of the values outside the window, which even the training cases may have."""
         late = data.events.case[~self._inside(data.events.time)]
         start, end = from_hours(np.array([self.start, self.start + self.hours]), data.time_unit)
         window = f"{start:g} to {end:g} {data.time_unit}"

@@ -32,7 +32,7 @@ class Scale(NamedTuple):
             return cls([only], [0.0], only, only, only)
         usual = np.quantile(values, [0.025, 0.5, 0.975]).tolist()
         if ranks:
-            knots = np.unique(np.quantile(values, _LEVELS, method="nearest"))
+            knots = np.unique(values[np.round(_LEVELS * (len(values) - 1)).astype(int)])
             rank = np.searchsorted(values, knots, "left") + np.searchsorted(values, knots, "right")
             shares = np.clip(rank / (2 * len(values)), _LEVELS[0], _LEVELS[-1])
             return cls(knots.tolist(), [NormalDist().inv_cdf(s) for s in shares], *usual)
@@ -54,12 +54,18 @@ class Scale(NamedTuple):
         return np.minimum(4 * np.log1p(2 * beyond), 6.0)
 
 
+def mean_ranks(values: np.ndarray) -> np.ndarray:
+    """Ranks from 1, in which equal values share their mean."""
+    _, index, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - (counts - 1) / 2)[index]
+
+
 def fit_scales(
     data: Dataset, *, ranks: bool, most: int | None
 ) -> tuple[dict[str, Scale], list[float]]:
     """The scales of the `most` variables that the most cases have, and those shares of cases."""
     rows = data.rows_by_variable()
-    cases = np.array([len(np.unique(data.events.case[own])) for own in rows])
+    cases = np.array([len(np.unique(data.events.case[at])) for at in rows])
     kept = np.sort(np.argsort(-cases, kind="stable")[: np.count_nonzero(cases)][:most])
     if len(kept) < np.count_nonzero(cases):
         warn(

@@ -296,6 +296,8 @@ def prepare(data: Dataset, settings: "Settled", validation: Dataset | None = Non
     if isinstance(preprocessor, ListingPreprocessor):
         if store and settings.max_variables is None:
             preprocessor = preprocessor.with_variables(store.variables)
+        elif not store and training is data:
+            preprocessor.report_window(data)
         elif not store:
             preprocessor.report(data)
         labels = Rows.of(data, preprocessor).labels.astype(np.float32)

@@ -79,7 +79,7 @@ class StoredPreprocessor(ListingPreprocessor):
         more = more[chosen]
         more[:, CUES] = (more[:, CUES] - np.repeat(first, counts)).clip(0, self.steps - 1)
         columns = time[chosen], events.variable[chosen], score[chosen], more
-        x, mask = padded(columns, counts, np.arange(len(case)), int(counts.max(initial=1)))
+        x, mask = padded(columns, counts)
         times = self._times(first)
         if self.clock:
             steps = first[:, None] + np.arange(self.steps)
