@@ -8,17 +8,7 @@ import argparse
 import warnings
 
 import uajax
-from experiments import (
-    ablation,
-    claims,
-    coverage,
-    explanations,
-    guarantees,
-    headline,
-    sigma,
-    tables,
-    yaib,
-)
+from experiments import claims, coverage, guarantees, headline, tables
 from experiments.events import answers, cohorts, doubt, simulator
 from experiments.images import comparison
 from experiments.pretrained import comparison as pretrained
@@ -36,16 +26,11 @@ STAGES = {
     "pbcseq": landmarks.on_pbcseq,
     "turbofan-failure": landmarks.on_turbofan,
     # The rest are of RETAIN, the transformer and the layers.
-    "cross-validation": headline.run_cross_validation,
-    "ablation": ablation.run,
     "headline": headline.run,
     "transformer": headline.run_transformer,
-    "sigma": sigma.run,
     "guarantees": guarantees.run,
-    "explanations": explanations.run,
     "paper": claims.run,
     "images": comparison.run,
-    "yaib": yaib.run,
     "pretrained": pretrained.run,
 }
 

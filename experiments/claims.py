@@ -104,9 +104,8 @@ def _draw() -> None:
 def run() -> None:
     """Train what is missing, then write the tables and figures."""
     paper.run_all()
-    for metric in ("AUROC", "ECE"):
-        rows = {m: {t: _figure(metric, m, t) for t in TASKS} for m in (*_MODELS, *peers.PEERS)}
-        tables.save(f"paper-{metric.lower()}", rows)
+    rows = {m: {t: _figure("AUROC", m, t) for t in TASKS} for m in (*_MODELS, *peers.PEERS)}
+    tables.save("paper-auroc", rows)
     tables.save("paper-differences", _differences())
     tables.save("paper-sigma", _sigma())
     _draw()

@@ -7,23 +7,11 @@ import numpy as np
 
 from uajax.data import Dataset
 
-# What a value becomes when it is charted in another common unit: (factor, offset).
-WRONG_UNITS = {
-    "Temp": (1.8, 32.0),  # °F
-    "HR": (1 / 60, 0.0),  # beats a second
-    "SysABP": (0.1333, 0.0),  # kPa
-    "NIMAP": (0.1333, 0.0),  # kPa
-}
-
-
-def kept(data: Dataset, share: float) -> np.ndarray:
-    """Each measurement is lost with this chance; a larger share loses the same ones and more."""
-    return np.random.default_rng(1).random(len(data.events.value)) >= share
-
 
 def remove(data: Dataset, share: float) -> Dataset:
-    """With only the measurements that are `kept`."""
-    return replace(data, events=data.events.where(kept(data, share)))
+    """Each measurement is lost with this chance; a larger share loses the same ones and more."""
+    kept = np.random.default_rng(1).random(len(data.events.value)) >= share
+    return replace(data, events=data.events.where(kept))
 
 
 def add_noise(data: Dataset, level: float) -> Dataset:
@@ -34,16 +22,6 @@ def add_noise(data: Dataset, level: float) -> Dataset:
         low, high = np.quantile(value[rows], [0.25, 0.75])
         value[rows] += level * (high - low) / 1.349 * noise[rows]
     return replace(data, events=data.events._replace(value=value))
-
-
-def wrong_unit(data: Dataset, variable: str) -> tuple[Dataset, np.ndarray]:
-    """One variable in the wrong unit throughout, and which cases have a value of it."""
-    factor, offset = WRONG_UNITS[variable]
-    events = data.events
-    own = events.variable == data.variables.index(variable)
-    value = np.where(own, events.value * factor + offset, events.value)
-    affected = np.bincount(events.case[own], minlength=len(data)) > 0
-    return replace(data, events=events._replace(value=value)), affected
 
 
 # What a faulty value becomes. The default model was designed on the first two families.

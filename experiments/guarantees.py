@@ -1,30 +1,25 @@
-"""Do the bounds hold, and which score is best to decline by?"""
-
-from functools import partial
-from typing import Any
+"""Do the bound on the error and the conformal sets hold?"""
 
 import numpy as np
 
 import uajax
 from experiments import tables
-from experiments.common import SEEDS, Arrays, cached, labels, physionet, summary
-from experiments.estimates import aurc, estimate, mean
-from experiments.headline import cross_validated, fit, on_set_b
-from experiments.sigma import simulated_run
+from experiments.common import Arrays, cached, summary
+from experiments.estimates import estimate, mean
 from uajax import Prediction, calibration, decisions
 from uajax.data import simulate
 
 SPLITS = 200
 HELD_OUT = 1000  # what `--max-risk` keeps of 4,000 stays
-SCORES = ("confidence", "entropy", "epistemic", "spread", "sigma")
 
 
 def _population() -> tuple[Prediction, np.ndarray]:
     """One trained model's prediction for 20,000 new simulated cases, and their true risk."""
 
     def compute() -> Arrays:
+        run = uajax.train(simulate(3000, seed=0)[0], uajax.Settings(model="retain"), progress=False)
         data, truth = simulate(20_000, seed=101)
-        return {**summary(simulated_run(0).predict(data, samples=20)), "risk": truth.risk}
+        return {**summary(run.predict(data, samples=20)), "risk": truth.risk}
 
     arrays = cached("guarantees/population", compute)
     risk = arrays.pop("risk")
@@ -86,45 +81,7 @@ def _conformal() -> tables.Table:
     return rows
 
 
-def _scores() -> tables.Table:
-    sources = {
-        "AURC, cross-validation": ([cross_validated()], labels(physionet("a"))),
-        "AURC, set B": ([on_set_b(seed) for seed in SEEDS], labels(physionet("b"))),
-    }
-    rows: dict[str, dict[str, Any]] = {score: {} for score in SCORES}
-    for column, (predictions, y) in sources.items():
-        errors = [(arrays["mean"] > 0.5) != y for arrays in predictions]
-        for score in SCORES:
-            doubt = [decisions.uncertainty_score(Prediction(**a), score) for a in predictions]
-            rows[score][column] = estimate(aurc, doubt, errors)
-    return rows
-
-
-def _decide(seed: int) -> Arrays:
-    run = fit(f"guarantees/max-risk-{seed}", physionet("a"), seed=seed, max_risk=0.08)
-    return {"decisions": run.rule(run.predict(physionet("b")))}
-
-
-def _from_a_to_b() -> tables.Table:
-    y, rows = labels(physionet("b")), {}
-    for seed in SEEDS[:2]:
-        made = cached(f"guarantees/max-risk-{seed}", partial(_decide, seed))["decisions"]
-        answered = made != uajax.decisions.UNKNOWN
-        rows[f"seed {seed}"] = {
-            "answered": estimate(mean, answered),
-            "error": estimate(mean, made != y, answered),
-            **{
-                f"{name}: {what}": round(decisions.summarise(made, y)["by_class"][label][key], 5)
-                for label, name in (("0", "survivors"), ("1", "deaths"))
-                for what, key in (("answered", "coverage"), ("error", "error"))
-            },
-        }
-    return rows
-
-
 def run() -> None:
-    """Write the four tables on declining and conformal sets."""
+    """Write the tables on declining and conformal sets."""
     tables.save("risk-bounds", _risk_bounds())
     tables.save("conformal", _conformal())
-    tables.save("scores", _scores())
-    tables.save("max-risk", _from_a_to_b())

@@ -36,6 +36,12 @@ def test_tables_are_those_of_the_result_files(page):
     assert tables.refreshed(page) == page.read_text(encoding="utf-8")
 
 
+def test_every_result_file_is_shown():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    shown = set(re.findall(r"<!-- table: (\S+) -->", text))
+    assert shown == {file.stem for file in tables.RESULTS.glob("*.json")}
+
+
 def test_the_api_page_is_that_of_the_code():
     assert api_page.PAGE.read_text(encoding="utf-8") == api_page.page(), "python -m tests.api_page"
 

@@ -30,9 +30,9 @@ def sepsis(letter: str, *remainders: int) -> Dataset:
 
 
 @cache
-def yaib(task: str, cohort: str = "eicu") -> Dataset:
-    """A task of Yet Another ICU Benchmark, in `eicu` or `mimic`."""
-    return read(YAIB / task / f"{cohort}_demo")
+def yaib(task: str) -> Dataset:
+    """A task of Yet Another ICU Benchmark, in its eICU demo cohort."""
+    return read(YAIB / task / "eicu_demo")
 
 
 def vowels(part: str) -> Dataset:

@@ -45,12 +45,10 @@ def run() -> None:
             "accuracy": _estimate(mean, right),
             "top-label ECE": _estimate(expected_calibration_error, probs.max(-1), right),
             "NLL": _estimate(mean, [_nll(p, 2) for p in probs]),
-            "learning rate, dropout": "{:g}, {:g}".format(*setting),
         }
-    tables.save("images", rows)
     pairs = [("ua", kind) for kind in KINDS[:5]] + [("ua+", "ua"), (TRAINED, "ua")]
     differences = {
-        f"{a} − {b}": {f"Δ {name}": rows[a][name] - rows[b][name] for name in list(rows[a])[:3]}
+        f"{a} − {b}": {f"Δ {name}": rows[a][name] - rows[b][name] for name in rows[a]}
         for a, b in pairs
     }
     tables.save("images-differences", differences)

@@ -168,6 +168,8 @@ def _probe() -> Arrays:
 
 def run() -> None:
     """Write the tables."""
+    if (gap := _gap()) > 1e-3:
+        raise RuntimeError(f"at σ = 0 the converted model is {gap:.1e} from the original")
     found = [cached(f"pretrained/seed-{seed}", partial(_results, seed)) for seed in SEEDS]
     y, rows = _digits().y[TEST], {}
 
@@ -203,4 +205,3 @@ def run() -> None:
         for name, score in scores.items()
     }
     tables.save("pretrained-faults", detected)
-    tables.save("pretrained-gap", {"at σ = 0": {"largest difference": f"{_gap():.1e}"}})

@@ -37,8 +37,6 @@ def test_a_score_that_ignores_a_fault_detects_nothing():
     assert detection(VALUES[:200], VALUES[:200]).to_json() == pytest.approx([0.5] * 3)
 
 
-def test_corruptions_do_what_they_say(unseen):
+def test_thinning_removes_its_share(unseen):
     kept = len(corruptions.remove(unseen, 0.75).events.value) / len(unseen.events.value)
     assert kept == pytest.approx(0.25, abs=0.01)
-    changed = corruptions.wrong_unit(unseen, "Temp")[0].events.value
-    assert 97 < changed[changed != unseen.events.value].mean() < 100

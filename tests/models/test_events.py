@@ -141,7 +141,10 @@ def test_faults_that_training_never_drew_are_doubted_and_ignored(event_run, pred
 
 @pytest.mark.filterwarnings("ignore:.*check its unit")
 def test_a_variable_in_the_wrong_unit_is_named(event_run, explained):
-    found = event_run.accepting_shift("Temp").explain(corruptions.wrong_unit(TEST, "Temp")[0])
+    _, _, variable, value = TEST.events
+    value = np.where(variable == TEST.variables.index("Temp"), 1.8 * value + 32, value)
+    fahrenheit = replace(TEST, events=TEST.events._replace(value=value))
+    found = event_run.accepting_shift("Temp").explain(fahrenheit)
     assert (~np.isnan(found.unusual)).mean(axis=0) == pytest.approx(np.eye(12)[10], abs=0.02)
     assert found.notes(TEST.ids[0])[0].startswith("Temp is unlike the training data")
     assert np.isnan(explained.unusual).mean() > 0.995
