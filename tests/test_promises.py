@@ -61,3 +61,12 @@ def test_a_saved_checkpoint_resumes(tmp_path):
     assert call("train", SAVED / "train.csv", "--out", run, "--resume", "--epochs", 5) == 0
     after = uajax.load(run).history.train_loss
     assert len(after) == 5 and (after[: len(before)] == before).all()
+
+
+@pytest.mark.parametrize(("flags", "status"), [("", 0), ("--epochs 5", 2), ("--coverage 0.7", 2)])
+def test_resuming_never_replaces_a_finished_run_of_format_2(tmp_path, flags, status):
+    run = shutil.copytree(SAVED / "v2-events", tmp_path / "run")
+    shutil.copy(SAVED / "v2-checkpoint" / "checkpoint.npz", run)
+    before = {file.name: file.read_bytes() for file in run.iterdir()}
+    assert call("train", SAVED / "train.csv", "--out", run, "--resume", *flags.split()) == status
+    assert {file.name: file.read_bytes() for file in run.iterdir()} == before

@@ -122,7 +122,8 @@ class _Estimator(BaseEstimator):
             data = replace(cases, labels=y.astype(float), subjects=subjects)
             self.n_steps_in_, self.n_features_in_ = None, len(data.variables)
         else:
-            data = _rounded(from_arrays(cases, y, subjects=groups))
+            allowed = (self.reading or {}).get("allow_leak")
+            data = _rounded(from_arrays(cases, y, subjects=groups, allow_leak=allowed))
             _, self.n_steps_in_, self.n_features_in_ = cases.shape
             values["window"] = max(cases.shape[1] - 1, 1)
         data = data if weights is None else _weighted(data, weights)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 import uajax
-from tests.helpers import TINY_FLAGS, call
+from tests.helpers import SAVED, TINY_FLAGS, call
 from uajax._runtime.files import write_csv
 
 
@@ -149,3 +149,15 @@ def test_text_stays_text_in_a_csv(tmp_path_factory, text, first):
     write_csv(path, ["id", "value"], [[first + "x" + text, -1.5]])
     expected = ("a" if first == "a" else "'" + first) + "x" + text
     assert table(path) == [{"id": expected, "value": "-1.5"}]
+
+
+def test_with_labels_every_case_keeps_its_row(tmp_path):
+    """The last case has no prediction time, and so no answer."""
+    new = (SAVED / "new.csv").read_text().splitlines()
+    first, *_, last = dict.fromkeys(line.partition(",")[0] for line in new[1:])
+    labels, out = tmp_path / "labels.csv", tmp_path / "p.csv"
+    labels.write_text(f"id,prediction_time,label\n{first},3,1\n{last},,\n")
+    flags = [SAVED / "new.csv", "--labels", labels, "--with-labels", "--out", out]
+    assert call("predict", SAVED / "v1-binary", *flags) == 0
+    found = [(row["id"], row["label"], "prediction time" in row["reason"]) for row in table(out)]
+    assert found == [(f"{first}@3", "1", False), (last, "", True)]

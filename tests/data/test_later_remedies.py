@@ -157,3 +157,5 @@ def test_a_case_that_ended_before_the_landmark_is_kept_for_prediction(tmp_path):
     data = read(tmp_path / "study.json", labels=False)
     assert first.ids.tolist() == ["1", "2"] and data.ids.tolist() == ["1", "2", "10"]
     assert [bool(reason) for reason in data.unanswered] == [False, False, True]
+    labelled = read(tmp_path / "study.json", keeps_all=True)  # as predict --with-labels does
+    np.testing.assert_array_equal(labelled.labels, [0, 1, np.nan])

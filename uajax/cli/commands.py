@@ -18,6 +18,7 @@ from uajax.cli.sharding import ONLY_SOME, at_hand, check_size, has_part, read_da
 from uajax.cli.tables import answers_text, evaluation_text, recalibration_text, run_text, sweep_text
 from uajax.data import Dataset, read
 from uajax.data.options import split_names
+from uajax.data.plan import Reading
 from uajax.data.plan_files import is_plan
 from uajax.data.sharded.source import Shards
 from uajax.errors import UajaxError
@@ -61,14 +62,8 @@ def demo(args: Namespace) -> None:
 
 
 def train(args: Namespace) -> None:
-    from uajax.runs.training import saved_training
-
     RUN.check(args.out, may_hold=args.overwrite or args.resume)
-    reading, saved = (args.resume and saved_training(args.out)) or (None, None)
-    if saved is None or args.preset:
-        settings = _settings(args)
-    else:
-        settings = saved.deciding_by(**_changes(args))
+    reading, settings = _reading_and_settings(args, args.out)
     data, validation = _training_data(args, reading, _why_whole(args, settings))
     options = {name: getattr(args, name) for name in ("out", "resume", "overwrite")}
     run = uajax.train(data, settings, validation=validation, **options)
@@ -94,16 +89,10 @@ def sweep(args: Namespace) -> None:
 
 
 def crossval(args: Namespace) -> None:
-    from uajax.runs.training import saved_training
-
     STUDY.check(args.out, may_hold=args.overwrite or args.resume)
     for name in ("predictions.csv", "metrics.csv", "cohort.csv", *OF_CAUSES):
         check_not_input(args.out / name, args)
-    reading, saved = (args.resume and saved_training(args.out / "fold-1")) or (None, None)
-    if saved is None or args.preset:
-        settings = _settings(args)
-    else:
-        settings = saved.deciding_by(**_changes(args))
+    reading, settings = _reading_and_settings(args, args.out / "fold-1")
     data, _ = _training_data(args, reading)
     names = ("folds", "baseline", "out", "resume", "overwrite")
     study = uajax.crossval(data, settings, **{n: getattr(args, n) for n in names})
@@ -128,11 +117,16 @@ def _changes(args: Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in SETTINGS if getattr(args, name) is not None}
 
 
-def _settings(args: Namespace) -> Settings:
-    """Checked here, so that a mistake is refused before any data is read."""
+def _reading_and_settings(args: Namespace, folder: Path) -> tuple[Reading | None, Settings]:
+    """To resume, those that the folder has saved. A mistake is refused before any data is read."""
+    from uajax.runs.resuming import saved_training
+
+    saved = saved_training(folder) if args.resume else None
+    if saved and not args.preset:
+        return saved.reading, saved.settings.deciding_by(**_changes(args))
     settings = Settings.preset(args.preset or "default", **_changes(args))
     check_model_has(settings)
-    return settings
+    return saved and saved.reading, settings
 
 
 def _why_whole(args: Namespace, settings: Settings) -> str:
@@ -142,7 +136,7 @@ def _why_whole(args: Namespace, settings: Settings) -> str:
 
 
 def _training_data(
-    args: Namespace, like: dict[str, Any] | None, obstacle: str = ONLY_SOME
+    args: Namespace, like: Reading | None, obstacle: str = ONLY_SOME
 ) -> tuple[Any, Dataset | None]:
     data = read_data(args, obstacle, like=like, **reading_options(args) | {"window": args.window})
     if (parts := at_hand(data).parts) is not None and "test" in parts and "train" in parts:
@@ -236,6 +230,7 @@ def _open(
     if args.accept_shift:
         run = run.accepting_shift(*split_names(",".join(args.accept_shift)))
     options = {**reading_options(args), "labels": args.labels or labelled}
+    options["keeps_all"] = args.command == "predict" and args.out.suffix.casefold() != ".parquet"
     data: Any = read_data(args, obstacle, like=run.provenance.get("reading"), **options)
     part = args.part or (part if has_part(data, part) else "all")
     if args.command == "recalibrate" and not args.part:

@@ -50,7 +50,7 @@ class _Evidence(NamedTuple):
 
 
 def refuse_leaks(data: Dataset) -> None:
-    """Stop training on data that was read from files, if it has a suspected leak."""
+    """Stop training on data that has a suspected leak, if a reader made it."""
     found = _leaks(data) if "version" in data.reading else {}
     if not (names := [name for name, own in found.items() if own.is_enough]):
         for name, own in found.items():
@@ -66,7 +66,7 @@ def refuse_leaks(data: Dataset) -> None:
         remedies.append("use only the first hours of every case with --window")
     raise UajaxError(
         f"{' '.join(sentences)} Either {', or '.join(remedies)}, or say that it is known at "
-        f"prediction time with --allow-leak {shlex.quote(listed)}",
+        f"prediction time with --allow-leak {shlex.quote(listed)} (in Python, allow_leak=)",
         path=data.source,
     )
 

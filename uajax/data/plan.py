@@ -23,6 +23,8 @@ TYPES = ("number", "text", "category", "code", "event", "unused")
 ORIGINS = ("zero", "first row", "start", "prediction time")
 _MAYBE = (None, True, False)
 
+Reading = Mapping[str, Any]  # a plan as JSON
+
 
 @dataclass
 class Layout:
@@ -151,8 +153,8 @@ class Plan:
         is_later: whether there is a stored plan.
         is_old: whether the stored plan is only the options that early runs kept. Rules that came
             later are then off, so that those runs read as they did.
-        keeps_all: whether the data is read for prediction alone. A case that can have no answer
-            is then kept, with its reason.
+        keeps_all: whether the data is read for prediction. A case that can have no answer is then
+            kept, with its reason.
         event_stream: whether the rows are each subject's whole history in standard codes. Then
             names are exact, a row needs no value or time, and time runs back from a prediction.
         dictionaries: tables that give codes their names.

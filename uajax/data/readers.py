@@ -74,6 +74,7 @@ class Request(NamedTuple):
     given: dict[str, Any]
     like: Mapping[str, Any] | None
     is_labelled: bool
+    keeps_all: bool  # as in `Plan`; so it is for later data without labels, and if asked for
 
     @classmethod
     def of(
@@ -84,6 +85,7 @@ class Request(NamedTuple):
         like: Mapping[str, Any] | None = None,
         plan: Any = None,
         dictionary: Any = None,
+        keeps_all: bool = False,
         **options: Any,
     ) -> "Request":
         """From those arguments."""
@@ -96,12 +98,8 @@ class Request(NamedTuple):
                 plan, own = load_plan(plan_file)
             like, given = laid_over(plan, like), checked(table_options(plan)) | given
             files = completed(files, own, plan_file)
-        return cls(files, given, like, labels is not False)
-
-    @property
-    def is_for_prediction(self) -> bool:
-        """Whether it is read like other data, and without labels."""
-        return bool(self.like) and not self.is_labelled
+        is_labelled = labels is not False
+        return cls(files, given, like, is_labelled, bool(like) and (keeps_all or not is_labelled))
 
     def as_asked(self, data: Dataset) -> Dataset:
         """A label table may have been read for its prediction times alone."""
@@ -144,7 +142,7 @@ def _read_each(request: Request) -> Dataset:
         if unused:
             warn(f"{own[0]}: is not a table, so {name_some(sorted(unused), 10)} has no effect")
         plan = Plan(format.name, {k: v for k, v in given.items() if k not in unused}, like)
-        plan.dictionaries, plan.keeps_all = list(files.dictionary), request.is_for_prediction
+        plan.dictionaries, plan.keeps_all = list(files.dictionary), request.keeps_all
         parts.append(finish(format.read(own, files.labels, files.static, plan), plan))
         plans.append(plan)
         like = parts[-1].reading

@@ -31,10 +31,11 @@ from uajax.runs.outcomes.survival import Survival
 from uajax.runs.peers import predict_peers
 from uajax.runs.predictions import prediction_columns, write_columns
 from uajax.runs.preparing import check_settings, checked_dataset, strata
+from uajax.runs.resuming import saved_training
 from uajax.runs.run import Run, seed_key
 from uajax.runs.scoring import measure
 from uajax.runs.settings import Settings
-from uajax.runs.training import saved_training, train
+from uajax.runs.training import train
 from uajax.types import Prediction
 
 # Each pair of cases in two folds counts twice, since each trained the model that predicts the
@@ -89,7 +90,7 @@ def crossval(
     data, labels = without_test_part(checked_dataset(data)).labelled()
     refuse_leaks(data)
     saved = saved_training(folder / "fold-1") if folder and resume else None
-    settings = settings or (saved[1] if saved else Settings())
+    settings = settings or (saved.settings if saved else Settings())
     outcome = infer_outcome(data, labels, settings.outcome, settings.horizon)
     horizon = settings.horizon or outcome.details.get("horizon")
     settings = settings.changed(outcome=outcome.kind, horizon=horizon)

@@ -65,7 +65,7 @@ class Reader:
     def _plan(self, like: Mapping[str, Any] | None) -> Plan:
         plan = Plan(self._format.name, self._request.given, like)
         plan.dictionaries = list(self._request.files.dictionary)
-        plan.keeps_all = self._request.is_for_prediction
+        plan.keeps_all = self._request.keeps_all
         return plan
 
     def _read(self, piece: Piece, like: Mapping[str, Any] | None) -> tuple[Dataset, Plan]:

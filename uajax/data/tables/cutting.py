@@ -118,7 +118,9 @@ def at_prediction_times(clock: Clock, cases: Cases, blank: Dataset, plan: Plan) 
         is_cohort = times[0].table.layout.kind == "labels"  # which may choose among the subjects
         if plan.keeps_all and not plan.event_stream:
             untimed = np.setdiff1d(times[0].case if is_cohort else np.arange(len(cases)), case)
-            places, fields = np.searchsorted(case, untimed), {}
+            places = np.searchsorted(case, untimed)
+            if fields:
+                fields["labels"] = np.insert(fields["labels"], places, np.nan, axis=0)
             ids = np.insert(ids.astype(object), places, cases.ids[untimed]).astype(str)
             case = np.insert(case, places, untimed)
             at = at._replace(value=np.insert(at.value, places, np.nan))

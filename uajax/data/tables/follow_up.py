@@ -206,6 +206,8 @@ def _still_at_risk(
         is_lost = np.bincount(case[keep], minlength=len(data)) == 0
         first = np.unique(case, return_index=True)[1]
         data = data.without_answer(is_lost, f"its follow-up ended by {when}, or had not begun")
+        if data.labels is not None:
+            data = replace(data, labels=np.where(is_lost, np.nan, data.labels))
         return np.union1d(np.flatnonzero(keep), first[is_lost[case[first]]]), data
     if not keep.any():
         message = f"no case is followed beyond {when}; check its unit, and that of --duration"
