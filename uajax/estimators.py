@@ -32,7 +32,8 @@ class _Estimator(BaseEstimator):
 
     None stands for the model's default. A setting that only RETAIN has needs `model="retain"`.
 
-    `reading` is a dict of options for `uajax.data.read`, which reads a data frame.
+    `reading` is a dict of options for `uajax.data.read`, which reads a data frame. Its
+    `allow_leak` holds for arrays too.
 
     After `fit`, `run_` is the `uajax.Run`, which explains, declines and can be saved.
     """

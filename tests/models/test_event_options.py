@@ -14,7 +14,7 @@ from uajax.data import Events, from_arrays
 RNG = np.random.default_rng(0)
 X = np.where(RNG.random((300, 6, 2)) < 0.3, np.nan, RNG.normal(size=(300, 6, 2))).astype("f4")
 Y = np.nan_to_num(X[..., 0], nan=-3).max(axis=1) + 0.2 * RNG.normal(size=300) > 1
-DATA = from_arrays(X, Y)
+DATA = from_arrays(X, Y, allow_leak="all")
 
 
 def test_fit_takes_an_array_with_gaps_and_finds_the_highest_value():
