@@ -13,8 +13,10 @@ from sklearn.metrics import roc_auc_score
 import uajax
 from tests.helpers import key
 from uajax import Batch, EventAttention, Hyper, Measurements, UajaxError
+from uajax.core.solving import RATES, solve_batch
 from uajax.layers import linen as linen_layers
 from uajax.layers import nnx as nnx_layers
+from uajax.likelihoods import Bernoulli
 
 MODEL = EventAttention(num_variables=2)
 
@@ -69,6 +71,17 @@ def test_one_program_fits_over_keys_penalties_and_weights_and_a_weightless_case_
     without = fit(key(), jax.tree.map(lambda own: own[:100], TRAIN))
     np.testing.assert_allclose(part, risks(without), atol=5e-3)
     assert np.abs(part - whole).max() > 0.02 and shrunk.std() < 0.8 * part.std()
+
+
+def test_a_left_out_prediction_does_not_follow_its_own_label():
+    def left_out(y):
+        found = solve_batch(key(), MODEL, TRAIN._replace(y=y), RATES, Bernoulli())[1]
+        return np.bincount(found.place[:, 0], found.weight * found.logits[:, 0])
+
+    y = np.random.default_rng(0).permutation(TRAIN.y)
+    before, case = left_out(y), np.arange(len(y))
+    moved = [left_out(np.where(case == n, 1 - y, y))[n] - before[n] for n in range(24)]
+    assert abs(np.mean(moved * (1 - 2 * y[:24]))) < 0.02
 
 
 def test_a_risk_is_differentiable_in_the_raw_values():

@@ -21,7 +21,7 @@ from uajax.likelihoods import Likelihood, is_real, widest_prior, with_exact_grad
 from uajax.models.context import Layout
 from uajax.models.events import MOST_POOLED, STRIDE
 from uajax.models.kinds import get_kind
-from uajax.ops import codes, newton, pooling, prototypes
+from uajax.ops import codes, laplace, newton, pooling, prototypes
 from uajax.ops.newton import Linear, Prior
 from uajax.ops.readings import believed, static_columns
 from uajax.ops.series import cleaned, mix
@@ -78,7 +78,7 @@ def solve(
     rows = cases.rows(_context_rows, params, of_codes and of_codes.weights, model=model)
 
     temper: Array | float = 1.0
-    start = None
+    start = of_prior = None
     if is_new:
         layout = model.layout(params)
         moments = rows.total(_moments, layout=layout)
@@ -89,8 +89,8 @@ def solve(
             contexts, log_likelihood, prior, start, steps=steps, least_noise=least_noise
         )
         del contexts
-        frame, start = call(
-            _embedding, linear, params, centre, model=model, with_labels=with_labels
+        frame, start, of_prior = call(
+            _embedding, linear, prior, params, centre, model=model, with_labels=with_labels
         )
         params, temper = params | {"frame": frame}, linear.temper
     rows = rows.map(_embedded, params, model=model)
@@ -116,7 +116,7 @@ def solve(
     fit = newton.fit_linear(
         rows, log_likelihood, prior, start, steps=steps, temper=temper, least_noise=least_noise
     )
-    left_out = rows.whole(_left_out, fit, log_likelihood=log_likelihood)
+    left_out = rows.whole(_left_out, fit, of_prior, log_likelihood=log_likelihood)
     return call(_fitted, params, fit, prior.signs, of_codes), left_out._replace(loss=fit.loss)
 
 
@@ -272,10 +272,17 @@ def _linear_features(rows: LabelRows, centre: Array, *, layout: Layout) -> Label
 
 
 def _embedding(
-    linear: Linear, params: PyTree, centre: Array, *, model: "EventAttention", with_labels: bool
-) -> tuple[dict[str, Array], Array]:
+    linear: Linear,
+    prior: Prior,
+    params: PyTree,
+    centre: Array,
+    *,
+    model: "EventAttention",
+    with_labels: bool,
+) -> tuple[dict[str, Array], Array, Array]:
     """The main directions of c, each entry weighed by its prior in the linear model. Also
-    the weights that give about that model's logits from a constant and them."""
+    the weights that give about that model's logits from a constant and them, and a root of their
+    covariance from how unsure that prior is."""
     layout = model.layout(params)
     own = slice(1, 1 + layout.size)
     spread = jnp.mean(linear.curvature[:, own, own] / (linear.curvature[:, :1, :1] + 1e-30), axis=0)
@@ -292,7 +299,7 @@ def _embedding(
     is_free = ~(
         (layout.inputs[:, None] == held).any(axis=1) & (layout.gates(jnp.zeros(layout.size)) == 0)
     )
-    scale, weights = scale[:, None] * is_free[:, None], weights * is_free
+    scale = scale[:, None] * is_free[:, None]
 
     total = jnp.sum(scale[:, 0] ** 2 * jnp.diag(spread)) + 1e-30
 
@@ -306,14 +313,19 @@ def _embedding(
     embedding *= jax.lax.rsqrt(_REACH * jnp.sum(embedding * (spread @ embedding)) + 1e-30)
     square = embedding.T @ spread @ embedding + 1e-5 * jnp.eye(shape[1], dtype=jnp.float32)
     factor = jax.scipy.linalg.cho_factor(square, lower=True)
-    rho = jax.scipy.linalg.cho_solve(factor, embedding.T @ spread @ weights.T)
+    arrays = linear.weights, linear.root, linear.variance, prior.groups
+    of_prior = laplace.root_of_factors(*arrays, prior.firmness / linear.factors)
+    lines = jnp.concatenate([linear.weights[..., None] * with_labels, of_prior], axis=2)
+    onto = jax.scipy.linalg.cho_solve(factor, embedding.T @ spread) * is_free
+    rho = onto @ lines[:, own]
     embedding = jnp.concatenate([layout.mixed(embedding, back=True), layout.rising(held)], axis=1)
     frame = {
         "centre": centre,
         "embedding": embedding,
         "unmeasured": unmeasured[: layout.pooled],
     }
-    return frame, jnp.concatenate([linear.weights[:, :1], rho.T], axis=1)
+    start = jnp.concatenate([linear.weights[:, :1], rho[..., 0]], axis=1)
+    return frame, start, jnp.concatenate([of_prior[:, :1], rho[..., 1:]], axis=1)
 
 
 def _held_inputs(model: "EventAttention", params: PyTree) -> Array:
@@ -430,8 +442,16 @@ def _readout_prior(
     return Prior(base, groups, firmness, widest[1], jnp.float32(penalty), jnp.asarray(signs)), start
 
 
-def _left_out(rows: LabelRows, fit: Linear, *, log_likelihood: _LogLikelihood) -> LeftOut:
-    logits, variance = newton.left_out(rows, fit, log_likelihood=log_likelihood)
+def _left_out(
+    rows: LabelRows, fit: Linear, of_prior: Array | None, *, log_likelihood: _LogLikelihood
+) -> LeftOut:
+    """A subject's labels also shaped the embedding, so the step back undoes that too."""
+    shaped = jnp.zeros((*fit.weights.shape, 0), fit.root.dtype)
+    if of_prior is not None:
+        features = np.r_[0, rows.extra["codes"].shape[1] + np.arange(1, of_prior.shape[1])]
+        shaped = jnp.zeros_like(shaped, shape=(*fit.weights.shape, of_prior.shape[2]))
+        shaped = shaped.at[:, features].set(of_prior)
+    logits, variance = newton.left_out(rows, fit, shaped, log_likelihood=log_likelihood)
     at = jax.vmap(log_likelihood)(logits, logits, rows.y, rows.known)
     extra = rows.extra["unmeasured"], rows.extra["sigma"]
     return LeftOut(rows.place, rows.weight, logits, variance, *extra, at, None)

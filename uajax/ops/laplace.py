@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 _JITTER = 2e-6  # of the diagonal: what float32 may have lost of a sum of squares
+_WIDEST_LOG_FACTOR = 20.0  # the variance of a factor's logarithm, where nothing else holds it
 
 
 def curvature(x: Float[Array, "N F"], bends: Float[Array, " N"]) -> Float[Array, "F F"]:
@@ -48,6 +49,29 @@ def by_evidence(
         jax.ops.segment_sum(own.ravel(), groups.ravel(), len(factors)) for own in (squares, gamma)
     )
     return (factors * (squares + 1e-6) + firmness) / (gamma + 1e-6 + firmness)
+
+
+def root_of_factors(
+    weights: Float[Array, "C F"],
+    root: Float[Array, "C F F"],
+    prior: Float[Array, "C F"],
+    groups: Int[Array, "K C F"],
+    firmness: Float[Array, " G"],
+) -> Float[Array, "C F G"]:
+    """A square root of the covariance that the weights gain because the prior's factors were
+    themselves fitted to the labels.
+
+    It is the weights' slope in the factors' logarithms, times a root of those logarithms'
+    covariance, which comes from the evidence's average information.
+    """
+    unit = jax.lax.rsqrt(prior + 1e-30)[..., None]
+    member = jax.nn.one_hot(groups, len(firmness), dtype=root.dtype).sum(axis=0)
+    own = (member * weights[..., None] * unit).at[:, 0].set(0)  # the constant has no factor
+    left = jnp.einsum("cfe,cfg->ceg", root * unit, own)
+    flat_own, flat_left = (jax.lax.collapse(part, 0, 2) for part in (own, left))
+    information = flat_own.T @ flat_own - flat_left.T @ flat_left + jnp.diag(firmness)
+    vague = jnp.full_like(firmness, _WIDEST_LOG_FACTOR)
+    return root @ left @ posterior_root(information / 2, vague)
 
 
 def mirrored_normal(key: Array, number: Array, shape: tuple[int, ...]) -> Array:

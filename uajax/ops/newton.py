@@ -217,11 +217,13 @@ def _best_step(old: Array, fit: Linear, values: Array, weight: Array) -> Linear:
 
 
 def left_out(
-    rows: LabelRows, fit: Linear, *, log_likelihood: LogLikelihood
+    rows: LabelRows, fit: Linear, shaped: Float[Array, "C F G"], *, log_likelihood: LogLikelihood
 ) -> tuple[Float[Array, "N C"], Float[Array, "N C"]]:
     """Each row's logits had its subject been left out of the fit, and their posterior variance.
 
     It is one Newton step back, which along its direction allows for the curvature that goes too.
+    `shaped` is a root of any further covariance of the weights, from labels that shaped the
+    features.
     """
     logits = rows.x @ fit.weights.T
     slope, bend = derivatives(log_likelihood, logits, rows.y, rows.known, fit.temper * rows.weight)
@@ -232,10 +234,12 @@ def left_out(
     def one(own: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         root, slope, bend = own
         whitened = rows.x @ root
+        posterior = whitened[:, : len(root)]
         direction = by_subject(slope[:, None] * whitened)
         change = jnp.sum(whitened * direction, axis=1)
         leverage = by_subject(bend * change**2) / (jnp.sum(direction**2, axis=1) + 1e-30)
-        return change / (1 - jnp.minimum(leverage, 0.95)), jnp.sum(whitened**2, axis=1)
+        return change / (1 - jnp.minimum(leverage, 0.95)), jnp.sum(posterior**2, axis=1)
 
-    change, variance = jax.lax.map(one, (fit.root, slope.T, bend.T))
+    roots = jnp.concatenate([fit.root, shaped], axis=2)
+    change, variance = jax.lax.map(one, (roots, slope.T, bend.T))
     return logits - change.T, variance.T
