@@ -1,6 +1,5 @@
 """A study's metrics against scikit-learn, and the rule around an alert."""
 
-import jax
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -16,11 +15,6 @@ from uajax.runs.measures import alerts
 from uajax.runs.outcomes.binary import CLINICAL
 
 SEEDS = st.integers(0, 2**31 - 1)
-
-
-@jax.jit
-def _clinical(scored, y, weights):
-    return {name: own.function(scored, y, weights=weights) for name, own in CLINICAL.items()}
 
 
 @settings(max_examples=10)
@@ -41,8 +35,9 @@ def test_the_clinical_metrics_are_those_of_scikit_learn(seed, slope, shift):
         "calibration_slope": line.coef_.item(),
         "calibration_intercept": brentq(lambda a: w @ (y - expit(a + logit(p))), -20, 20),
     }
-    found = _clinical(np.c_[p, np.full(400, t)], y, w)
-    assert jax.tree.map(float, found) == pytest.approx(expected, rel=2e-3, abs=2e-4)
+    scored = np.c_[p, np.full(400, t)]
+    found = {name: m.function(scored, y, weights=w[:, None]).item() for name, m in CLINICAL.items()}
+    assert found == pytest.approx(expected, rel=2e-3, abs=2e-4)
 
 
 @given(SEEDS, st.floats(0.05, 0.95))

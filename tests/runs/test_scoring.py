@@ -2,11 +2,13 @@
 
 from functools import partial
 
+import jax
 import numpy as np
 import pytest
 
 from experiments.coverage import holds, risks
 from tests.helpers import key
+from uajax.runs.outcomes import binary
 from uajax.runs.outcomes.binary import Binary
 from uajax.runs.scoring import score
 
@@ -23,3 +25,13 @@ def test_miscalibration_lifts_the_lower_end_above_zero():
     arrays = p.astype("f4"), y.astype("f4"), subjects
     values, ends = score(key(), Binary(), ("ece", "mce"), *arrays, resamples=256)
     assert (ends[:, 0] > 0.01).all() and ends[0, 1] < values[0] + 0.03
+
+
+@pytest.mark.parametrize("name", binary.METRICS)
+def test_the_scores_of_all_resamples_at_once_are_the_public_ones(name):
+    rng = np.random.default_rng(0)
+    p = rng.random(60).round(1).astype("f4")  # with ties, and on the bins' edges
+    y, weights = (rng.random(60) < p).astype("f4"), rng.poisson(1.0, (60, 5)).astype(float)
+    expected = jax.jit(jax.vmap(lambda w: binary.METRICS[name].function(p, y, weights=w), 1))
+    found = Binary.metrics[name].function(p, y, weights=weights)
+    np.testing.assert_allclose(found, expected(weights), atol=1e-5)

@@ -11,13 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from uajax._runtime.batching import take
+from uajax._runtime.batching import concatenate, take
 from uajax._runtime.compiling import tuned
 from uajax.metrics import ReliabilityBins, bootstrap
 from uajax.runs.measures.censoring import resampled
 from uajax.runs.outcomes.base import Metric, Outcome
 
 _TAIL, _Z = 0.025, 1.96
+_WEIGHTS_AT_ONCE = 2**19
 
 
 def score(
@@ -35,6 +36,7 @@ def score(
     """The named metrics and their intervals [metrics, 2], among the `member` rows if given. Those
     are weights, so that groups of any size share one compilation."""
     chosen = tuple({**outcome.metrics, **outcome.clinical}[name] for name in names)
+    resamples = min(resamples, outcome.most_resamples or resamples)
     return measure(
         key, chosen, scored, labels, groups, member, resamples=resamples, widening=widening
     )
@@ -108,12 +110,16 @@ def _score_on_host(
     chosen: Sequence[Metric],
     resamples: int,
 ) -> tuple[Any, Any, Any]:
-    weights = resampled(key, groups) if resamples else np.ones((len(labels), 1))
     if member is not None:
-        scored, labels, weights = scored[member], labels[member], weights[member]
-    parts = [(own.bins or own.function)(scored, labels, weights=weights) for own in chosen]
+        scored, labels = scored[member], labels[member]
+        groups = np.unique(groups[member], return_inverse=True)[1]
+    numbers, width, blocks = range(1 + resamples), max(_WEIGHTS_AT_ONCE // len(labels), 16), []
+    for start in numbers[::width]:
+        weights = resampled(key, groups, numbers[start : start + width])
+        blocks.append([(m.bins or m.function)(scored, labels, weights=weights) for m in chosen])
+    parts = concatenate(blocks)
     values = [
-        (own.function(scored, labels, weights=weights[:, :1]) if own.bins else part)[0]
+        (own.function(scored, labels, weights=np.ones((len(labels), 1))) if own.bins else part)[0]
         for own, part in zip(chosen, parts, strict=True)
     ]
     return values, take(parts, 0), take(parts, np.s_[1:])

@@ -10,7 +10,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-_RESAMPLES = 400
+from uajax.runs.measures.risks import running
+
+RESAMPLES = 400
 _TINY = 1e-9
 
 
@@ -44,11 +46,17 @@ def as_asked(labels: np.ndarray, cause: int = 1, horizon: float = 1.0) -> np.nda
     return np.column_stack([causes, own.time / scale, own.landmark, *entries]).astype(np.float32)
 
 
-def resampled(key: jax.Array, subjects: np.ndarray) -> np.ndarray:
-    """Weights: ones, and then how often each row's subject is drawn in each resample."""
-    rng, count = np.random.default_rng(np.asarray(jax.random.key_data(key))), subjects.max() + 1
-    drawn = rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES)
-    return np.c_[np.ones(count), drawn.T][subjects]
+def resampled(
+    key: jax.Array, subjects: np.ndarray, numbers: range = range(1 + RESAMPLES)
+) -> np.ndarray:
+    """Weights: how often each row's subject is drawn in each resample. Number 0 draws each once."""
+    seed, count = np.asarray(jax.random.key_data(key)).tolist(), subjects.max() + 1
+    drawn = np.ones((len(numbers), count))
+    for row, number in zip(drawn, numbers, strict=True):
+        if number:
+            rng = np.random.default_rng([*seed, number])
+            row[:] = np.bincount(rng.integers(count, size=count), minlength=count)
+    return drawn.T[subjects]
 
 
 def at_risk(cases: FollowUp, values: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -56,16 +64,9 @@ def at_risk(cases: FollowUp, values: np.ndarray, times: np.ndarray) -> np.ndarra
 
     def from_on(own: np.ndarray) -> np.ndarray:
         order = np.argsort(own)
-        return _running(values[order[::-1]])[len(own) - np.searchsorted(own[order], times)]
+        return running(values[order[::-1]])[len(own) - np.searchsorted(own[order], times)]
 
     return from_on(cases.time) - (0 if cases.entry is None else from_on(cases.entry))
-
-
-def _running(values: np.ndarray) -> np.ndarray:
-    """The sums of the first 0 to N rows."""
-    sums = np.zeros((len(values) + 1, values.shape[1]))
-    np.cumsum(values, axis=0, out=sums[1:])
-    return sums
 
 
 def masses(cases: FollowUp, weights: np.ndarray) -> np.ndarray:
@@ -151,7 +152,7 @@ def _pairs(first: _Points, second: _Points) -> np.ndarray:
         """Those whose ranks agree above so many bits."""
         keys = (second.risk >> bits << 32) + second.time
         order, group = np.argsort(keys), first.risk >> bits << 32
-        sums = _running(second.weights[order])
+        sums = running(second.weights[order])
         now, end = np.searchsorted(keys[order], [group + first.time + 1, group + (1 << 32)])
         return np.sum(first.weights * (sums[end] - sums[now]), axis=0)
 

@@ -143,6 +143,7 @@ class Outcome:
     has_mean: ClassVar[bool] = True  # whether a mean of labels says anything
     miss_rate: ClassVar[float | None] = None  # of the conformal sets that a run gets unasked
     report_draws: ClassVar[int] = 2  # of noise in a report's explanations, which take most time
+    most_resamples: ClassVar[int | None] = None  # if its metrics are costly
     words: ClassVar[Words] = Words()
 
     @classmethod

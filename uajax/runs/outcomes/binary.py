@@ -6,16 +6,16 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from jax import Array
+from jax import Array, random
 from numpy.typing import ArrayLike
 
 from uajax import metrics
-from uajax._runtime.compiling import tuned
 from uajax.calibration import fit_line
 from uajax.data.dataset import Dataset
 from uajax.decisions import UNKNOWN
 from uajax.errors import UajaxError, warn
 from uajax.likelihoods import Bernoulli, Likelihood
+from uajax.runs.measures import risks
 from uajax.runs.measures import usefulness as useful
 from uajax.runs.outcomes.base import (
     Account,
@@ -118,6 +118,21 @@ CLINICAL = {
         useful.calibration_intercept,
     ),
 }
+CLINICAL = {key: metric._replace(on_host=True) for key, metric in CLINICAL.items()}
+ON_HOST = {
+    key: METRICS[key]._replace(function=function, bins=bins, on_host=True)
+    for key, function, bins in (
+        ("auroc", risks.auroc, None),
+        ("auprc", risks.auprc, None),
+        ("nll", risks.nll, None),
+        ("brier", risks.brier, None),
+        ("ece", risks.ece, risks.bins),
+        ("ece_top", partial(risks.ece, kind="top"), partial(risks.bins, kind="top")),
+        ("ece_equal_mass", partial(risks.ece, binning="mass"), partial(risks.bins, binning="mass")),
+        ("ece_debiased", partial(risks.ece, debiased=True), risks.bins),
+        ("mce", risks.mce, risks.bins),
+    )
+}
 CLASS_WORDS = {"0": "Without the outcome", "1": "With the outcome"}
 CAPTION = (
     "Of the cases given a risk of 30%, about 30% should have the outcome{}. Points on the dotted "
@@ -132,7 +147,7 @@ class Binary(Outcome):
 
     kind = "binary"
     likelihood = Bernoulli()
-    metrics = METRICS
+    metrics = ON_HOST
     clinical = CLINICAL
     refuses: ClassVar[tuple[str, ...]] = ("horizon",)
     words = Words(classes=CLASS_WORDS, shown_step="its step of highest risk")
@@ -176,8 +191,8 @@ class Binary(Outcome):
         return "auroc", "auprc"
 
     def more_figures(self, key: Array, scored: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
-        perfect = tuned(metrics.perfect_calibration_error)(key, scored)
-        return {"positives": int(labels.sum()), "ece_if_perfect": float(perfect)}
+        perfect = risks.perfect_ece(np.random.default_rng(np.asarray(random.key_data(key))), scored)
+        return {"positives": int(labels.sum()), "ece_if_perfect": perfect}
 
     def peer(self, fit: Fit, labels: np.ndarray) -> np.ndarray:
         return super().peer(fit, labels)[:, 1]
@@ -218,11 +233,11 @@ class Binary(Outcome):
         label: str | None,
     ) -> Account:
         words = self._words or (f"no {self.name}", self.name)
-        risks = (map(percent, own) for own in (prediction.mean, prediction.low, prediction.high))
+        shares = (map(percent, own) for own in (prediction.mean, prediction.low, prediction.high))
         sentences = [
             f"Risk of {self.name}: {p} (90% interval {low} to {high}). "
             + verdict(None if d == UNKNOWN else words[d], None if np.isnan(y) else words[int(y)])
-            for p, low, high, d, y in zip(*risks, made, labels, strict=True)
+            for p, low, high, d, y in zip(*shares, made, labels, strict=True)
         ]
         captions, declined = list(map(percent, prediction.mean)), made == UNKNOWN
         wrong = ~declined & (made == 1 - labels)

@@ -20,7 +20,7 @@ from uajax.data.options import from_hours
 from uajax.data.sharded.store import Stored
 from uajax.errors import UajaxError, name_some, warn
 from uajax.likelihoods import PERIODS, Hazard, Incidence, Likelihood
-from uajax.runs.measures.censoring import FollowUp, as_asked, censoring_weights
+from uajax.runs.measures.censoring import RESAMPLES, FollowUp, as_asked, censoring_weights
 from uajax.runs.outcomes import binary, survival_metrics
 from uajax.runs.outcomes.base import OURS, Account, Answers, Fit, Horizon, Line, Words
 from uajax.runs.outcomes.survival_baseline import Baseline, partial_likelihood, period_cuts
@@ -74,6 +74,7 @@ class Survival(binary.Binary):
         last_step="Allowing for doubt, and for any other event that may come first, moves it",
         in_hours=False,
     )
+    most_resamples = RESAMPLES
     metrics = survival_metrics.METRICS
     clinical = survival_metrics.CLINICAL
 

@@ -6,11 +6,9 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
-from uajax._runtime.compiling import tuned
 from uajax.runs.measures import censoring
 from uajax.runs.measures.censoring import FollowUp, resampled
 from uajax.runs.outcomes import binary
@@ -32,17 +30,10 @@ def _at_horizon(metric: Metric) -> Metric:
     def weighted(
         own: Callable[..., Any], scored: np.ndarray, labels: np.ndarray, weights: np.ndarray
     ) -> Any:
-        rows = np.arange(max(2 ** (len(labels) - 1).bit_length(), 512))  # so few programs serve
-        real, rows = (rows < len(labels))[:, None], rows % len(labels)
-        arrays = scored[rows], _happened(labels)[rows], (_followed(labels, weights)[rows] * real).T
-        return jax.device_get(tuned(_each, function=own)(*map(np.float32, arrays)))
+        return own(scored, _happened(labels).astype(float), weights=_followed(labels, weights))
 
     bins = metric.bins and partial(weighted, metric.bins)
-    return metric._replace(function=partial(weighted, metric.function), bins=bins, on_host=True)
-
-
-def _each(scored: Array, labels: Array, weights: Array, *, function: Callable[..., Any]) -> Any:
-    return jax.vmap(lambda own: function(scored, labels, weights=own))(weights)
+    return metric._replace(function=partial(weighted, metric.function), bins=bins)
 
 
 def _happened(labels: np.ndarray) -> np.ndarray:
@@ -76,7 +67,7 @@ METRICS = {
         censoring.concordance,
         on_host=True,
     ),
-    **{key: _at_horizon(binary.METRICS[key]) for key in ("auroc", "brier", "ece")},
+    **{key: _at_horizon(binary.ON_HOST[key]) for key in ("auroc", "brier", "ece")},
 }
 CLINICAL = {key: _at_horizon(own) for key, own in binary.CLINICAL.items()}
 CLINICAL["observed_expected"] = CLINICAL["observed_expected"]._replace(
