@@ -7,7 +7,7 @@ import pytest
 import uajax
 from experiments import tables
 from tests import api_page
-from uajax.cli.parser import SETTINGS
+from uajax.cli.flags import SETTINGS
 
 ROOT = Path(__file__).parents[1]
 README, MANUAL = ROOT / "README.md", sorted((ROOT / "docs").glob("*.md"))

@@ -20,14 +20,14 @@ SMALL = {
     "epochs": 15,
 }
 SMALL |= {"attention": "mc-dropout", "samples": 2, "learning_rate": 0.03, "penalty": 1.0}
-SMALL["reading"] = {"allow_leak": "x00"}
 SMALL["settings"] = {"channels": ["last"], "input_dropout": 0.0, "rescale": False}
 
 
 def test_a_grid_search_prefers_the_classifier_that_can_learn():
     y = np.where(np.median(Y) < Y, "ill", "well")
     grid = {"learning_rate": np.array([1e-9, 0.03])}
-    search = GridSearchCV(UAClassifier(**SMALL), grid, cv=2, scoring="neg_log_loss", refit=False)
+    estimator = UAClassifier(**SMALL, reading={"allow_leak": "x00"})
+    search = GridSearchCV(estimator, grid, cv=2, scoring="neg_log_loss", refit=False)
     assert search.fit(X, y).best_params_ == {"learning_rate": 0.03}
     best = clone(search.estimator).fit(X[:100], y[:100], groups=np.arange(100))
     assert best.score(X[100:], y[100:]) > 0.85
@@ -40,8 +40,9 @@ def test_a_grid_search_prefers_the_classifier_that_can_learn():
 
 
 def test_the_regressor_cross_validates_and_gives_intervals():
-    assert cross_val_score(UARegressor(**SMALL), X, Y, cv=2).min() > 0.7
-    fitted = UARegressor(**SMALL).fit(X[:100], Y[:100])
+    estimator = UARegressor(**SMALL, reading={"allow_leak": "x00"})
+    assert cross_val_score(estimator, X, Y, cv=2).min() > 0.7
+    fitted = estimator.fit(X[:100], Y[:100])
     low, high = fitted.predict_interval(X[100:]).T
     assert np.mean((low < Y[100:]) & (Y[100:] < high)) > 0.75 and np.mean(high - low) < 2.5
     with pytest.raises(ValueError, match=r"give \[N, T, 2\]"):

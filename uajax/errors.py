@@ -1,7 +1,8 @@
 """Failures and warnings that the user can act on. Their messages say where, what and the remedy."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 MOST_SAMPLES = 1_000_000  # more would run for days, and is more likely a slip of the hand
@@ -41,3 +42,17 @@ def printable(text: str) -> str:
 def warn(message: str) -> None:
     """Issue a `UajaxWarning`."""
     warnings.warn(message, UajaxWarning, stacklevel=3)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """A list that afterwards holds our warnings, which are not shown."""
+    messages: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UajaxWarning)
+        yield messages
+    for found in caught:
+        if found.category is UajaxWarning:
+            messages.append(str(found.message))
+        else:
+            warnings.warn_explicit(found.message, found.category, found.filename, found.lineno)

@@ -16,7 +16,7 @@ import uajax
 from tests.helpers import ROOT, assert_trees_close, assert_trees_equal, call
 from uajax import Settings, UajaxError, UajaxWarning
 from uajax._runtime import shelf
-from uajax.cli import sharding
+from uajax.cli import reading
 from uajax.data import read, shards
 from uajax.data.dataset import concatenate
 from uajax.data.sharded import reader, store
@@ -71,7 +71,7 @@ def meds(root, events, labels, splits=SPLITS):
 def tiny(monkeypatch):
     monkeypatch.setattr(reader, "PIECE_ROWS", 400)
     monkeypatch.setattr(reader, "SAMPLE_ROWS", 300)
-    monkeypatch.setattr(sharding, "SHARDED_ROWS", 1000)
+    monkeypatch.setattr(reading, "SHARDED_ROWS", 1000)
     monkeypatch.setattr(shelf, "IN_MEMORY", 20_000)
 
 
@@ -317,7 +317,7 @@ def test_a_stopped_training_resumes_to_the_same_run(root, trained, tmp_path, mon
     with pytest.raises(KeyboardInterrupt):
         uajax.train(shards(root), SHORT, out=tmp_path / "run", callback=kill, progress=False)
     assert {own.name for own in (tmp_path / "run").iterdir()} == {"checkpoint.npz", "unfinished"}
-    monkeypatch.setattr(sharding, "SHARDED_ROWS", 1000)
+    monkeypatch.setattr(reading, "SHARDED_ROWS", 1000)
     events, labels = tables()
     events.loc[0, "numeric_value"] += 1
     other = meds(tmp_path / "other", events, labels)
@@ -395,7 +395,7 @@ def test_a_prediction_that_fails_in_a_late_shard_writes_nothing(trained, tmp_pat
 def test_other_commands_refuse_what_is_too_large(
     words, root, trained, tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr(sharding, "MOST_WHOLE_ROWS", 1000)
+    monkeypatch.setattr(reading, "MOST_WHOLE_ROWS", 1000)
     places = {"DATA": root, "RUN": trained, "OUT": tmp_path / "out"}
     assert call(*(places.get(word, word) for word in words.split())) == 2
     assert "has 2,880 rows, and 1,000 can be read at once" in capsys.readouterr().err

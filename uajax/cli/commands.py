@@ -1,5 +1,6 @@
 """What each command calls and prints. What draws or trains is imported only where it is used."""
 
+import json
 import sys
 from argparse import Namespace
 from contextlib import nullcontext, suppress
@@ -11,17 +12,17 @@ import jax
 import uajax
 from uajax._runtime.files import to_json
 from uajax._runtime.locks import check_unlocked, holding
+from uajax.cli.flags import SETTINGS, given, reading_options
 from uajax.cli.outputs import check_no_runs_file, check_not_input, check_output
-from uajax.cli.parser import SETTINGS
-from uajax.cli.reading import files_read, inspect_command, reading_options
-from uajax.cli.sharding import ONLY_SOME, at_hand, check_size, has_part, read_data
+from uajax.cli.reading import ONLY_SOME, at_hand, check_size, files_read, has_part, read_data
 from uajax.cli.tables import answers_text, evaluation_text, recalibration_text, run_text, sweep_text
-from uajax.data import Dataset, read
+from uajax.data import Dataset, inspection, read
+from uajax.data.formats.physionet import NoOutcomesError
 from uajax.data.options import split_names
 from uajax.data.plan import Reading
-from uajax.data.plan_files import is_plan
+from uajax.data.plan_files import is_plan, save_plan
 from uajax.data.sharded.source import Shards
-from uajax.errors import UajaxError
+from uajax.errors import UajaxError, collecting_warnings
 from uajax.runs.deciding import warn_if_silent
 from uajax.runs.defaults import check_model_has
 from uajax.runs.folder import CHECKPOINT, OF_CAUSES, RUN, STUDY, SUBJECTS, SWEEP
@@ -33,18 +34,15 @@ from uajax.runs.run import Run
 from uajax.runs.settings import DECIDING, Settings
 from uajax.runs.sharded import predict_shards
 
+_OF_FOLDER = ("out", "resume", "overwrite")
 _HOLDS_IDS = f"to share it, leave out {SUBJECTS}, which lists the training ids"
 
 
 def run_command(args: Namespace) -> None:
     """Call the function of the command's name, on the devices asked for."""
     devices = getattr(args, "devices", None)
-    if args.command == "inspect":
-        check_size(args, ONLY_SOME)
-        if args.save_plan:
-            check_no_runs_file(args.save_plan)
     with jax.set_mesh(uajax.device_mesh(**devices)) if devices else nullcontext():
-        {**globals(), "inspect": inspect_command}[args.command](args)
+        globals()[args.command](args)
 
 
 def demo(args: Namespace) -> None:
@@ -61,12 +59,29 @@ def demo(args: Namespace) -> None:
     )
 
 
+def inspect(args: Namespace) -> None:
+    check_size(args, ONLY_SOME)
+    if args.save_plan:
+        check_no_runs_file(args.save_plan)
+        if args.save_plan.suffix.casefold() != ".json":
+            raise UajaxError("is no name for a plan; end it with .json", path=args.save_plan)
+    with collecting_warnings() as skipped:
+        try:
+            data = read(*args.data, **reading_options(args))
+        except NoOutcomesError:
+            data = read(*args.data, labels=False, **reading_options(args))
+    result = inspection.inspect(data) | {"skipped": list(dict.fromkeys(skipped))}
+    if args.save_plan:
+        save_plan(args.save_plan, data.reading, files_read(args))
+        print(f"Wrote the plan to {args.save_plan}", file=sys.stderr)
+    print(json.dumps(result, indent=2) if args.json else inspection.inspection_text(result))
+
+
 def train(args: Namespace) -> None:
     RUN.check(args.out, may_hold=args.overwrite or args.resume)
     reading, settings = _reading_and_settings(args, args.out)
     data, validation = _training_data(args, reading, _why_whole(args, settings))
-    options = {name: getattr(args, name) for name in ("out", "resume", "overwrite")}
-    run = uajax.train(data, settings, validation=validation, **options)
+    run = uajax.train(data, settings, validation=validation, **given(args, _OF_FOLDER))
     print(f"{run_text(run)}\nSaved the run in {args.out}; {_HOLDS_IDS}")
 
 
@@ -76,10 +91,12 @@ def sweep(args: Namespace) -> None:
     grid = dict(args.grid)
     if len(grid) < len(args.grid):
         raise UajaxError("the grid has a name twice; give all its values after one")
-    settings = single_models(Settings.preset(args.preset or "default", **_changes(args)), [grid])
+    settings = single_models(
+        Settings.preset(args.preset or "default", **given(args, SETTINGS)), [grid]
+    )
     SWEEP.check(args.out, may_hold=args.overwrite or args.resume)
     data, validation = _training_data(args, None)
-    options = {name: getattr(args, name) for name in ("folds", "out", "resume", "overwrite")}
+    options = given(args, ("folds", *_OF_FOLDER))
     options |= {"validation": validation, "metrics": args.metric}
     if args.test:
         test = _read_beside(args, args.test, data)
@@ -94,27 +111,21 @@ def crossval(args: Namespace) -> None:
         check_not_input(args.out / name, args)
     reading, settings = _reading_and_settings(args, args.out / "fold-1")
     data, _ = _training_data(args, reading)
-    names = ("folds", "baseline", "out", "resume", "overwrite")
-    study = uajax.crossval(data, settings, **{n: getattr(args, n) for n in names})
+    study = uajax.crossval(data, settings, **given(args, ("folds", "baseline", *_OF_FOLDER)))
     print(evaluation_text(study.runs[0], study.result))
     print(f"Wrote report.html, the tables and each fold's run to {args.out}", file=sys.stderr)
 
 
 def recalibrate(args: Namespace) -> None:
-    changes = {name: getattr(args, name) for name in DECIDING if getattr(args, name) is not None}
     if args.out.exists() and args.run.exists() and args.out.samefile(args.run):
         raise UajaxError("is the run itself; give --out another folder", path=args.out)
     RUN.check(args.out, may_hold=args.overwrite)
     check_unlocked(args.out)
-    run = uajax.recalibrate(*_open(args, part="all"), **changes)
+    run = uajax.recalibrate(*_open(args, part="all"), **given(args, DECIDING))
     with holding(args.out):
         uajax.save(args.out, run, overwrite=args.overwrite)
         (args.out / CHECKPOINT).unlink(missing_ok=True)  # it would be of the run that was replaced
     print(f"{recalibration_text(run)}\nSaved the run in {args.out}; {_HOLDS_IDS}")
-
-
-def _changes(args: Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in SETTINGS if getattr(args, name) is not None}
 
 
 def _reading_and_settings(args: Namespace, folder: Path) -> tuple[Reading | None, Settings]:
@@ -123,8 +134,8 @@ def _reading_and_settings(args: Namespace, folder: Path) -> tuple[Reading | None
 
     saved = saved_training(folder) if args.resume else None
     if saved and not args.preset:
-        return saved.reading, saved.settings.deciding_by(**_changes(args))
-    settings = Settings.preset(args.preset or "default", **_changes(args))
+        return saved.reading, saved.settings.deciding_by(**given(args, SETTINGS))
+    settings = Settings.preset(args.preset or "default", **given(args, SETTINGS))
     check_model_has(settings)
     return saved and saved.reading, settings
 
@@ -138,7 +149,7 @@ def _why_whole(args: Namespace, settings: Settings) -> str:
 def _training_data(
     args: Namespace, like: Reading | None, obstacle: str = ONLY_SOME
 ) -> tuple[Any, Dataset | None]:
-    data = read_data(args, obstacle, like=like, **reading_options(args) | {"window": args.window})
+    data = read_data(args, obstacle, like=like, **reading_options(args))
     if (parts := at_hand(data).parts) is not None and "test" in parts and "train" in parts:
         print("Leaving the data's own test part for evaluate", file=sys.stderr)
     return data, args.validation and _read_beside(args, args.validation, data)
@@ -146,7 +157,7 @@ def _training_data(
 
 def _read_beside(args: Namespace, paths: list[Path], data: Dataset | Shards) -> Dataset:
     """Validation or test cases, read as the training data was."""
-    options = {**reading_options(args), "window": args.window}
+    options = reading_options(args)
     if is_plan(args.data[0]):  # its other tables cover these cases too
         files = files_read(args)
         options |= {"static": files["static"], "labels": next(iter(files["labels"]), True)}
@@ -212,8 +223,7 @@ def report(args: Namespace) -> None:
 
 
 def _draws(args: Namespace) -> dict[str, Any]:
-    names = ("samples", "seed", "dropout", "noise_scale")
-    return {name: getattr(args, name) for name in names if name in args}
+    return given(args, ("samples", "seed", "dropout", "noise_scale"))
 
 
 def _open(

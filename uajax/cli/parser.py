@@ -1,18 +1,17 @@
 """The commands and their flags. Nothing here imports JAX."""
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import uajax
-from uajax.cli.reading import add_reading_flags
-from uajax.cli.topics import FIRST, Headings, headings
+from uajax.cli.flags import SETTINGS, Help
 from uajax.cli.values import devices, grid_axis, metric, parser_of
-from uajax.runs.outcomes import OUTCOMES
-from uajax.runs.settings import DECIDING, PRESETS, SCORES, Settings
+from uajax.runs.settings import DECIDING, PRESETS
 
-_KINDS = "ua, ua+, independent, bernoulli, multinomial, deterministic or mc-dropout"
+# With --out, these are the ten flags that the commands which train list before all topics.
+_FIRST = ("labels", "task", "static", "ignore", "keep", "window", "duration", "sensitivity", "seed")
 _DATA = "a table, arrays, or a PhysioNet 2012, YAIB or MEDS folder; see docs/data.md"
 _USAGES = {
     "demo": "[options]",
@@ -25,50 +24,6 @@ _USAGES = {
     "evaluate": "RUN DATA... [options]",
     "explain": "RUN DATA... [--id ID] --out FILE [options]",
     "report": "RUN DATA... --out FILE.html [options]",
-}
-
-# The flags of `train` and `sweep` that set the `Settings` field of their name.
-SETTINGS: dict[str, tuple[str, str]] = {
-    "model": ("NAME", "events (the default model, which auto means), retain or transformer"),
-    "outcome": ("KIND", ", ".join(["auto", *OUTCOMES])),
-    "attention": ("KIND", _KINDS),
-    "posterior": ("NAME", "of the default model's weights: laplace, dropout or ensemble"),
-    "pooling": ("KIND", "the default model's heads: fixed, learnt, or one plain mean"),
-    "rises": ("A,B", "inputs whose higher values can only raise the risk or the number"),
-    "falls": ("A,B", "inputs whose higher values can only lower it"),
-    "embedding_size": ("N", "size of a step's embedding"),
-    "hidden_size": ("N", "size of each LSTM, or the transformer's width"),
-    "layers": ("N", "the transformer's blocks"),
-    "heads": ("N", "the transformer's attention heads"),
-    "horizon": ("T,T", "for a time to event, the times by which the risk is stated"),
-    "window": ("HOURS", "how much of each case to use; by default all of 99%% of the cases"),
-    "step_hours": ("HOURS", "with timed labels, the time between steps; by default theirs"),
-    "max_variables": ("N", "keep the variables that the most cases have"),
-    "steps": ("N", "steps that the window is cut into, for explanations and for RETAIN"),
-    "channels": ("A,B", "what describes a variable in a step; see docs/retain.md"),
-    "ensemble": ("K", "members, each validated on its own fold"),
-    "seed": ("N", "seeds the splits, the weights and all noise"),
-    "epochs": ("N", "the most epochs"),
-    "patience": ("N", "stop after this many epochs without a better validation loss"),
-    "batch_size": ("N", "cases in a step"),
-    "learning_rate": ("X", "Adam's learning rate"),
-    "penalty": ("X", "a factor on the prior's precision; for RETAIN, lambda"),
-    "dropout": ("X", "the dropout rate"),
-    "bound": ("NAME", "the objective: elbo or multi-sample"),
-    "train_samples": ("K", "samples of each case in a training step"),
-    "samples": ("S", "weight draws that the run's predictions make"),
-    "calibrate": ("", "fit a temperature on the validation cases"),
-    "score": ("NAME", f"what to decline by: {', '.join(SCORES)}"),
-    "coverage": ("C", "answer this share of cases (0.8 if no bound is given)"),
-    "sensitivity": ("S", "raise an alert at the risk that finds this share of positives"),
-    "alert_rate": ("R", "raise an alert for this share of predictions"),
-    "threshold": ("P", "raise an alert at this risk"),
-    "max_risk": ("R", "bound the error among answered cases"),
-    "max_missed": ("R", "bound the share of all positives that are answered 0"),
-    "delta": ("D", "the chance that a bound fails"),
-    "conformal": ("ALPHA", "give sets that miss the true class at most this often"),
-    "conformal_by_class": ("", "hold the conformal level within each class"),
-    "holdout": ("SHARE", "subjects kept aside when a bound or sets are asked for"),
 }
 
 
@@ -98,7 +53,7 @@ def build_parser() -> argparse.ArgumentParser:
     inspect.add_argument("--window", type=float, metavar="HOURS", help="as for train")
     text = "write the plan of reading, to edit and give as DATA or with --plan"
     inspect.add_argument("--save-plan", type=Path, metavar="FILE.json", help=text)
-    add_reading_flags(headings(inspect))
+    Help(inspect).add_reading_flags()
 
     _train_flags(command("train", "train a model and save it as a run"), "RUN")
 
@@ -121,14 +76,13 @@ def build_parser() -> argparse.ArgumentParser:
     crossval.add_argument("--baseline", action="store_true", help=text)
 
     text = "fit a run's level, slope, rule and sets to another site's labelled cases"
-    recalibrate = _on_data(command("recalibrate", text), draws=False)
-    recalibrate.add_argument("--out", type=Path, required=True, metavar="RUN2", help="the new run")
+    recalibrate = _on_data(command("recalibrate", text), settings=DECIDING)
+    recalibrate.epilog = "A flag for declining that is not given has its value in RUN."
+    _out_flag(recalibrate, "RUN2", "the new run")
     recalibrate.add_argument("--overwrite", action="store_true", help="replace what RUN2 holds")
-    declining = recalibrate.add_argument_group("declining, by default as in RUN")
-    _setting_flags(dict.fromkeys(DECIDING, declining), DECIDING)
 
     predict = _on_data(command("predict", "write each prediction with its uncertainty"), rates=True)
-    predict.add_argument("--out", type=Path, required=True, metavar="FILE.{csv,parquet}")
+    _out_flag(predict, "FILE.{csv,parquet}", "the table to write; Parquet is for meds-evaluation")
     predict.add_argument("--sigma", action="store_true", help="add the attention's mean sigma")
     predict.add_argument("--with-labels", action="store_true", help="add each case's true label")
     text = "add the Monte-Carlo standard error, and the samples that would bring it to this"
@@ -144,14 +98,20 @@ def build_parser() -> argparse.ArgumentParser:
     text += "; for a time to event, ratio gives hazard ratios, and visit one subject's course"
     choices = ("group", "step", "measurement", "value", "ratio", "visit")
     explain.add_argument("--by", choices=choices, default="step", help=text)
-    explain.add_argument("--out", type=Path, required=True, metavar="FILE.{csv,html,png,txt}")
+    _out_flag(explain, "FILE.{csv,html,png,txt}", "a table, a page, a picture or words")
 
     report = _on_data(command("report", "write one offline HTML page"))
-    report.add_argument("--out", type=Path, required=True, metavar="FILE.html")
+    _out_flag(report, "FILE.html", "the page to write")
     report.add_argument("--no-cases", action="store_true", help="leave out patient-level values")
-    for own in (explain, report):
-        own.add_argument("--label", metavar="NAME", help="the class, label or cause to explain")
+    for explaining in (explain, report):
+        explaining.add_argument(
+            "--label", metavar="NAME", help="the class, label or cause to explain"
+        )
     return parser
+
+
+def _out_flag(group: argparse._ActionsContainer, metavar: str, text: str) -> None:
+    group.add_argument("--out", type=Path, required=True, metavar=metavar, help=text)
 
 
 def _devices_flag(group: argparse._ActionsContainer) -> None:
@@ -160,13 +120,13 @@ def _devices_flag(group: argparse._ActionsContainer) -> None:
 
 
 def _on_data(
-    parser: argparse.ArgumentParser, *, rates: bool = False, draws: bool = True
+    parser: argparse.ArgumentParser, *, rates: bool = False, settings: Collection[str] = ()
 ) -> argparse.ArgumentParser:
     parser.add_argument("run", type=Path, metavar="RUN", help="a folder that train wrote")
     parser.add_argument("data", type=Path, nargs="+", metavar="DATA", help=_DATA)
     parts = ("train", "validation", "test", "all")
     parser.add_argument("--part", choices=parts, help="of data that comes split (test)")
-    if draws:
+    if "samples" not in settings:
         parser.add_argument("--samples", type=int, metavar="S", help="weight draws (the run's own)")
         parser.add_argument("--seed", type=int, default=0, metavar="N", help="seeds the draws (0)")
     text = "for a time to event, the times by which the risk is stated (the run's own)"
@@ -177,7 +137,9 @@ def _on_data(
         parser.add_argument("--dropout", type=float, metavar="X", help="in place of the run's rate")
         parser.add_argument("--noise-scale", type=float, metavar="X", help="multiplies sigma")
     _devices_flag(parser)
-    add_reading_flags(headings(parser))
+    flags = Help(parser)
+    flags.add_reading_flags()
+    flags.add_setting_flags(settings)
     return parser
 
 
@@ -185,31 +147,19 @@ def _train_flags(
     parser: argparse.ArgumentParser, out: str, *, validation: bool = True
 ) -> argparse.ArgumentParser:
     parser.add_argument("data", type=Path, nargs="+", metavar="DATA", help=_DATA)
-    groups = headings(parser, FIRST)
-    text = "the folder to write"
-    groups["out"].add_argument("--out", type=Path, required=True, metavar=out, help=text)
+    flags = Help(parser, _FIRST)
+    _out_flag(flags.main, out, "the folder to write")
+    flags.add_reading_flags()
+    flags.add_setting_flags(SETTINGS)
+    text = "a named set of settings; paper is RETAIN as the paper trained it"
+    flags.topics["the model"].add_argument("--preset", choices=list(PRESETS), help=text)
+    running = flags.topics["running"]
     parser.set_defaults(validation=None)
     if validation:
         text = "your own validation set; repeat the flag for several tables"
-        groups["validation"].add_argument(
-            "--validation", type=Path, action="append", metavar="DATA", help=text
-        )
-    text = "a named set of settings; paper is RETAIN as the paper trained it"
-    groups["preset"].add_argument("--preset", choices=list(PRESETS), help=text)
-    existing = groups["resume"].add_mutually_exclusive_group()
+        running.add_argument("--validation", type=Path, action="append", metavar="DATA", help=text)
+    existing = running.add_mutually_exclusive_group()
     existing.add_argument("--resume", action="store_true", help="finish an interrupted command")
     existing.add_argument("--overwrite", action="store_true", help=f"replace what {out} holds")
-    _devices_flag(groups["devices"])
-    add_reading_flags(groups)
-    _setting_flags(groups, SETTINGS)
+    _devices_flag(running)
     return parser
-
-
-def _setting_flags(groups: Headings, names: Iterable[str]) -> None:
-    for name in names:
-        (metavar, text), default = SETTINGS[name], getattr(Settings, name)
-        options: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
-        if not isinstance(default, bool):
-            options = {"type": parser_of(name), "metavar": metavar}
-            text += "" if default is None else f" ({default})"
-        groups[name].add_argument(f"--{name.replace('_', '-')}", help=text, **options)

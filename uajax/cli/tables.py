@@ -175,8 +175,7 @@ def sweep_text(sweep: Sweep) -> str:
         shown[0] = "diverged" if math.isnan(row["validation_loss"]) else shown[0]
         values = [str(cell_text(row[name])) for name in names]
         lines.append([*values, *shown, ",".join(map(str, row["members"]))])
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return "\n".join(_aligned(lines))
 
 
 def _show(value: float | None, pattern: str) -> str:

@@ -1,15 +1,13 @@
 """One pass over all shards, which the processes share out, with its warnings said once."""
 
 import re
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 
 from uajax._runtime.processes import from_each
-from uajax.errors import UajaxError, UajaxWarning, warn
+from uajax.errors import UajaxError, collecting_warnings, warn
 
 
 def over_shards(function: Callable[[int], Any], count: int, earlier: Sequence[str] = ()) -> list:
@@ -19,7 +17,7 @@ def over_shards(function: Callable[[int], Any], count: int, earlier: Sequence[st
     are given too, unless the pass has their like.
     """
     own, failure, processes = [], None, jax.process_count()
-    with collecting() as messages:
+    with collecting_warnings() as messages:
         try:
             own = [function(number) for number in range(jax.process_index(), count, processes)]
         except (UajaxError, OSError) as error:
@@ -31,19 +29,6 @@ def over_shards(function: Callable[[int], Any], count: int, earlier: Sequence[st
         raise UajaxError(next(filter(None, failures)))
     _warn_once([message for part in said for message in part], earlier)
     return [results[number % processes][number // processes] for number in range(count)]
-
-
-@contextmanager
-def collecting() -> Iterator[list[str]]:
-    """A list that afterwards holds our warnings, which are not shown."""
-    messages: list[str] = []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UajaxWarning)
-        yield messages
-    messages += [str(own.message) for own in caught if own.category is UajaxWarning]
-    for own in caught:
-        if own.category is not UajaxWarning:
-            warnings.warn_explicit(own.message, own.category, own.filename, own.lineno)
 
 
 def _warn_once(messages: Sequence[str], earlier: Sequence[str]) -> None:

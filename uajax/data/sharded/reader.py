@@ -14,12 +14,12 @@ from uajax.data.formats import recognise
 from uajax.data.plan import Plan
 from uajax.data.readers import Request, reporting_failure
 from uajax.data.sharded import files
-from uajax.data.sharded.passes import collecting, over_shards
+from uajax.data.sharded.passes import over_shards
 from uajax.data.sharded.source import undecided
 from uajax.data.tables.cutting import TooManyEventsError
 from uajax.data.tables.pieces import NoCasesError, NoneLeftError, Piece, among
 from uajax.data.tables.table import coded
-from uajax.errors import UajaxError, warn
+from uajax.errors import UajaxError, collecting_warnings, warn
 
 PIECE_ROWS = 2**21
 SAMPLE_ROWS = 2**21
@@ -45,7 +45,7 @@ class Reader:
     def __init__(self, request: Request) -> None:
         self._request, (self._source, *others) = request, request.files.data
         self._files: dict[int, files.ShardFile] = {}
-        with collecting() as self.warnings, reporting_failure(request.files):
+        with collecting_warnings() as self.warnings, reporting_failure(request.files):
             if others or not (counts := count_rows(self._source)):
                 raise UajaxError(
                     "is not one MEDS dataset, Parquet file or folder of them, with rows; only "
