@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 import uajax
 from tests.helpers import key
+from uajax.models.network import Network
 from uajax import Batch, EventAttention, Hyper, Measurements, UajaxError
 from uajax.core.solving import RATES, solve_batch
 from uajax.layers import linen as linen_layers
@@ -119,10 +120,10 @@ def test_no_prototype_is_one_cases_record():
     params = jax.device_put(fitted().params)
 
     def embedded(case):
-        read = MODEL.read(params, case)
-        terms = MODEL.terms(params, read)
-        sums = terms.sums(jnp.ones_like(read.doubt.mu))
-        return MODEL.embed(params, MODEL.context(params, read, terms, sums))[0]
+        network = Network(params, "ua", per_step=False)
+        terms = network.terms(network.read(case))
+        sums = terms.sums(jnp.ones(len(terms.cell)))
+        return network.embed(network.context(sums, terms.ends, case))[0]
 
     with jax.numpy_rank_promotion("allow"):
         cases = np.asarray(jax.jit(jax.vmap(embedded))(TRAIN))

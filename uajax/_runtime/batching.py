@@ -1,16 +1,23 @@
 """Counting, selecting and joining the cases of a `Batch`, or the rows of any pytree."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from uajax._runtime.compiling import is_traced
 from uajax.errors import UajaxError
 from uajax.types import Batch, Measurements
 
 _T = TypeVar("_T")
+
+
+class Encoded(NamedTuple):
+    """As a batch's x: what a model's `encode` made of its `Measurements`, [N, members, ...]."""
+
+    x: PyTree
 
 
 def as_batch(cases: Any) -> Batch:
@@ -94,7 +101,7 @@ def has_measurements(batch: Batch) -> bool:
 
 def real_steps(batch: Batch) -> Any:
     """[N, T], True at the real steps; None if all are."""
-    if not has_measurements(batch):
+    if not isinstance(batch.x, Measurements | Encoded):
         return batch.mask
     return None if batch.times is None else batch.times == batch.times  # which NaN is not
 

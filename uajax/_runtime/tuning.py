@@ -42,8 +42,9 @@ CPU = Tuning(
     compiler_options=(
         ("xla_cpu_experimental_ynn_fusion_type", ""),
         ("xla_cpu_prefer_vector_width", 512),
+        ("xla_cpu_use_fusion_emitters", False),
     ),
-    slots=2**16 + 2**12,
+    slots=2**17 + 2**12,
 )
 ACCELERATOR = Tuning(
     threads=1,

@@ -1,6 +1,7 @@
 """The command line. Results go to standard output and progress to standard error."""
 
 import gc
+import gc
 import os
 import sys
 import warnings
@@ -24,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = partial(_show_warning, set())
             if "jax" not in sys.modules:  # else the process is some other program's
                 gc.set_threshold(100_000, 20, 100)  # importing and tracing make many objects
-                _use_compilation_cache()
+                _tune_process()
             from uajax.cli import commands  # imports JAX, which --help should not wait for
 
             commands.run_command(args)
@@ -68,4 +69,4 @@ def _use_compilation_cache() -> None:
     except (OSError, RuntimeError):
         return
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

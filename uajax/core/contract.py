@@ -1,5 +1,6 @@
 """All that training and inference know of a model."""
 
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Protocol
 
@@ -48,7 +49,8 @@ class Contract(Protocol):
         noise_samples: the noise draws under each weight draw, in training.
         fixed_params: names of top-level parameters that the optimiser must not move.
         solve: for a model that is fitted in closed form, a `Solver`.
-        without_terms: the same model, less what only `explain` reads.
+        encode: of (params, case), the work that no draw changes. A prediction does it once, and
+            the model then gets the result as the case's x.
         needs_steps: whether such a model also has parameters that only gradient steps fit.
     """
 
@@ -59,7 +61,7 @@ class Contract(Protocol):
     noise_samples: int = 1
     fixed_params: tuple[str, ...] = ()
     solve: Solver | None = None
-    without_terms: Model | None = None
+    encode: Callable[[PyTree, Batch], PyTree] | None = None
     needs_steps: bool = False
 
     def squared_norm(self, params: PyTree) -> Array:

@@ -11,8 +11,10 @@ import numpy as np
 from jaxtyping import Array, PyTree, PyTreeDef
 
 from uajax._checks import checked_state
-from uajax._runtime.batching import has_measurements, inputs_only, size, take
+from uajax._runtime.batching import Encoded, inputs_only, size, take
 from uajax._runtime.chunks import prediction_chunk
+from uajax._runtime.compiling import tuned
+from uajax._runtime.devices import split
 from uajax._runtime.planning import Plan, largest_array, make_plan, plan_for_shared_noise
 from uajax.core.contract import Resolved, resolve
 from uajax.core.posteriors import Ensemble
@@ -21,6 +23,7 @@ from uajax.errors import MOST_SAMPLES, UajaxError
 from uajax.types import Batch, Keys, Model, Output, TrainState
 
 _Carry = TypeVar("_Carry")
+_T = TypeVar("_T")
 
 
 def as_ensemble(state: TrainState) -> TrainState:
@@ -39,6 +42,33 @@ def as_ensemble(state: TrainState) -> TrainState:
 def count_members(ensemble: TrainState) -> int:
     """The length of its member axis."""
     return len(ensemble.hyper.dropout)
+
+
+@partial(jax.jit, static_argnames="model")
+def encode_kernel(params: PyTree, batch: Batch, *, model: Model) -> Batch:
+    """The batch as each member has `Encoded` it. What follows is then one program for cases of any
+    length, and the longest part of it is compiled once."""
+    encode, cases = jax.vmap(resolve(model).encode, (None, 0)), split(batch, "batch")
+    encoded = jax.lax.map(lambda member: encode(member, cases), params)
+    return batch._replace(x=Encoded(jax.tree.map(lambda x: x.swapaxes(0, 1), encoded)), mask=None)
+
+
+def after_encoding(kernel: Callable[..., _T], model: Model) -> Callable[..., _T]:
+    """For a kernel of (key, ensemble, ..., batch): the same, by way of `encode_kernel`."""
+    encode = tuned(encode_kernel, model=model)
+
+    def both(key: Array, ensemble: TrainState, *rest: PyTree) -> _T:
+        *others, batch = rest
+        encoded = encode(ensemble.params, batch._replace(y=None))
+        return kernel(key, ensemble, *others, encoded._replace(y=batch.y))
+
+    return both
+
+
+def of_member(batch: Batch, member: int | Array) -> Batch:
+    """The batch as this member is called with it."""
+    is_encoded = isinstance(batch.x, Encoded)
+    return batch._replace(x=take(batch.x.x, (slice(None), member))) if is_encoded else batch
 
 
 def plan_draws(
@@ -68,7 +98,7 @@ def plan_draws(
         return (
             plan,
             each,
-            chunk if has_measurements(batch) else min(chunk, prediction_chunk(size(batch))),
+            min(chunk, prediction_chunk(size(batch))),
         )
     known = None if isinstance(each, jax.core.Tracer) else int(each)
     plan, chunk = make_plan(
@@ -126,8 +156,8 @@ def scan_draws(
     def outputs(member: Array, done: Array) -> Output:
         params, hyper = (ensemble.params, member), take(ensemble.hyper, member)
         numbers = member * each + done + jnp.arange(plan.width)
-        hyper = model.prediction_rates(hyper)
-        return draw_batch(key, model, params, batch, hyper, numbers, plan.noise_samples, posterior)
+        hyper, cases = model.prediction_rates(hyper), of_member(batch, member)
+        return draw_batch(key, model, params, cases, hyper, numbers, plan.noise_samples, posterior)
 
     def body(carry: _Carry, chunk: Array) -> tuple[_Carry, PyTree]:
         place = (jnp.int32(chunk // chunks), jnp.int32(chunk % chunks * plan.width))

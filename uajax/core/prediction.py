@@ -19,7 +19,7 @@ from uajax._runtime.compiling import is_traced, tuned
 from uajax._runtime.devices import put
 from uajax._runtime.planning import Plan
 from uajax.core.contract import resolve
-from uajax.core.draws import as_ensemble, cases_third, count_members, plan_draws, scan_draws
+from uajax.core.draws import after_encoding, as_ensemble, cases_third, count_members, plan_draws, scan_draws
 from uajax.core.forms import as_model
 from uajax.core.intervals import Doubt
 from uajax.core.moments import Moments, Tally
@@ -82,13 +82,14 @@ def predict(
             raise UajaxError("samples can be returned only if their number is not traced")
         fixed = False
     batch = as_model_takes(resolve(model), inputs_only(batch))
-    model = model if return_samples else resolve(model).without_terms or model
     plan, each, chunk = plan_draws(
         model, ensemble, batch, samples, noise_samples, batch_size, fixed=fixed
     )
     kernel = tuned(
         predict_kernel, model=model, plan=plan, likelihood=likelihood, keep=return_samples
     )
+    if resolve(model).encode and not return_samples:
+        kernel = after_encoding(kernel, model)
     shared = key, ensemble, each, temperature
     if has_measurements(batch):
         result = _by_length(kernel, shared, batch, chunk, per_step=resolve(model).per_step)

@@ -11,7 +11,7 @@ from uajax._runtime.arithmetic import exactly
 from uajax._runtime.sums import as_chunks
 from uajax.ops import pooling
 from uajax.ops.doubt import Habits
-from uajax.ops.readings import Survey, Trust, believed, read
+from uajax.ops.readings import Noisy, Survey, believed, read
 from uajax.ops.series import BINS, REACH, Scales
 from uajax.ops.survey import survey
 from uajax.types import Batch, Measurements
@@ -72,11 +72,11 @@ def pool_events(
             return jax.vmap(one)(case)
         series, readings, doubt = read(own, case, causal=False)
         terms = pooling.terms(heads + pooling.HEADS, readings, 1, len(places))
-        if key is None:
-            sums = terms.sums(believed(doubt.mu))
-        else:
-            sums = Trust.draw(key, series, doubt, 1.0, of_all=series.error is not None).sums(terms)
-        summary = pooling.summarise(sums, terms.ends, jnp.ones(1, jnp.float32))
+        trust = believed(doubt.mu)
+        if key is not None:
+            noisy = Noisy.of(series, doubt, of_all=series.error is not None)
+            trust = noisy.with_others(noisy.draw(key, 1.0), doubt)
+        summary = pooling.summarise(terms.sums(trust), terms.ends, jnp.ones(1, jnp.float32))
         return (summary @ pooling.contrasts(len(pooling.HEADS))).ravel()
 
     return one(Batch(Measurements(*measurements), mask=mask))

@@ -46,11 +46,13 @@ class Layout(NamedTuple):
         """D."""
         return sum(inputs * width for inputs, width in self.shapes)
 
-    def parts(self, array: _Array) -> list[_Array]:
-        """The three parts of [D, ...], each [inputs, entries, ...]."""
-        ends = np.cumsum([0, *(inputs * width for inputs, width in self.shapes)])
+    def parts(self, array: _Array, axis: int = 0) -> list[_Array]:
+        """The three parts along an axis of D entries, which becomes [inputs, entries]."""
+        axis %= array.ndim
+        ends = np.cumsum([0, *(inputs * width for inputs, width in self.shapes)]).tolist()
+        before, after = array.shape[:axis], array.shape[axis + 1 :]
         return [
-            array[start:end].reshape(*shape, *array.shape[1:])
+            array[(*[slice(None)] * axis, slice(start, end))].reshape(*before, *shape, *after)
             for start, end, shape in zip(ends, ends[1:], self.shapes, strict=False)
         ]
 
@@ -75,18 +77,18 @@ class Layout(NamedTuple):
         static[:, :BASIS, 1] = np.arange(BASIS)
         return found.T
 
-    def gates(self, c: Float[Array, " D"]) -> Float[Array, " D"]:
+    def gates(self, c: Float[Array, "*N D"]) -> Float[Array, "*N D"]:
         """For an entry that follows values, whether its input is known; for any other, 1."""
-        summary, static, clock = self.parts(c)
-        of_values = np.arange(summary.shape[1]) < self.values, np.arange(_STATIC_WIDTH) < BASIS
+        summary, static, clock = self.parts(c, axis=-1)
+        of_values = np.arange(summary.shape[-1]) < self.values, np.arange(_STATIC_WIDTH) < BASIS
         parts = (
-            jnp.where(of_values[0], summary[:, pooling.MEASURED, None], 1),
-            jnp.where(of_values[1], static[:, -1:], 1),
+            jnp.where(of_values[0], summary[..., pooling.MEASURED, None], 1),
+            jnp.where(of_values[1], static[..., -1:], 1),
             jnp.ones_like(clock),
         )
-        return jnp.concatenate([part.ravel() for part in parts])
+        return jnp.concatenate([jax.lax.collapse(part, c.ndim - 1) for part in parts], axis=-1)
 
-    def centred(self, c: Float[Array, " D"], centre: Float[Array, " D"]) -> Float[Array, " D"]:
+    def centred(self, c: Float[Array, "*N D"], centre: Float[Array, " D"]) -> Float[Array, "*N D"]:
         """c less its mean where it is known, so that an ordinary record has about zeros."""
         return c - centre * self.gates(c)
 
@@ -112,7 +114,6 @@ class Layout(NamedTuple):
 
 
 def context(
-    layout: Layout,
     survey: Survey,
     summary: Float[Array, "T P W"],
     static: Array | None,
@@ -124,8 +125,7 @@ def context(
         jax.lax.collapse(summary, 1),
         jnp.tile(read_static(survey, static).ravel(), (steps, 1)),
     ]
-    if layout.per_step:
-        assert ends is not None
-        score = normal_score(survey.scales, jnp.int32(len(survey.place)), jnp.nan_to_num(ends))
+    if ends is not None:
+        score = normal_score(survey.scales, jnp.int32(len(survey.place)), ends)
         parts.append(jnp.clip((score[:, None] - _TIME_KNOTS[:-1]) / np.diff(_TIME_KNOTS), 0, 1))
     return jnp.concatenate(parts, axis=1)

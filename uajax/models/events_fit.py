@@ -19,8 +19,8 @@ from jaxtyping import Array, Float, PyTree
 from uajax._runtime.sums import Chunks, LabelRows, call
 from uajax.likelihoods import Likelihood, is_real, widest_prior, with_exact_gradient
 from uajax.models.context import Layout
-from uajax.models.events import MOST_POOLED, STRIDE
 from uajax.models.kinds import get_kind
+from uajax.models.network import STRIDE, Network
 from uajax.ops import codes, laplace, newton, pooling, prototypes
 from uajax.ops.newton import Linear, Prior
 from uajax.ops.readings import believed, static_columns
@@ -31,6 +31,7 @@ from uajax.types import Batch, Hyper, LeftOut
 if TYPE_CHECKING:
     from uajax.models.events import EventAttention
 
+MOST_POOLED = 80
 _DIRECTIONS, _PROTOTYPES = 256, 768
 _NEIGHBOURS = 10  # subjects in a prototype, so that none is one patient's record
 _TURNS = 4  # of the iteration that finds the main directions
@@ -80,7 +81,7 @@ def solve(
     temper: Array | float = 1.0
     start = of_prior = None
     if is_new:
-        layout = model.layout(params)
+        layout = _network(model, params).layout
         moments = rows.total(_moments, layout=layout)
         centre, prior, start = call(_linear_prior, moments, bias, widest, layout=layout)
         contexts = rows.map(_linear_features, centre, layout=layout)
@@ -118,6 +119,10 @@ def solve(
     )
     left_out = rows.whole(_left_out, fit, of_prior, log_likelihood=log_likelihood)
     return call(_fitted, params, fit, prior.signs, of_codes), left_out._replace(loss=fit.loss)
+
+
+def _network(model: "EventAttention", params: PyTree) -> Network:
+    return Network(params, model.attention, model.per_step)
 
 
 def _surveyed(model: "EventAttention", cases: Chunks) -> PyTree:
@@ -180,8 +185,10 @@ def _tags(batch: Batch, params: PyTree) -> Array:
 
 
 def _coded(batch: Batch, params: PyTree, *, model: "EventAttention") -> codes.CodedCases:
+    network = _network(model, params)
+
     def one(given: Batch) -> codes.Codes:
-        return model.codes(params, model.read(params, given))
+        return network.codes(network.read(given))
 
     labels = _labels(batch, model=model)
     y, known, weight = (own.reshape(len(batch.y), -1, *own.shape[1:]) for own in labels)
@@ -197,17 +204,19 @@ def _context_rows(
     batch: Batch, params: PyTree, code_weights: Array | None, *, model: "EventAttention"
 ) -> LabelRows:
     """Each row's c. Its `extra` holds its σ, and the logits of its codes by the fit without it."""
+    network = _network(model, params)
 
+    @jax.jit  # vmap is quicker over a traced program than over Python
     def one(given: Batch, fold: Array) -> tuple[Array, dict[str, Array]]:
-        case = model.read(params, given)
-        terms = model.terms(params, case)
-        c = model.context(params, case, terms, terms.sums(believed(case.doubt.mu)))
+        case = network.read(given)
+        terms = network.terms(case)
+        c = network.context(terms.sums(believed(case.doubt.mu)), terms.ends, given)
         sigma = jnp.sum(case.doubt.sigma, where=case.series.real) / jnp.maximum(
             case.series.real.sum(), 1
         )
         extra = {"sigma": jnp.full(len(c), sigma), "codes": c[:, :0]}
         if code_weights is not None:
-            logits = model.codes(params, case).logits(jax.lax.collapse(code_weights, 2), len(c))
+            logits = network.codes(case).logits(jax.lax.collapse(code_weights, 2), len(c))
             extra["codes"] = logits.reshape(len(c), *code_weights.shape[2:])[:, fold]
         return c, extra
 
@@ -228,7 +237,7 @@ def _context_rows(
 
 
 def _moments(rows: LabelRows, *, layout: Layout) -> tuple[Array, Array, Array]:
-    gates = jax.vmap(layout.gates)(rows.x)
+    gates = layout.gates(rows.x)
     return rows.weight @ rows.x, rows.weight @ gates, rows.extra["codes"][0] * 0
 
 
@@ -283,7 +292,7 @@ def _embedding(
     """The main directions of c, each entry weighed by its prior in the linear model. Also
     the weights that give about that model's logits from a constant and them, and a root of their
     covariance from how unsure that prior is."""
-    layout = model.layout(params)
+    layout = _network(model, params).layout
     own = slice(1, 1 + layout.size)
     spread = jnp.mean(linear.curvature[:, own, own] / (linear.curvature[:, :1, :1] + 1e-30), axis=0)
     # The logits count alike, whatever their unit.
@@ -338,10 +347,9 @@ def _held_inputs(model: "EventAttention", params: PyTree) -> Array:
 
 
 def _embedded(rows: LabelRows, params: PyTree, *, model: "EventAttention") -> LabelRows:
-    unmeasured = jax.vmap(model.unmeasured, (None, 0))(params, rows.x).sum(axis=1)
-    return rows._replace(
-        x=model.embed(params, rows.x), extra=rows.extra | {"unmeasured": unmeasured}
-    )
+    network = _network(model, params)
+    unmeasured = network.unmeasured(rows.x).sum(axis=1)
+    return rows._replace(x=network.embed(rows.x), extra=rows.extra | {"unmeasured": unmeasured})
 
 
 def _prototypes(key: Array, rows: Chunks, width: int) -> dict[str, Array]:

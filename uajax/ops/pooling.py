@@ -72,13 +72,15 @@ class Terms(NamedTuple):
     cell: Int[Array, " M"]
     ends: Float[Array, "T P 2"]
 
-    def sums(self, trust: Float[Array, " K"], chosen: Int[Array, " K"] | None = None) -> Array:
-        """[T, P, W]: Σ β x within each step, of all readings or of the `chosen` ones."""
-        (steps, count, _), values, cell = self.ends.shape, self.values, self.cell
-        if chosen is not None:
-            values, cell = pick(values, chosen), pick(cell, chosen)
-        sums = jax.ops.segment_sum(trust[:, None] * values, cell, steps * count)
-        return sums.reshape(steps, count, values.shape[1])
+    def sums(self, trust: Float[Array, " M"]) -> Float[Array, "T P W"]:
+        """Σ β x within each step."""
+        steps, count, _ = self.ends.shape
+        sums = jax.ops.segment_sum(trust[:, None] * self.values, self.cell, steps * count)
+        return sums.reshape(steps, count, self.values.shape[1])
+
+    def only(self, chosen: Int[Array, " K"]) -> "Terms":
+        """Those of the chosen readings."""
+        return Terms(pick(self.values, chosen), pick(self.cell, chosen), self.ends)
 
 
 def _larger_line(u: Array, lines: np.ndarray) -> Array:

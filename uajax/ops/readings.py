@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
 
 from uajax.ops import doubt, pooling, series
 from uajax.ops.attention import reparameterise
 from uajax.ops.doubt import Doubt, Habits
-from uajax.ops.pooling import Readings, Terms
+from uajax.ops.pooling import Readings
 from uajax.ops.series import Scales, Series, pick
 from uajax.types import Batch
 
@@ -103,52 +103,52 @@ def believed(score: Float[Array, " M"]) -> Float[Array, " M"]:
     return 1 / (1 + jnp.exp(-jnp.maximum(score, _LEAST_SCORE)))
 
 
-class Trust(NamedTuple):
-    """β of M readings: `usual` without noise, and `drawn` for those that are `chosen` to have any.
+class Noisy(NamedTuple):
+    """The K readings whose β is drawn.
 
-    Most readings have next to no σ. Only the first few that are doubted are drawn, so that all the
-    others are pooled once for all draws. Where every reading has a σ, `chosen` is None.
+    Most readings have next to no σ. Only the first few that are doubted are `chosen`, so that all
+    the others are pooled once for all draws. Where every reading has a σ, `chosen` is None.
     """
 
-    usual: Float[Array, " M"]
     chosen: Int[Array, " K"] | None
-    drawn: Float[Array, " K"]
+    real: Bool[Array, " K"]
+    is_doubted: Bool[Array, " K"]
+    mu: Float[Array, " K"]
+    sigma: Float[Array, " K"]
+    tag: UInt32[Array, " K"]  # picks a reading's ε by its time and variable, and not by its place
 
     @classmethod
-    def draw(
-        cls, key: Array | None, own: Series, doubted: Doubt, scale: Array | float, *, of_all: bool
-    ) -> "Trust":
-        """With σ times `scale`. A reading's ε follows its time and variable, and not its place.
-        Without a key there is no noise, and a doubted reading is left out unless `scale` is 0."""
-        is_doubted, chosen = (doubted.chance > doubt.DOUBTED) & (doubted.sigma > 0), None
-        mu, sigma, time, variable, is_drawn = *doubted[1:], own.time, own.variable, own.real
+    def of(cls, readings: Series, doubted: Doubt, *, of_all: bool) -> "Noisy":
+        """Those of one case."""
+        is_doubted = (doubted.chance > doubt.DOUBTED) & (doubted.sigma > 0)
+        fields = doubted.mu, doubted.sigma, readings.time, readings.variable
+        real, chosen = readings.real, None
         if not of_all:
-            earliness = jnp.where(is_doubted, -jax.lax.stop_gradient(own.time), -jnp.inf)
+            earliness = jnp.where(is_doubted, -jax.lax.stop_gradient(readings.time), -jnp.inf)
             padded = jnp.pad(earliness, (0, _MOST_NOISY), constant_values=-jnp.inf)
             earliness, chosen = jax.lax.top_k(padded, _MOST_NOISY)
-            is_doubted = is_drawn = earliness > -jnp.inf
-            chosen = jnp.where(is_drawn, chosen, 0)
-            mu, sigma, time, variable = (pick(part, chosen) for part in (mu, sigma, time, variable))
+            is_doubted = real = earliness > -jnp.inf
+            chosen = jnp.where(real, chosen, 0)
+            fields = jax.tree.map(lambda field: pick(field, chosen), fields)
+        mu, sigma, time, variable = fields
+        return cls(chosen, real, is_doubted, mu, sigma, series.mix(time, variable) % _NOISE_DRAWS)
+
+    def draw(self, key: Array | None, scale: Array | float) -> Float[Array, " K"]:
+        """Their β, with σ times `scale`. Without a key there is no noise, and a doubted reading is
+        left out unless `scale` is 0."""
         if key is None:
-            score = jnp.where(is_doubted & (scale > 0), _LEAST_SCORE, mu)
+            score = jnp.where(self.is_doubted & (scale > 0), _LEAST_SCORE, self.mu)
         else:
-            noise = jax.random.normal(key, (_NOISE_DRAWS,), jnp.float32)
-            epsilon = pick(noise, series.mix(time, variable) % _NOISE_DRAWS)
-            score = reparameterise(mu, epsilon, sigma, jnp.float32(scale))
-        usual = believed(doubted.mu)
-        if chosen is not None:
-            usual = usual.at[chosen].min(jnp.where(is_drawn, 0, 1).astype(usual.dtype))
-        return cls(usual, chosen, jnp.where(is_drawn, believed(score), 0))
+            epsilon = pick(jax.random.normal(key, (_NOISE_DRAWS,), jnp.float32), self.tag)
+            score = reparameterise(self.mu, epsilon, self.sigma, jnp.float32(scale))
+        return jnp.where(self.real, believed(score), 0)
 
-    @property
-    def whole(self) -> Float[Array, " M"]:
-        """Each reading's β in this draw."""
-        return self.drawn if self.chosen is None else self.usual.at[self.chosen].add(self.drawn)
-
-    def sums(self, terms: Terms) -> Float[Array, "T P W"]:
-        """Σ β x."""
-        drawn = terms.sums(self.drawn, self.chosen)
-        return drawn if self.chosen is None else terms.sums(self.usual) + drawn
+    def with_others(self, drawn: Float[Array, " K"], doubted: Doubt) -> Float[Array, " M"]:
+        """Every reading's β, where theirs is `drawn`."""
+        if self.chosen is None:
+            return drawn
+        places = jnp.where(self.real, self.chosen, doubted.mu.shape[0])
+        return believed(doubted.mu).at[places].set(drawn, mode="drop")
 
 
 def static_columns(static: Array | None) -> Float[Array, " S"]:

@@ -12,7 +12,7 @@ from uajax._runtime.batching import take
 from uajax._runtime.files import write_atomically
 from uajax._runtime.planning import Plan
 from uajax.core.contract import resolve
-from uajax.core.draws import as_ensemble, count_members
+from uajax.core.draws import as_ensemble, count_members, encode_kernel
 from uajax.core.prediction import predict_kernel
 from uajax.data.listing import ListingPreprocessor
 from uajax.errors import UajaxError
@@ -39,13 +39,9 @@ def export(run: "Run", key: Array, path: Path, *, errors: bool) -> None:
     def one(x: Measurements, static: Array | None, times: Array | None) -> Prediction:
         case = Batch(x, static=static, times=times, ids=np.uint32(0))
         case = case if inputs is None else _as_in_training(run, case)
-        arrays = key, ensemble, each, run.temperature, jax.tree.map(lambda own: own[None], case)
-        return take(
-            predict_kernel(
-                *arrays, model=model.without_terms, plan=plan, likelihood=outcome.stating
-            ),
-            0,
-        )
+        cases = encode_kernel(ensemble.params, take(case, None), model=run.model)
+        arrays = key, ensemble, each, run.temperature, cases
+        return take(predict_kernel(*arrays, model=run.model, plan=plan, likelihood=outcome.stating), 0)
 
     statics = ensemble.params["survey"]["is_flag"].shape[1]
 

@@ -11,7 +11,9 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from uajax._runtime.arithmetic import exactly, normal, softplus
 from uajax._runtime.batching import has_measurements
 from uajax.models import inputs
-from uajax.models.events import EventAttention, Point, first_logit, step_means, step_shares
+from uajax.models.event_terms import first_logit, step_shares
+from uajax.models.events import EventAttention, Point
+from uajax.models.network import step_means
 from uajax.models.kinds import get_kind
 from uajax.ops import attend_segments, dropout
 from uajax.ops.attention import step_mask
@@ -166,15 +168,14 @@ class StoredEvents:
             jnp.where(items.real, items.step, len(items.mask)),
         )
         steps = len(items.mask)
-        step_mu = step_means(step, steps, mu[:, :-1].mean(axis=1)) * (
-            jnp.bincount(step, length=steps + 1)[:-1] > 0
-        )
+        step_mu, step_sigma = step_means(step, steps, jnp.c_[mu[:, :-1].mean(axis=1), sigma]).T
+        step_mu *= jnp.bincount(step, length=steps + 1)[:-1] > 0
         chance = -jnp.expm1(-sigma / _SIGMA_PER_DOUBT) * float("doubt" in params)
         output = Output(
             logits=None,
             weights=step_shares(step, steps, attention),
             mu=step_mu,
-            sigma=step_means(step, steps, sigma) * items.mask
+            sigma=step_sigma * items.mask
             if get_kind(self.attention).sigma
             else None,
             contributions=cells,
