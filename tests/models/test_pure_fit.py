@@ -12,12 +12,12 @@ from sklearn.metrics import roc_auc_score
 
 import uajax
 from tests.helpers import key
-from uajax.models.network import Network
 from uajax import Batch, EventAttention, Hyper, Measurements, UajaxError
 from uajax.core.solving import RATES, solve_batch
 from uajax.layers import linen as linen_layers
 from uajax.layers import nnx as nnx_layers
 from uajax.likelihoods import Bernoulli
+from uajax.models.network import Network
 
 MODEL = EventAttention(num_variables=2)
 

@@ -17,6 +17,7 @@ from uajax._runtime.tuning import tuning
 
 _T = TypeVar("_T")
 _Options = tuple[tuple[str, Any], ...]
+_LOOKING_UP = threading.Lock()
 
 
 def is_traced(tree: PyTree) -> bool:
@@ -40,7 +41,9 @@ def tuned(kernel: Callable[..., _T], **static: object) -> Callable[..., _T]:
     def call(*arrays: PyTree) -> _T:
         if is_traced(arrays):
             return kernel(*arrays, **static)
-        return _outermost(kernel, tuple(static.items()), tuning().compiler_options)(*arrays)
+        with _LOOKING_UP:  # or two threads would each make a program
+            program = _outermost(kernel, tuple(static.items()), tuning().compiler_options)
+        return program(*arrays)
 
     return call
 
@@ -54,7 +57,8 @@ def _outermost(kernel: Callable[..., _T], static: _Options, options: _Options) -
     def program(*arrays: PyTree) -> _T:
         return gather(kernel(*arrays, **dict(static)))
 
-    program.__name__ = kernel.__name__  # which profiles show
+    inner = dict(dict(static).get("static", ())).get("each") or dict(static).get("function")
+    program.__name__ = (inner or kernel).__name__  # TEMP
     known: dict[str, Any] = {k: v for k, v in options if _is_known(k, v)}
     compiled, ready = jax.jit(program, compiler_options=known), set[object]()
     locks = defaultdict[object, threading.Lock](threading.Lock)

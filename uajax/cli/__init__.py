@@ -1,7 +1,6 @@
 """The command line. Results go to standard output and progress to standard error."""
 
 import gc
-import gc
 import os
 import sys
 import warnings
@@ -24,7 +23,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("default", UajaxWarning)
             warnings.showwarning = partial(_show_warning, set())
             if "jax" not in sys.modules:  # else the process is some other program's
-                gc.set_threshold(100_000, 20, 100)  # importing and tracing make many objects
                 _tune_process()
             from uajax.cli import commands  # imports JAX, which --help should not wait for
 
@@ -59,8 +57,11 @@ def _show_warning(shown: set[str], message: Warning | str, *_: Any, **__: Any) -
         print(f"uajax: warning: {text}", file=sys.stderr)
 
 
-def _use_compilation_cache() -> None:
-    """JAX reads these when it is imported; a user's own settings win."""
+def _tune_process() -> None:
+    """JAX reads these variables when it is imported; a user's own settings win."""
+    # Importing and tracing make many small objects, and note where each operation was written.
+    gc.set_threshold(200_000, 50, 100)
+    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
     if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return
     try:

@@ -25,7 +25,15 @@ from uajax._runtime.compiling import tuned
 from uajax._runtime.devices import put
 from uajax._runtime.planning import Plan
 from uajax.core.contract import resolve
-from uajax.core.draws import as_ensemble, cases_third, count_members, plan_draws, scan_draws
+from uajax.core.draws import (
+    after_encoding,
+    as_ensemble,
+    cases_third,
+    count_members,
+    of_member,
+    plan_draws,
+    scan_draws,
+)
 from uajax.core.forms import as_model
 from uajax.core.posteriors import Dropout
 from uajax.core.sampling import as_model_takes, draw_batch
@@ -110,6 +118,7 @@ def explain(
     direction: ArrayLike | None = None,
     return_samples: bool = False,
     groups: ArrayLike | None = None,
+    by_reading: bool = True,
     batch_size: int | None = None,
 ) -> Explanation:
     """Split each case's logit into its inputs' shares, with the draws that `predict` makes.
@@ -132,6 +141,8 @@ def explain(
             to explain. By default every term has a last axis of C.
         return_samples: also give each term in every sample.
         groups: a group's number for each variable, and then for each static input.
+        by_reading: if False, the default model gives no terms of single measurements, and its
+            contributions have one step. That is several times as fast.
         batch_size: see `predict`.
     """
     if not 0 < level < 1:
@@ -154,6 +165,8 @@ def explain(
         kernel = tuned(gaussian_kernel, model=model, groups=grouping, **options)
     else:
         kernel = tuned(explain_kernel, model=model, plan=plan, groups=grouping)
+    if resolved.encode and not by_reading:
+        kernel = after_encoding(kernel, model)
     nested = not resolved.shared_draws
     term = partial(summarise, members=members, level=level, keep=return_samples, nested=nested)
 
@@ -217,8 +230,11 @@ def _explanation(found: Terms, *, is_listed: bool) -> Explanation:
             own = own._replace(samples=cases_third(own.samples))
         kind, _, field = name.rpartition(".")
         named[kind][field] = own
-    of_slots = named["slots"] if is_listed else dict.fromkeys(named["slots"])
-    measurements = MeasurementTerms(**of_slots, **named["measurements"]) if of_slots else None
+    measurements = None
+    if named["measurements"]:
+        of_slots = dict.fromkeys(MeasurementTerms._fields[:_OF_SLOTS])
+        of_slots |= named["slots"] if is_listed else {}
+        measurements = MeasurementTerms(**of_slots, **named["measurements"])
     return Explanation(**named[""], measurements=measurements)
 
 
@@ -258,7 +274,8 @@ def gaussian_kernel(
 ) -> Terms:
     """The summaries of terms that are linear in Gaussian weights."""
     resolved, (params, _, _, hyper) = resolve(model), take(ensemble, 0)
-    draw = partial(draw_batch, key, resolved, params, batch, resolved.prediction_rates(hyper))
+    cases, hyper = of_member(batch, 0), resolved.prediction_rates(hyper)
+    draw = partial(draw_batch, key, resolved, params, cases, hyper)
     at_mean, drawn = (
         _terms(outputs, batch, groups, per_step=resolved.per_step)
         for outputs in (
@@ -290,7 +307,8 @@ def _terms(
     found["features"] = of_variables = outputs.contributions.sum(axis=3)
     if (own := outputs.measurements) is not None:
         for number, (name, term) in enumerate(own._asdict().items()):
-            found[f"{'slots' if number < _OF_SLOTS else 'measurements'}.{name}"] = term
+            if term is not None:
+                found[f"{'slots' if number < _OF_SLOTS else 'measurements'}.{name}"] = term
         of_variables += own.measured
     if groups is not None:
         inputs = jnp.concatenate([of_variables, outputs.static_contributions], axis=3)
@@ -321,7 +339,8 @@ def _chosen(per_step: bool, outputs: Output, case: Batch) -> Output:
         return outputs
 
     def along(terms: Any, *names: str) -> Any:
-        return terms._replace(**{name: getattr(terms, name) @ case.y for name in names})
+        chosen = {name: getattr(terms, name) for name in names}
+        return terms._replace(**jax.tree.map(lambda term: term @ case.y, chosen))
 
     if (own := outputs.measurements) is not None:
         own = along(own, "contributions", "measured", "intercept")

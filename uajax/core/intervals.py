@@ -86,7 +86,8 @@ class Doubt(NamedTuple):
             jnp.maximum(reach, -self.without_doubted),
             jnp.maximum(reach, self.without_doubted),
         )
-        readings += (jnp.maximum(below, above) ** 2 - reach**2) / _Z90**2
+        farther = jnp.maximum(below, above)
+        readings += (farther - reach) * (farther + reach) / _Z90**2
         return prediction._replace(
             low=jnp.minimum(from_link(likelihood, self.centre - below), prediction.mean),
             high=jnp.maximum(from_link(likelihood, self.centre + above), prediction.mean),

@@ -19,7 +19,14 @@ from uajax._runtime.compiling import is_traced, tuned
 from uajax._runtime.devices import put
 from uajax._runtime.planning import Plan
 from uajax.core.contract import resolve
-from uajax.core.draws import after_encoding, as_ensemble, cases_third, count_members, plan_draws, scan_draws
+from uajax.core.draws import (
+    after_encoding,
+    as_ensemble,
+    cases_third,
+    count_members,
+    plan_draws,
+    scan_draws,
+)
 from uajax.core.forms import as_model
 from uajax.core.intervals import Doubt
 from uajax.core.moments import Moments, Tally

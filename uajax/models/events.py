@@ -174,7 +174,10 @@ class EventAttention:
     def _readout(self, params: PyTree, keys: Keys, hyper: Hyper) -> Readout:
         """From the weights of a constant, the embedding and the whitened prototypes."""
         frame, (slope, shift) = params["frame"], params["line"]
-        weights, count = STRIDE * frame["scale"] * params["readout"] * slope, len(frame["whitening"])
+        weights, count = (
+            STRIDE * frame["scale"] * params["readout"] * slope,
+            len(frame["whitening"]),
+        )
         bias, weights = weights[0] + shift, weights[1:]
         if self._drops_out:
             weights = dropout(keys.dropout, weights, hyper.dropout)

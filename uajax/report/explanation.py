@@ -64,8 +64,11 @@ def write_explanation(
         labels = [label] if label else run.outcome.curve_labels
         parts = [run.explain(data, label=own, **options) for own in labels]
         _write_curves(path, run, parts, data.source)
+    elif case_id is None and suffix == ".csv":
+        by = "group" if by == "group" else "input"
+        _write_rows(path, run.importance(data, by, label=label, **options))
     elif case_id is None:
-        _write_importance(path, run, run.explain(data, label=label, **options), by)
+        _write_importance(path, run, run.explain(data, label=label, **options))
     else:
         data = data.take([find_case(data.ids, case_id, data.source)])
         explained = run.explain(data, label=label, **options)
@@ -85,10 +88,8 @@ def _write_rows(path: Path, rows: Sequence[dict[str, Any]]) -> None:
     write_csv(path, list(rows[0]), [list(row.values()) for row in rows])
 
 
-def _write_importance(path: Path, run: Run, explained: Explained, by: str) -> None:
-    if path.suffix.lower() == ".csv":
-        _write_rows(path, explained.importance("group" if by == "group" else "input"))
-    elif path.suffix.lower() == ".png":
+def _write_importance(path: Path, run: Run, explained: Explained) -> None:
+    if path.suffix.lower() == ".png":
         write_atomically(path, style.png(figure_of(maps.plot_importance, explained)))
     else:
         write_page(path, run, None, **model_content([explained], [explained]))

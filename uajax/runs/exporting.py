@@ -41,7 +41,9 @@ def export(run: "Run", key: Array, path: Path, *, errors: bool) -> None:
         case = case if inputs is None else _as_in_training(run, case)
         cases = encode_kernel(ensemble.params, take(case, None), model=run.model)
         arrays = key, ensemble, each, run.temperature, cases
-        return take(predict_kernel(*arrays, model=run.model, plan=plan, likelihood=outcome.stating), 0)
+        return take(
+            predict_kernel(*arrays, model=run.model, plan=plan, likelihood=outcome.stating), 0
+        )
 
     statics = ensemble.params["survey"]["is_flag"].shape[1]
 

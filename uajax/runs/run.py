@@ -237,6 +237,34 @@ class Run:
         `label` picks a class (by default each case's likeliest) or one of several labels (the
         first). `time` picks the hour, or each case's, of a per-step prediction (its last).
         """
+        return self._explain(data, label, time, samples, seed, level, by_reading=True, **options)
+
+    def importance(
+        self,
+        data: Dataset,
+        by: str = "input",
+        *,
+        label: str | None = None,
+        time: ArrayLike | None = None,
+        samples: int | None = None,
+        seed: int = 0,
+        level: float = 0.9,
+    ) -> list[dict[str, Any]]:
+        """What `explain(data).importance(by)` gives, without the cost of every reading's term."""
+        by_reading = not resolve(self.model).encode
+        explained = self._explain(data, label, time, samples, seed, level, by_reading=by_reading)
+        return explained.importance(by)
+
+    def _explain(
+        self,
+        data: Dataset,
+        label: str | None,
+        time: ArrayLike | None,
+        samples: int | None,
+        seed: int,
+        level: float,
+        **options: Any,
+    ) -> Explained:
         preprocessor, data = self._checked_for(data), self.outcome.inputs(data)
         lengths, clock = preprocessor.lengths(data), preprocessor.clock
         if time is not None:
@@ -266,7 +294,8 @@ class Run:
         inputs = [*preprocessor.scales, *preprocessor.descriptors]
         group_of = group_numbers(inputs, preprocessor.groups)
         terms = explain(*arguments, level=level, direction=direction, groups=group_of, **options)
-        if (shape := terms.contributions.mean.shape[1:]) != ending.values.shape[1:]:
+        shape = terms.contributions.mean.shape[1:]
+        if shape != ending.values.shape[1:] and options.get("by_reading", True):
             raise NoContributionsError(
                 f"the model's contributions have shape {shape}; to be named they need one for each "
                 f"step and variable, {ending.values.shape[1:]}"

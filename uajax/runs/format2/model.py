@@ -13,8 +13,8 @@ from uajax._runtime.batching import has_measurements
 from uajax.models import inputs
 from uajax.models.event_terms import first_logit, step_shares
 from uajax.models.events import EventAttention, Point
-from uajax.models.network import step_means
 from uajax.models.kinds import get_kind
+from uajax.models.network import step_means
 from uajax.ops import attend_segments, dropout
 from uajax.ops.attention import step_mask
 from uajax.ops.pooling import BASIS, basis
@@ -175,9 +175,7 @@ class StoredEvents:
             logits=None,
             weights=step_shares(step, steps, attention),
             mu=step_mu,
-            sigma=step_sigma * items.mask
-            if get_kind(self.attention).sigma
-            else None,
+            sigma=step_sigma * items.mask if get_kind(self.attention).sigma else None,
             contributions=cells,
             static_contributions=of_static.reshape(*static.shape, len(slope)).sum(axis=1),
             measurements=MeasurementOutput(
