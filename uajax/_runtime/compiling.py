@@ -3,7 +3,6 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 
@@ -13,6 +12,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from uajax._runtime.devices import gather
+from uajax._runtime.traces import from_disk
 from uajax._runtime.tuning import tuning
 
 _T = TypeVar("_T")
@@ -59,27 +59,31 @@ def _outermost(kernel: Callable[..., _T], static: _Options, options: _Options) -
 
     inner = dict(dict(static).get("static", ())).get("each") or dict(static).get("function")
     program.__name__ = (inner or kernel).__name__  # TEMP
-    known: dict[str, Any] = {k: v for k, v in options if _is_known(k, v)}
-    compiled, ready = jax.jit(program, compiler_options=known), set[object]()
+    jit = partial(jax.jit, compiler_options=_known(options))
+    plain, ready = jit(program), dict[object, Callable[..., _T]]()
     locks = defaultdict[object, threading.Lock](threading.Lock)
 
     def once_compiled(*arrays: PyTree) -> _T:
         """Two threads that meet new shapes at once would both compile them."""
-        shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(arrays))
-        with nullcontext() if shapes in ready else locks[shapes]:
-            result = compiled(*arrays)
-        ready.add(shapes)
-        return result
+        leaves, structure = jax.tree.flatten(arrays)
+        shapes = structure, *((np.shape(x), getattr(x, "dtype", type(x))) for x in leaves)
+        if shapes not in ready:
+            with locks[shapes]:
+                if shapes not in ready:
+                    kept = from_disk(program, (kernel, static), arrays)
+                    compiled = plain if kept is None else jit(kept)
+                    result, ready[shapes] = compiled(*arrays), compiled
+                    return result
+        return ready[shapes](*arrays)
 
     return once_compiled
 
 
 @cache
-def _is_known(name: str, value: str | int) -> bool:
+def _known(options: _Options) -> dict[str, Any]:
     """XLA's options come and go between releases."""
-    option: dict[str, Any] = {name: value}
     try:
-        jax.jit(jax.lax.optimization_barrier).lower(0).compile(option)
+        jax.jit(jax.lax.optimization_barrier).lower(0).compile(dict(options))
     except jax.errors.JaxRuntimeError:
-        return False
-    return True
+        return {} if len(options) == 1 else _known(options[:1]) | _known(options[1:])
+    return dict(options)

@@ -71,3 +71,6 @@ def _tune_process() -> None:
         return
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    from uajax._runtime.traces import keep_traces_in  # imports JAX
+
+    keep_traces_in(folder)
