@@ -28,7 +28,7 @@ class Secant(NamedTuple):
         readout: Readout,
         c: Float[Array, "T D"],
         e: Float[Array, "T K"],
-        times: Float[Array, " T"] | None,
+        times: Float[Array, " steps"] | None,
     ) -> "Secant":
         """At the last real step."""
         step: Array | int = 0
