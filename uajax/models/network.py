@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
@@ -16,7 +15,7 @@ from uajax.ops.codes import Codes
 from uajax.ops.doubt import Doubt
 from uajax.ops.pooling import Readings, Terms
 from uajax.ops.readings import Noisy, Survey, believed, read
-from uajax.ops.series import Series
+from uajax.ops.series import Series, sums_at
 from uajax.types import Batch
 
 # Trained parameters are in units of so many prior standard deviations, so that Adam's usual
@@ -168,6 +167,6 @@ def step_means(
     step: Int[Array, " M"], steps: int, values: Float[Array, "M K"]
 ) -> Float[Array, "T K"]:
     """The mean of each step's readings. A step without any has the mean of those before it."""
-    sums = jax.ops.segment_sum(jnp.pad(values, ((0, 0), (1, 0)), constant_values=1), step, steps)
+    sums = sums_at(jnp.pad(values, ((0, 0), (1, 0)), constant_values=1), step, steps + 1)[:-1]
     sums = jnp.where(sums[:, :1] > 0, sums, jnp.cumsum(sums, axis=0))
     return sums[:, 1:] / jnp.maximum(sums[:, :1], 1)

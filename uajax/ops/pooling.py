@@ -15,13 +15,14 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from uajax._runtime.arithmetic import asinh
-from uajax.ops.series import pick
+from uajax.ops.series import pick, sums_at
 
 # (a, b) of the mean, the highest, the lowest, the last, the first and the late readings.
 HEADS = np.array([(0, 0), (4, 0), (-4, 0), (0, 60), (0, -60), (0, 6)], np.float32)
 # φ(u) is the score, its size, and how far it lies in each tail. Each is the larger of two lines.
 _LINES = np.array([(1, 0, 1, 0), (1, 0, -1, 0), (1, -1.2, 0, 0), (-1, -1.2, 0, 0)], np.float32)
 BASIS = len(_LINES)
+_ONE = np.array([(0, 1, 0, 1)], np.float32)
 # After the heads, a summary has the mean jump, the standard deviation, the sum and the mean of the
 # values; and then whether, how often and how lately the variable was measured.
 OF_VALUES, OF_PRESENCE = 4, 3
@@ -61,26 +62,33 @@ class Terms(NamedTuple):
     """What pooling needs of M readings, before it is known how far each is believed.
 
     Attributes:
-        values: e^μ (φ(u), 1) for each head, and then 1, u, u², the amount and its size, the offset,
-            the pair and the jump.
+        mass: e^μ of each head.
+        basis: φ(u), and 1.
+        plain: 1, u, u², the amount and its size, the offset, the pair and the jump.
         cell: the reading's step and variable as one number, or the number of cells for none.
         ends: the latest time in each cell, and minus the earliest. μ counts time from them, so
             that e^μ stays in range.
     """
 
-    values: Float[Array, "M W"]
+    mass: Float[Array, "M H"]
+    basis: Float[Array, "M 5"]
+    plain: Float[Array, "M 8"]
     cell: Int[Array, " M"]
     ends: Float[Array, "T P 2"]
 
     def sums(self, trust: Float[Array, " M"]) -> Float[Array, "T P W"]:
-        """Σ β x within each step."""
+        """Σ β x within each step, where x is e^μ (φ(u), 1) for each head and then `plain`."""
         steps, count, _ = self.ends.shape
-        sums = jax.ops.segment_sum(trust[:, None] * self.values, self.cell, steps * count)
-        return sums.reshape(steps, count, self.values.shape[1])
+        of_heads = (trust[:, None] * self.mass)[:, :, None] * self.basis[:, None]
+        sums = [
+            sums_at(part, self.cell, steps * count + 1)[:-1].reshape(steps, count, -1)
+            for part in (of_heads, trust[:, None] * self.plain)
+        ]
+        return jnp.concatenate(sums, axis=2)
 
     def only(self, chosen: Int[Array, " K"]) -> "Terms":
         """Those of the chosen readings."""
-        return Terms(pick(self.values, chosen), pick(self.cell, chosen), self.ends)
+        return Terms._make([*(pick(part, chosen) for part in self[:-1]), self.ends])
 
 
 def _larger_line(u: Array, lines: np.ndarray) -> Array:
@@ -94,12 +102,6 @@ def basis(u: Float[Array, "*M"]) -> Float[Array, "*M B"]:
     return _larger_line(u, _LINES)
 
 
-def _slopes(heads: Float[Array, "H 2"]) -> tuple[Array, Array, Array]:
-    """For each term: a, and b's positive and negative part."""
-    a, b = jnp.pad(jnp.repeat(heads, BASIS + 1, axis=0), ((0, _PLAIN_TERMS), (0, 0))).T
-    return a, jnp.where(b >= 0, b, 0), jnp.where(b < 0, b, 0)
-
-
 def terms(heads: Float[Array, "H 2"], readings: Readings, steps: int, count: int) -> Terms:
     """For so many steps, and `count` pooled variables."""
     real, cells = (readings.place < count) & (readings.step < steps), steps * count
@@ -108,20 +110,14 @@ def terms(heads: Float[Array, "H 2"], readings: Readings, steps: int, count: int
         readings.time,
         readings.score,
     )
-    ends = jnp.full((cells + 1, 2), -_NEVER, t.dtype).at[cell].max(jnp.stack([t, -t], axis=1))
-    since, until = (t - pick(ends[:, 0], cell))[:, None], (t + pick(ends[:, 1], cell))[:, None]
-    # Each factor is a row of constants times one number of the reading, which a CPU vectorises.
-    a, later, earlier = _slopes(heads)
-    one, columns = (0, 1, 0, 1), np.eye(len(a), dtype=np.float32)[2 - _PLAIN_TERMS :]
-    lines = np.zeros((len(a), 4), np.float32)
-    lines[: 2 - _PLAIN_TERMS] = [*[*_LINES, one] * len(heads), one, _LINES[0]]
-    plain = u * u, readings.amount, jnp.abs(readings.amount), *readings[-3:]
-    values = sum(
-        (own[:, None] * column for own, column in zip(plain, columns, strict=True)),
-        _larger_line(u, lines),
-    )
-    mass = jnp.exp(a * u[:, None] + later * since + earlier * until)
-    return Terms(mass * values, cell, ends[:-1].reshape(steps, count, 2))
+    ends = jnp.full((cells + 1, 2), -_NEVER, t.dtype).at[cell]
+    ends = ends.max(jnp.stack([t, -t], 1), mode="promise_in_bounds", wrap_negative_indices=False)
+    latest, earliest = pick(ends, cell).T
+    a, b = heads.T
+    mu = a * u[:, None] + b * jnp.where(b >= 0, (t - latest)[:, None], (t + earliest)[:, None])
+    plain = jnp.ones_like(u), u, u * u, readings.amount, jnp.abs(readings.amount), *readings[-3:]
+    with_one = _larger_line(u, np.r_[_LINES, _ONE])
+    return Terms(jnp.exp(mu), with_one, jnp.stack(plain, 1), cell, ends[:-1].reshape(steps, count, 2))
 
 
 _Running = tuple[Array, Array]  # sums, and their ends
@@ -132,7 +128,8 @@ def so_far(
 ) -> tuple[Float[Array, "T P W"], Float[Array, "T P 2"]]:
     """From the sums within each step, those over it and all before it. It is a running log-sum-exp,
     so the cost is linear in the steps."""
-    _, later, earlier = _slopes(heads)
+    b = jnp.pad(jnp.repeat(heads[:, 1], BASIS + 1), (0, _PLAIN_TERMS))
+    later, earlier = jnp.where(b >= 0, b, 0), jnp.where(b < 0, b, 0)
 
     def merge(old: _Running, new: _Running) -> tuple[_Running, _Running]:
         both = jnp.maximum(old[1], new[1])
@@ -188,9 +185,7 @@ def attention(
 ) -> Float[Array, " M"]:
     """α, averaged over the heads, for terms of one step."""
     shares = jnp.pad(1 / _parts(sums)[1][..., 0], ((0, 1), (0, 0)))
-    return trust * jnp.mean(
-        own.values[:, BASIS : -_PLAIN_TERMS : BASIS + 1] * pick(shares, own.cell), axis=1
-    )
+    return trust * jnp.mean(own.mass * pick(shares, own.cell), axis=1)
 
 
 def contributions(
@@ -233,4 +228,5 @@ def contributions(
 
     # A term at a time: gathering all factors for every reading would take W times the memory.
     start = jnp.zeros((trust.shape[0], slopes.shape[2]), trust.dtype)
-    return trust[:, None] * jax.lax.scan(add, start, (own.values.T, factors.swapaxes(0, 1)))[0]
+    values = jnp.r_[jax.lax.collapse(own.mass.T[:, None] * own.basis.T, 0, 2), own.plain.T]
+    return trust[:, None] * jax.lax.scan(add, start, (values, factors.swapaxes(0, 1)))[0]

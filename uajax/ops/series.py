@@ -59,6 +59,12 @@ def pick(table: Array, places: Array) -> Array:
     return table.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def sums_at(values: Array, places: Array, count: int) -> Array:
+    """The sum of the values at each of `count` places, within which they are known to lie."""
+    zeros = jnp.zeros((count, *values.shape[places.ndim :]), values.dtype)
+    return zeros.at[places].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def ordered_bits(x: Float[Array, "*M"]) -> UInt32[Array, "*M"]:
     """Whole numbers that are in the same order as these float32."""
     bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(jnp.where(x == 0, 0, x)), jnp.uint32)
@@ -126,8 +132,8 @@ def look_up(table: Float[Array, "V bins"], variable: Array, levels: Array) -> Ar
 def histogram(variable: Array, levels: Array, weights: Array, count: int) -> Float[Array, "V bins"]:
     """The weight at each level. A reading is shared by the two bins that `look_up` reads for it."""
     below, beyond = _between_bins(variable, levels)
-    sums = jnp.zeros(count * BINS, jnp.float32).at[below].add(weights * (1 - beyond))
-    return sums.at[below + 1].add(weights * beyond).reshape(count, BINS)
+    sums = sums_at(jnp.stack([weights * (1 - beyond), weights * beyond], -1), below, count * BINS)
+    return (sums[:, 0] + _shifted(sums[:, 1], -1)).reshape(count, BINS)
 
 
 def score_table(counts: Float[Array, "V bins"]) -> Float[Array, "V bins"]:

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, UInt32
 from uajax._runtime.sums import Chunks, call
 from uajax.ops import doubt, series
 from uajax.ops.readings import Survey, static_columns
-from uajax.ops.series import Scales
+from uajax.ops.series import Scales, pick, sums_at
 from uajax.types import Batch
 
 _DIGITS = 256  # a median is found a byte at a time
@@ -73,15 +73,16 @@ def _columns(batch: Batch, variables: int) -> list[tuple[Array, Array, Array]]:
 
 
 def _digit_counts(batch: Batch, search: _Search, number: Array, *, variables: int) -> Array:
-    counts = jnp.zeros(len(search.rank) * _DIGITS, jnp.float32)
     median, shift = _from_ordered_bits(search.median), (24 - 8 * (number % 4)).astype(jnp.uint32)
-    for column, value, weight in _columns(batch, variables):
-        value = jnp.where(number < 4, value, jnp.abs(value - median[column]))
+
+    def counts(column: Array, value: Array, weight: Array) -> Array:
+        value = jnp.where(number < 4, value, jnp.abs(value - pick(median, column)))
         bits = series.ordered_bits(value) >> shift
-        counted = (bits >> 8 == search.digits[column]) & ((number < 4) | (value > 0))
+        counted = (bits >> 8 == pick(search.digits, column)) & ((number < 4) | (value > 0))
         digit = (bits % _DIGITS).astype(jnp.int32)
-        counts = counts.at[column * _DIGITS + digit].add(weight * counted)
-    return counts.reshape(-1, _DIGITS)
+        return sums_at(weight * counted, column * _DIGITS + digit, len(median) * _DIGITS)
+
+    return sum(counts(*part) for part in _columns(batch, variables)).reshape(-1, _DIGITS)
 
 
 def _next_digit(search: _Search, number: Array, counts: Float[Array, "C digits"]) -> _Search:
@@ -102,6 +103,7 @@ def _median_and_spread(search: _Search) -> Scales:
 
 
 def _sums(batch: Batch, scales: Scales, *, variables: int, causal: bool) -> dict[str, Array]:
+    @jax.jit  # vmap is quicker over a traced program than over Python
     def one(case: Batch) -> tuple[Array, Array]:
         own = series.as_series(case.x, case.mask, variables)
         levels = series.level(scales, own.variable, own.value)
@@ -112,14 +114,14 @@ def _sums(batch: Batch, scales: Scales, *, variables: int, causal: bool) -> dict
     variable, terms = jax.vmap(one)(batch)
     columns = _columns(batch, variables)
     (column, value, of_value), _, (_, static, weight) = columns
-    hashes = jnp.zeros(variables * series.BINS, jnp.float32)
+    hashes = sums_at(of_value, doubt.value_hash(column, value), variables * series.BINS)
     of_values, of_times, of_static = (
         series.histogram(own, series.level(scales, own, numbers), weights, len(scales.median))
         for own, numbers, weights in columns
     )
     return {
-        "hashes": hashes.at[doubt.value_hash(column, value)].add(of_value).reshape(variables, -1),
-        "of_series": jnp.zeros((variables, 4), jnp.float32).at[variable].add(terms),
+        "hashes": hashes.reshape(variables, -1),
+        "of_series": sums_at(terms, variable, variables),
         "not_flag": jnp.sum(weight * (static != 0) * (static != 1), axis=0),
         "counts": of_values + of_times + of_static,
     }
