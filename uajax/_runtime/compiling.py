@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import SingleDeviceSharding
 from jaxtyping import PyTree
 
 from uajax._runtime.devices import gather
@@ -57,8 +58,7 @@ def _outermost(kernel: Callable[..., _T], static: _Options, options: _Options) -
     def program(*arrays: PyTree) -> _T:
         return gather(kernel(*arrays, **dict(static)))
 
-    inner = dict(dict(static).get("static", ())).get("each") or dict(static).get("function")
-    program.__name__ = (inner or kernel).__name__  # TEMP
+    program.__name__ = kernel.__name__  # which profiles show
     jit = partial(jax.jit, compiler_options=_known(options))
     plain, ready = jit(program), dict[object, Callable[..., _T]]()
     locks = defaultdict[object, threading.Lock](threading.Lock)
@@ -71,12 +71,17 @@ def _outermost(kernel: Callable[..., _T], static: _Options, options: _Options) -
             with locks[shapes]:
                 if shapes not in ready:
                     kept = from_disk(program, (kernel, static), arrays)
-                    compiled = plain if kept is None else jit(kept)
+                    compiled = plain if kept is None else jit(kept, in_shardings=_device())
                     result, ready[shapes] = compiled(*arrays), compiled
                     return result
         return ready[shapes](*arrays)
 
     return once_compiled
+
+
+def _device() -> SingleDeviceSharding:
+    """A kept trace's results are tied to their device, and as arguments would compile anew."""
+    return SingleDeviceSharding(jax.devices()[0])
 
 
 @cache

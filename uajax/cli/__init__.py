@@ -1,5 +1,6 @@
 """The command line. Results go to standard output and progress to standard error."""
 
+import atexit
 import gc
 import os
 import sys
@@ -61,6 +62,7 @@ def _tune_process() -> None:
     """JAX reads these variables when it is imported; a user's own settings win."""
     # Importing and tracing make many small objects, and note where each operation was written.
     gc.set_threshold(200_000, 50, 100)
+    atexit.register(gc.freeze)  # or Python would go through them all once more
     os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
     if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return

@@ -51,25 +51,28 @@ def by_input(
 ) -> Output:
     """The terms of whole variables, as one step, and of the static inputs."""
     layout, params = network.layout, network.params
-    centred = layout.centred(secant.c, params["frame"]["centre"])
-    summary, static, clock = layout.parts(centred[:, None] * secant.g)
-    places = params["survey"]["place"].astype(jnp.int32)
-    values, measured, unmeasured = (
-        pick(jnp.pad(part, ((0, 1), (0, 0))), places)
-        for part in (
-            summary[:, : layout.values].sum(axis=1),
-            summary[:, layout.values :].sum(axis=1),
-            network.unmeasured(secant.c) * params["line"][0] ** 2,
-        )
-    )
+    # One product sums the entries of each term, which is quicker than many short sums.
+    term_of, statics = np.zeros(layout.size, int), static_inputs.max(initial=-1) + 1
+    summary, static, _ = layout.parts(term_of)
+    summary[:] = 1 + np.arange(layout.pooled)[:, None]
+    summary[:, layout.values :] += layout.pooled
+    static[:] = 1 + 2 * layout.pooled + static_inputs[:, None]
+    ends = np.cumsum([1, layout.pooled, layout.pooled, statics])
+    entries = layout.centred(secant.c, params["frame"]["centre"])[:, None] * secant.g
+    sums = jnp.einsum("dc,dk->kc", entries, jax.nn.one_hot(term_of, ends[-1], dtype=jnp.float32))
+    (of_time,), values, measured, of_static = jnp.split(sums, ends[:-1])
+    unmeasured = network.unmeasured(secant.c) * params["line"][0] ** 2
     if pooled.codes is not None:
+        places = params["survey"]["place"].astype(jnp.int32)
+        values, measured, unmeasured = (
+            pick(jnp.pad(part, ((0, 1), (0, 0))), places) for part in (values, measured, unmeasured)
+        )
         values = values.at[pooled.codes.variable].add(_of_codes(pooled, readout, secant))
-    intercept = readout.bias + clock.sum(axis=(0, 1))
-    member = static_inputs == np.arange(static_inputs.max(initial=-1) + 1)[:, None]
+    intercept = readout.bias + of_time
     return Output(
         None,
         contributions=values[None],
-        static_contributions=member.astype(np.float32) @ static.sum(axis=1),
+        static_contributions=of_static,
         bias=intercept + measured.sum(axis=0),
         measurements=MeasurementOutput._make([*[None] * 5, measured, intercept, unmeasured]),
     )

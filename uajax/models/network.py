@@ -49,8 +49,9 @@ class Pooled(NamedTuple):
 
     def sums(self, drawn: Float[Array, " K"]) -> Float[Array, "T P W"]:
         """Σ β x, where the noisy readings' β is `drawn`."""
-        sums = self.terms.sums(drawn)
-        return sums if self.steady is None else self.steady + sums
+        if self.steady is None:
+            return self.terms.sums(drawn)
+        return self.steady + self.terms.few_sums(drawn)
 
 
 class Readout(NamedTuple):

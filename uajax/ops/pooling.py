@@ -86,6 +86,17 @@ class Terms(NamedTuple):
         ]
         return jnp.concatenate(sums, axis=2)
 
+    def few_sums(self, trust: Float[Array, " M"]) -> Float[Array, "T P W"]:
+        """`sums` as a product of matrices, which for a few readings in many draws is quicker."""
+        steps, count, _ = self.ends.shape
+        shares = trust * (self.cell == jnp.arange(steps * count, dtype=jnp.int32)[:, None])
+        return (shares @ self.values).reshape(steps, count, -1)
+
+    @property
+    def values(self) -> Float[Array, "M W"]:
+        """x."""
+        return jnp.c_[jax.lax.collapse(self.mass[:, :, None] * self.basis[:, None], 1), self.plain]
+
     def only(self, chosen: Int[Array, " K"]) -> "Terms":
         """Those of the chosen readings."""
         return Terms._make([*(pick(part, chosen) for part in self[:-1]), self.ends])
@@ -117,7 +128,9 @@ def terms(heads: Float[Array, "H 2"], readings: Readings, steps: int, count: int
     mu = a * u[:, None] + b * jnp.where(b >= 0, (t - latest)[:, None], (t + earliest)[:, None])
     plain = jnp.ones_like(u), u, u * u, readings.amount, jnp.abs(readings.amount), *readings[-3:]
     with_one = _larger_line(u, np.r_[_LINES, _ONE])
-    return Terms(jnp.exp(mu), with_one, jnp.stack(plain, 1), cell, ends[:-1].reshape(steps, count, 2))
+    return Terms(
+        jnp.exp(mu), with_one, jnp.stack(plain, 1), cell, ends[:-1].reshape(steps, count, 2)
+    )
 
 
 _Running = tuple[Array, Array]  # sums, and their ends
@@ -228,5 +241,4 @@ def contributions(
 
     # A term at a time: gathering all factors for every reading would take W times the memory.
     start = jnp.zeros((trust.shape[0], slopes.shape[2]), trust.dtype)
-    values = jnp.r_[jax.lax.collapse(own.mass.T[:, None] * own.basis.T, 0, 2), own.plain.T]
-    return trust[:, None] * jax.lax.scan(add, start, (values, factors.swapaxes(0, 1)))[0]
+    return trust[:, None] * jax.lax.scan(add, start, (own.values.T, factors.swapaxes(0, 1)))[0]
