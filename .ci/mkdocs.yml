@@ -28,7 +28,7 @@ extra:
     - "!^(of|start|active|advance|select|bounds_errors|needs_holdout)$"
     - "!^(adapt|rescale|draw_bytes|fixed_params|weight_posterior)$"
     - "!^(context|layout|fault_loss|fit_unmeasured|takes_batches|has_linear_readout)$"
-    - "!^(asks_for_events|deciding_by|has_operating_point|rescaled|ending|with_damage|unusual|places|with_unit)$"
+    - "!^(asks_for_events|deciding_by|has_operating_point|rescaled|ending|report_window|unusual|places|with_unit)$"
     - "!^(wording|link|titles|static_texts|when|members_by_push|intercept|being_measured|totals)$"
     - "!^(ranked_groups|so_far|doubted|ignored|in_trend|trends|courses)$"
     - "!^(blocks|rows_by_variable|clock|lengths|mask|originals|segments|series|step_of)$"

@@ -19,7 +19,7 @@ from uajax.runs.measures.censoring import FollowUp, as_asked, resampled
 from uajax.runs.outcomes.survival import Survival
 from uajax.runs.outcomes.survival_metrics import TABULATED, tabulated
 from uajax.runs.peers import cox_on_summaries
-from uajax.runs.preparing import strata
+from uajax.runs.splitting import strata
 from uajax.studies.crossval import WIDENING
 
 SEEDS, FOLDS = range(1), 5

@@ -10,7 +10,8 @@ from uajax.data import Preprocessor, from_arrays, read
 from uajax.runs.defaults import settle
 from uajax.runs.outcomes.multiclass import Multiclass
 from uajax.runs.outcomes.multilabel import Multilabel
-from uajax.runs.preparing import prepare, training_parts
+from uajax.runs.preparing import prepare
+from uajax.runs.splitting import training_parts
 
 SERIES = "id,{},HR\n1,0,80\n1,60,90\n1,3000,99\n"
 CUT = "id,prediction_time,label\n1,1440,1\n"

@@ -42,14 +42,16 @@ def evaluation_text(run: Run, result: dict[str, Any]) -> str:
         names = {key: metric.name for key, metric in run.outcome.clinical.items()}
         names |= {key: name for key, (name, _) in BY_STAY.items()}
         lines += [_figure(name, result, key) for key, name in names.items() if key in result]
-    for peer, own in result.get("baselines", {}).items():
+    for peer, figures in result.get("baselines", {}).items():
         lines += ["", f"{peer:22}value    95% interval      uajax less this"]
-        for key in own["intervals"]:
-            line = _figure(run.outcome.metrics[key].name, own, key)
-            lines.append(f"{line:49}{_figure('', own['difference'], key, '+.3f').strip()}")
+        for key in figures["intervals"]:
+            line = _figure(run.outcome.metrics[key].name, figures, key)
+            lines.append(f"{line:49}{_figure('', figures['difference'], key, '+.3f').strip()}")
     lines += _causes_lines(result)
-    for label, own in result.get("by_label", {}).items():
-        lines.append(f"{label}: AUROC {_show(own['auroc'], '.3f')}, ECE {_show(own['ece'], '.3f')}")
+    for label, figures in result.get("by_label", {}).items():
+        lines.append(
+            f"{label}: AUROC {_show(figures['auroc'], '.3f')}, ECE {_show(figures['ece'], '.3f')}"
+        )
     decisions, pattern = result["decisions"], run.outcome.words.error_format
     lines += ["", *([] if "folds" in result else _threshold_lines(run))]  # each fold has its own
     lines.append(f"{'Declining by ' + decisions['score']:24} asked  answered  error among those")
@@ -74,7 +76,7 @@ def evaluation_text(run: Run, result: dict[str, Any]) -> str:
 
 def answers_text(run: Run, final: Decided) -> str:
     """The threshold, and how many rows of `predict` have each reason and each note."""
-    reasons, notes = (Counter(filter(None, own.ravel().tolist())) for own in final[1:])
+    reasons, notes = (Counter(filter(None, texts.ravel().tolist())) for texts in final[1:])
     lines = [*_threshold_lines(run), *_reason_lines(dict(reasons.most_common()))]
     lines += [f"For {count}, {note}" for note, count in notes.items()]
     return "\n".join(map(printable, lines))
@@ -94,7 +96,9 @@ def _reason_lines(counts: Mapping[str, int]) -> list[str]:
 def _causes_lines(result: dict[str, Any]) -> list[str]:
     """A time to an event's figures for each cause, landmark and horizon, if it has several."""
     cells = [
-        (name, cell) for name, own in result.get("causes", {}).items() for cell in own["table"]
+        (name, cell)
+        for name, of_cause in result.get("causes", {}).items()
+        for cell in of_cause["table"]
     ]
     if len(cells) < 2:
         return []

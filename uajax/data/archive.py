@@ -24,10 +24,17 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
+_ARCHIVES = {".tar", ".tgz", ".zip"}
 _ZIP = (b"PK\3\4", b"PK\5\6")
 _HIDDEN = re.compile(r"(?:^|[/\\])(\.(?!\.?[/\\])|_[^/\\=]*([/\\]|\.parquet$))")
 _TABLE = re.compile(r"(?i)(?!readme|license|sha256sums).*\.(txt|[cpt]sv)")
 _DAMAGE = (EOFError, OSError, RuntimeError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
+
+
+def check_exists(path: Path) -> None:
+    """Refuse a path that leads nowhere."""
+    if not path.exists():
+        raise UajaxError("no such file or folder; check the path", path=path)
 
 
 def read_files(path: Path) -> dict[str, bytes]:
@@ -35,8 +42,7 @@ def read_files(path: Path) -> dict[str, bytes]:
 
     Keys are paths as a message should show them.
     """
-    if not path.exists():
-        raise UajaxError("no such file or folder; check the path", path=path)
+    check_exists(path)
     if path.is_dir():
         entries = sorted(path.rglob("*"))
         files = [entry for entry in entries if entry.is_file()]
@@ -45,16 +51,17 @@ def read_files(path: Path) -> dict[str, bytes]:
         _check_size(sum(file.stat().st_size for file in files), path)
         return {str(file): file.read_bytes() for file in files}
     _check_size(path.stat().st_size, path)
-    raw = path.read_bytes()
+    with _opened(path) as (packed, stream):
+        raw = packed.read() if stream is packed else stream.read(_MAX_BYTES + 1)
+    _check_size(len(raw), path)
     with _reporting_damage(path):
         return _unpack(raw, path)
 
 
 def read_file(path: Path) -> bytes:
     """The content of one plain, compressed or zipped file, of any size."""
-    if not path.exists():
-        raise UajaxError("no such file or folder; check the path", path=path)
-    if not {".tar", ".tgz", ".zip"} & {suffix.casefold() for suffix in path.suffixes[-2:]}:
+    check_exists(path)
+    if not _ARCHIVES & {suffix.casefold() for suffix in path.suffixes[-2:]}:
         return _whole(path)
     first, *others = read_files(path).values() or [b""]
     if others:
@@ -84,11 +91,13 @@ def _opened(path: Path) -> Iterator[tuple[BinaryIO, BinaryIO]]:
     """A file, and its content decompressed."""
     with path.open("rb") as file:
         magic = file.peek(6)
-        own = [opener for start, opener in _DECOMPRESSORS.items() if magic.startswith(start)]
-        if not own:
+        decompress = next(
+            (d for start, d in _DECOMPRESSORS.items() if magic.startswith(start)), None
+        )
+        if decompress is None:
             yield file, file
             return
-        with _reporting_damage(path), own[0](file) as stream:
+        with _reporting_damage(path), decompress(file) as stream:
             yield file, stream
 
 
@@ -158,13 +167,12 @@ def _is_hidden(name: str) -> bool:
 
 
 def _is_table(name: str) -> bool:
-    return bool(_TABLE.fullmatch(name.replace("\\", "/").rpartition("/")[2])) and not _is_hidden(
-        name
-    )
+    base = name.replace("\\", "/").rpartition("/")[2]
+    return bool(_TABLE.fullmatch(base)) and not _is_hidden(name)
 
 
 def _is_tar(start: bytes, path: Path) -> bool:
-    if start[257:262] != b"ustar" and {".tar", ".tgz", ".zip"} & set(path.suffixes[-2:]):
+    if start[257:262] != b"ustar" and _ARCHIVES & set(path.suffixes[-2:]):
         raise EOFError("it does not begin as one")
     return start[257:262] == b"ustar"
 
@@ -185,11 +193,6 @@ def _unpack(raw: bytes, path: Path) -> dict[str, bytes]:
             entries = [entry for entry in packed.infolist() if not entry.is_dir()]
             _check_size(sum(entry.file_size for entry in entries), path)
             return _by_name([(entry.filename, packed.read(entry)) for entry in entries], path)
-    for magic, decompress in _DECOMPRESSORS.items():
-        if raw.startswith(magic):
-            with decompress(io.BytesIO(raw)) as stream:
-                raw = stream.read(_MAX_BYTES + 1)
-            _check_size(len(raw), path)
     if not _is_tar(raw, path):
         return {str(path): raw}
     with tarfile.open(fileobj=io.BytesIO(raw), mode="r:") as archive:

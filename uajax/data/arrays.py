@@ -102,7 +102,7 @@ def _errors(errors: ArrayLike, shape: tuple[int, ...], source: str) -> np.ndarra
         raise UajaxError(message, path=source) from error
 
 
-def _labels(y: Any, clock: np.ndarray, per_step: bool | None, source: str) -> dict[str, Any]:
+def _labels(y: ArrayLike, clock: np.ndarray, per_step: bool | None, source: str) -> dict[str, Any]:
     cases, steps = clock.shape
     classes: tuple[str, ...] = ()
     if _is_text(y):
@@ -138,11 +138,8 @@ def _followed(
 ) -> dict[str, Any]:
     ends = _sized(_numbers(durations, "durations", source), cases, "durations", source, float)
     codes = y[~np.isnan(y)]
-    if (
-        y.shape != ends.shape
-        or (ends < 0).any()
-        or not np.isin(codes, range(MOST_CAUSES + 1)).all()
-    ):
+    are_causes = np.isin(codes, range(MOST_CAUSES + 1)).all()
+    if y.shape != ends.shape or (ends < 0).any() or not are_causes:
         raise UajaxError(
             "durations must be at least 0, each with a y of 0 for censored, or its cause's number",
             path=source,
@@ -165,7 +162,7 @@ def _numbered(prefix: str, count: int) -> tuple[str, ...]:
     return tuple(f"{prefix}{index:0{digits}}" for index in range(count))
 
 
-def _is_text(column: Any) -> bool:
+def _is_text(column: ArrayLike) -> bool:
     try:
         array = np.asarray(column)
     except ValueError:
@@ -174,7 +171,7 @@ def _is_text(column: Any) -> bool:
     return kind in "US" or (kind == "O" and any(isinstance(cell, str) for cell in array.flat))
 
 
-def _texts(column: Any) -> np.ndarray:
+def _texts(column: ArrayLike) -> np.ndarray:
     """With "" for None, NaN and pandas' NA."""
     cells = np.asarray(column)
     texts = cells.astype(str)
@@ -182,7 +179,7 @@ def _texts(column: Any) -> np.ndarray:
     return np.where(is_none | np.isin(texts, ["nan", "<NA>"]), "", texts)
 
 
-def _numbers(array: Any, name: str, source: str) -> np.ndarray:
+def _numbers(array: ArrayLike, name: str, source: str) -> np.ndarray:
     try:
         if np.iscomplexobj(array):
             raise TypeError("it is complex")
@@ -200,7 +197,7 @@ def _numbers(array: Any, name: str, source: str) -> np.ndarray:
     return values
 
 
-def _sized(column: Any, size: int, name: str, source: str, kind: type = str) -> np.ndarray:
+def _sized(column: ArrayLike, size: int, name: str, source: str, kind: type = str) -> np.ndarray:
     array = np.asarray(column)
     if array.shape != (size,):
         raise UajaxError(f"{name} has shape {array.shape}; give {size} values", path=source)
@@ -215,7 +212,7 @@ def _ids(column: ArrayLike, size: int, name: str, source: str) -> np.ndarray:
     return _sized(array, size, name, source)
 
 
-def _names(column: Any, size: int, name: str, source: str) -> np.ndarray:
+def _names(column: ArrayLike, size: int, name: str, source: str) -> np.ndarray:
     names = _ids(column, size, name, source)
     if len(np.unique(names)) < size:
         raise UajaxError(f"some {name} occur twice; give each once", path=source)

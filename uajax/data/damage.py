@@ -6,15 +6,12 @@ they can test what σ has learned; `docs/retain.md` says how near they come to t
 """
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from uajax.data.dataset import Dataset
+from uajax.data.preprocessing import Preprocessor
 from uajax.types import Batch
-
-if TYPE_CHECKING:
-    from uajax.data.preprocessing import Preprocessor
 
 _INTACT_SIGMA = 0.3
 _GROWTH = 0.5
@@ -22,7 +19,7 @@ _BLOCKS = (2, 4, 8, 16)
 
 
 def with_damage(
-    rng: np.random.Generator, batch: Batch, data: Dataset, preprocessor: "Preprocessor"
+    rng: np.random.Generator, batch: Batch, data: Dataset, preprocessor: Preprocessor
 ) -> Batch:
     """Add each case's damaged twin, and a σ prior that grows with the twin's distance from it."""
     damaged = preprocessor.series(_damage(rng, data, preprocessor), preprocessor.lengths(data))
@@ -32,7 +29,7 @@ def with_damage(
     return batch._replace(damaged=damaged, sigma_prior=_INTACT_SIGMA + _GROWTH * distance)
 
 
-def _damage(rng: np.random.Generator, data: Dataset, preprocessor: "Preprocessor") -> Dataset:
+def _damage(rng: np.random.Generator, data: Dataset, preprocessor: Preprocessor) -> Dataset:
     events, cases = data.events, len(data)
     family = rng.choice(["intact", "gaps", "swaps", "artefacts"], cases)
     strength = rng.random(cases)

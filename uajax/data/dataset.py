@@ -89,6 +89,11 @@ class Events(_Columns):
         return np.split(order, np.cumsum(np.bincount(self.variable, minlength=count)))[:-1]
 
 
+def no_events() -> Events:
+    """Four empty columns."""
+    return Events(np.zeros(0, np.int32), np.zeros(0), np.zeros(0, np.int32), np.zeros(0))
+
+
 class TimedLabels(NamedTuple):
     """Labels that change with time, as three columns of one length, sorted by case and time.
 
@@ -197,7 +202,9 @@ class Dataset:
             timed = TimedLabels(*(column[order] for column in moved))
         return self._with(rows, events.where(events.case >= 0), timed)
 
-    def _with(self, rows: Any, events: Events, timed: TimedLabels | None) -> "Dataset":
+    def _with(
+        self, rows: np.ndarray | slice, events: Events, timed: TimedLabels | None
+    ) -> "Dataset":
         names = ("ids", "labels", "subjects", *_IF_ABSENT)
         columns = {name: getattr(self, name) for name in names}
         return replace(
@@ -278,15 +285,20 @@ class Dataset:
         columns = [self.ids, self.subject_ids, *self.events.columns]
         columns += [self.static[name] for name in names]
         columns += [] if self.timed is None else self.timed
-        columns += [own for own in (self.labels, self.weights) if own is not None]
+        columns += [column for column in (self.labels, self.weights) if column is not None]
         columns += [] if self.durations is None else [from_hours(self.durations, self.time_unit)]
         for name in ("entries", "landmarks"):
-            columns += [] if (own := getattr(self, name)) is None else [np.array([name]), own]
+            columns += [] if (times := getattr(self, name)) is None else [np.array([name]), times]
         columns += [np.array(self.causes)] if len(self.causes) > 1 else []
         for column in columns:
             is_text = column.dtype.kind == "U"
             digest.update("\0".join(column).encode() if is_text else column.tobytes())
         return digest.hexdigest()
+
+
+def renumbered(labels: np.ndarray, numbers: Sequence[int]) -> np.ndarray:
+    """Labels with `numbers[k]` in place of each k. An unknown one stays NaN."""
+    return np.array([*numbers, np.nan])[np.nan_to_num(labels, nan=-1).astype(int)]
 
 
 def concatenate(parts: Sequence[Dataset]) -> Dataset:
@@ -317,7 +329,7 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
         static=_joined_static(parts, source),
         subjects=np.concatenate([part.subject_ids for part in parts]),
         units={name: unit for part in parts for name, unit in part.units.items()},
-        category_names={k: own for part in parts for k, own in part.category_names.items()},
+        category_names={k: names for part in parts for k, names in part.category_names.items()},
         task=parts[0].task,
         source=source,
         time_unit=parts[0].time_unit,
@@ -335,7 +347,10 @@ def _joined_optional(parts: Sequence[Dataset]) -> dict[str, Any]:
         if any(column is not None for column in columns):
             filled = zip(parts, columns, strict=True)
             joined[name] = np.concatenate(
-                [np.full(len(part), absent) if own is None else own for part, own in filled]
+                [
+                    np.full(len(part), absent) if column is None else column
+                    for part, column in filled
+                ]
             )
     return joined
 
@@ -375,12 +390,10 @@ def _joined_labels(parts: Sequence[Dataset], offsets: list[int], source: str) ->
     whole = [order for order in orders if len(order) == len(every)]
     classes = whole[0] if len(whole) == 1 else tuple(sorted(every))
     for i, value in values.items() if classes else ():
-        numbers = np.array([*map(classes.index, parts[i].classes), np.nan])
-        values[i] = numbers[np.nan_to_num(value, nan=-1).astype(int)]
+        values[i] = renumbered(value, [*map(classes.index, parts[i].classes)])
     causes = tuple(dict.fromkeys(cause for part in parts for cause in part.causes))
     for i in (i for i in values if parts[i].causes):
-        numbers = np.array([0, *(1 + causes.index(own) for own in parts[i].causes), np.nan])
-        values[i] = numbers[np.nan_to_num(values[i], nan=-1).astype(int)]
+        values[i] = renumbered(values[i], [0, *(1 + causes.index(c) for c in parts[i].causes)])
     names = {"classes": classes, "label_names": label_names, "causes": causes}
     if not is_timed:
         labels = [values.get(i, np.full((len(p), *shape), np.nan)) for i, p in enumerate(parts)]

@@ -22,7 +22,11 @@ def finish(data: Dataset, plan: Plan) -> Dataset:
         data = _converted(data, plan)
     reading = {**data.reading, **plan.to_json()}
     inputs = (plan.series | plan.static).items()
-    named = {own.name or code: own.categories for code, own in inputs if own.categories}
+    named = {
+        variable.name or code: variable.categories
+        for code, variable in inputs
+        if variable.categories
+    }
     return replace(
         data,
         reading=reading,
@@ -33,7 +37,7 @@ def finish(data: Dataset, plan: Plan) -> Dataset:
 
 def _converted(data: Dataset, plan: Plan) -> Dataset:
     """A conversion may call a variable by its name, its code, or what it was renamed from."""
-    codes = {own.name: code for code, own in (plan.static | plan.series).items()}
+    codes = {variable.name: code for code, variable in (plan.static | plan.series).items()}
     renamed = [item.rpartition("=") for item in plan.options.get("rename", ())]
 
     def factor_and_offset(name: str) -> tuple[float, float]:
@@ -49,7 +53,7 @@ def _converted(data: Dataset, plan: Plan) -> Dataset:
         if column.dtype.kind == "f":
             static[name] = np.polyval(factor_and_offset(name), column)
     events = events._replace(value=events.value * factor + offset, error=error)
-    units = {name: own for name, own in data.units.items() if factor_and_offset(name) == (1, 0)}
+    units = {name: unit for name, unit in data.units.items() if factor_and_offset(name) == (1, 0)}
     return replace(data, events=events, static=static, units=units)
 
 
@@ -57,8 +61,8 @@ def conform(data: Dataset, plan: Plan) -> Dataset:
     """For a format that is not made of tables: the inputs that the plan keeps, by its names."""
     words = Vocabulary(plan, data.source, {})
     series, static = (
-        {name: words.known([new := plan.renamed(name)], planned)[new] for name in own}
-        for own, planned in ((data.variables, plan.series), (data.static, plan.static))
+        {name: words.known([new := plan.renamed(name)], planned)[new] for name in inputs}
+        for inputs, planned in ((data.variables, plan.series), (data.static, plan.static))
     )
     kept = words.select([*series.values()], [*static.values()])
     data = without(data, [name for name, code in (series | static).items() if code not in kept])
@@ -81,7 +85,9 @@ def conform(data: Dataset, plan: Plan) -> Dataset:
         variables=tuple(index),
         static={names[name]: column for name, column in data.static.items()},
         units={names.get(name, name): unit for name, unit in data.units.items()},
-        category_names={names.get(name, name): own for name, own in data.category_names.items()},
+        category_names={
+            names.get(name, name): categories for name, categories in data.category_names.items()
+        },
     )
 
 
@@ -92,7 +98,9 @@ def report_unmet(plans: Sequence[Plan], source: str) -> None:
     A sample of shards may lack a rare one.
     """
     met, first = set().union(*(plan.met for plan in plans)), plans[0]
-    planned = [n for code, own in (first.series | first.static).items() for n in (code, own.name)]
+    planned = [
+        n for code, variable in (first.series | first.static).items() for n in (code, variable.name)
+    ]
     planned += [column for plan in plans for table in plan.tables for column in table.columns]
     for option in ("ignore", "keep", "categorical", "rename", "convert", "missing"):
         given = [item for plan in plans for item in plan.given.get(option, ())]
@@ -101,7 +109,7 @@ def report_unmet(plans: Sequence[Plan], source: str) -> None:
             names = [name for item in names if (name := item.rpartition("=")[0])]
         if not names:
             continue
-        known = {item for own, item in met if own == option}
+        known = {item for met_in, item in met if met_in == option}
         known |= {*map(first.loose, planned)} if option in ("ignore", "missing") else set()
         if unmet := [name for name in names if first.loose(name) not in known]:
             message = f"has no {name_some(unmet, 10)}; check the spelling in --{option}"

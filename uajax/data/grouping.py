@@ -67,12 +67,12 @@ def _columns(data: Dataset, names: set[str], period: float | None) -> dict[str, 
     kept = np.random.default_rng(0).permutation(len(keys))[:_MOST_ROWS]
 
     series = zip(data.variables, data.rows_by_variable(), strict=True)
-    wanted = [(name, own) for name, own in series if name in names and len(own)]
+    wanted = [(name, rows) for name, rows in series if name in names and len(rows)]
     columns = {}
-    for name, own in sorted(wanted, key=lambda pair: -len(pair[1]))[:_MOST_VARIABLES]:
-        count, total = (np.bincount(row[own], w, len(keys))[kept] for w in (None, value[own]))
+    for name, rows in sorted(wanted, key=lambda pair: -len(pair[1]))[:_MOST_VARIABLES]:
+        count, total = (np.bincount(row[rows], w, len(keys))[kept] for w in (None, value[rows]))
         mean = np.where(count > 0, total / np.maximum(count, 1), np.nan)
-        columns[name] = mean if np.ptp(value[own]) else count.astype(float)
+        columns[name] = mean if np.ptp(value[rows]) else count.astype(float)
     for name, column in data.static.items():
         levels, number = np.unique(column, return_inverse=True)
         if name in names and (column.dtype.kind != "U" or known(levels).sum() == 2):

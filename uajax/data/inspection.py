@@ -21,12 +21,12 @@ def inspect(data: Dataset) -> dict[str, Any]:
     rows = dict(zip(data.variables, data.rows_by_variable(), strict=True))
     variables = {
         name: {
-            "count": len(own),
-            "missing": 1 - len(np.unique(case[own])) / max(len(data), 1),
-            "quantiles": _quantiles(value[own]),
+            "count": len(at),
+            "missing": 1 - len(np.unique(case[at])) / max(len(data), 1),
+            "quantiles": _quantiles(value[at]),
             "unit": data.units.get(name, ""),
         }
-        for name, own in rows.items()
+        for name, at in rows.items()
     }
     follow_up = None if data.durations is None else from_hours(data.durations, data.time_unit)
     return {
@@ -108,7 +108,7 @@ def _plan(plan: dict[str, Any]) -> list[str]:
     for code, variable in plan.get("series", {}).items():
         types[variable.get("type", "any")].append(variable.get("name", code))
     return lines + [
-        f"Variables of type {t}: {name_some(own, 5)}" for t, own in sorted(types.items())
+        f"Variables of type {t}: {name_some(names, 5)}" for t, names in sorted(types.items())
     ]
 
 

@@ -52,9 +52,9 @@ class _Evidence(NamedTuple):
 def refuse_leaks(data: Dataset) -> None:
     """Stop training on data that has a suspected leak, if a reader made it."""
     found = _leaks(data) if "version" in data.reading else {}
-    if not (names := [name for name, own in found.items() if own.is_enough]):
-        for name, own in found.items():
-            warn(_with_remedy(name, own))
+    if not (names := [name for name, evidence in found.items() if evidence.is_enough]):
+        for name, evidence in found.items():
+            warn(_with_remedy(name, evidence))
         return
     sentences = [found[name].words for name in names[:_MOST_SHOWN]]
     sentences += [f"There are {len(names) - _MOST_SHOWN} more."] * (len(names) > _MOST_SHOWN)
@@ -66,7 +66,7 @@ def refuse_leaks(data: Dataset) -> None:
         remedies.append("use only the first hours of every case with --window")
     raise UajaxError(
         f"{' '.join(sentences)} Either {', or '.join(remedies)}, or say that it is known at "
-        f"prediction time with --allow-leak {shlex.quote(listed)} (in Python, allow_leak=)",
+        f"prediction time with allow_leak= in Python, or --allow-leak {shlex.quote(listed)}",
         path=data.source,
     )
 
@@ -134,22 +134,22 @@ def _features(data: Dataset, owner: np.ndarray) -> Iterator[_Feature]:
     for name, column in data.static.items():
         yield from _fixed_features(name, column[owner])
     wanted = owner + 1j * when  # complex numbers sort by one part, then the other
-    for name, own in zip(data.variables, data.rows_by_variable(), strict=True):
-        if len(own) < _LEAST_CASES:
+    for name, rows in zip(data.variables, data.rows_by_variable(), strict=True):
+        if len(rows) < _LEAST_CASES:
             continue
-        keys = case[own] + 1j * time[own]
+        keys = case[rows] + 1j * time[rows]
         if (keys[1:] < keys[:-1]).any():
             order = np.argsort(keys, kind="stable")
-            own, keys = own[order], keys[order]
-        last = own[np.searchsorted(keys, wanted, side="right") - 1]
+            rows, keys = rows[order], keys[order]
+        last = rows[np.searchsorted(keys, wanted, side="right") - 1]
         seen = (case[last] == owner) & (time[last] <= when)
         values = np.where(seen, value[last], np.nan)
         yield _Feature(name, _LAST, values)
         yield _Feature(name, "its presence", seen * 1.0)
         # A wide table repeats a case's outcomes in each of its rows.
-        is_next = np.diff(case[own]) == 0
-        is_repeated = is_next.mean() >= 1 / 3 or (np.ptp(time[own]) == 0 and np.ptp(value[own]))
-        if is_repeated and not np.diff(value[own])[is_next].any():
+        is_next = np.diff(case[rows]) == 0
+        is_repeated = is_next.mean() >= 1 / 3 or (np.ptp(time[rows]) == 0 and np.ptp(value[rows]))
+        if is_repeated and not np.diff(value[rows])[is_next].any():
             yield from _fixed_features(name, values)
 
 
@@ -181,11 +181,8 @@ def _evidence(feature: _Feature, target: _Target, subject: np.ndarray) -> _Evide
         rho = np.corrcoef(mean_ranks(x), mean_ranks(y))[0, 1]
         words = f"has rank correlation {abs(rho):.3f} with it"
         is_follow_up = target.kind == "time" and feature.is_fixed
-        if (
-            is_follow_up
-            and rho >= (0.6 if is_time else 0.9)
-            and _count(subject) >= 2 * _LEAST_CASES
-        ):
+        is_close = rho >= (0.6 if is_time else 0.9)
+        if is_follow_up and is_close and _count(subject) >= 2 * _LEAST_CASES:
             return _Evidence(words)
         return _Evidence(words, abs(rho) >= enough) if abs(rho) >= _SUSPECT else None
 
@@ -219,10 +216,8 @@ def _agree(
 ) -> bool:
     """Whether a flag is the event itself but for a few cases, or a wider or a narrower one."""
     neither, missed, false, both = np.bincount(2 * flag + event, minlength=4) + 0.5
-    if (
-        both * neither < _ODDS_RATIO * missed * false
-        or _count(subject[flag & event]) < _LEAST_CASES
-    ):
+    is_weak = both * neither < _ODDS_RATIO * missed * false
+    if is_weak or _count(subject[flag & event]) < _LEAST_CASES:
         return False
     is_narrow = may_be_narrow and both >= 9 * false
     return bool(is_narrow or both / (both + missed) - false / (false + neither) >= 0.6)
@@ -231,10 +226,14 @@ def _agree(
 def _events_with_times(fixed: list[_Feature], subject: np.ndarray) -> Iterator[tuple[str, str]]:
     """Pairs of a number that stops short of its usual maximum and a flag that says when it does,
     as the days to a stroke and the stroke do, whatever they have to do with the label."""
-    numbers = {own.name: own.values for own in fixed if own.how == "its value"}
-    levels = {name: np.unique(own[~np.isnan(own)]) for name, own in numbers.items()}
-    flags = {name: numbers[name] == own[1] for name, own in levels.items() if len(own) == 2}
-    for time in (name for name, own in levels.items() if len(own) > _MOST_LEVELS):
+    numbers = {feature.name: feature.values for feature in fixed if feature.how == "its value"}
+    levels = {name: np.unique(values[~np.isnan(values)]) for name, values in numbers.items()}
+    flags = {
+        name: numbers[name] == distinct[1]
+        for name, distinct in levels.items()
+        if len(distinct) == 2
+    }
+    for time in (name for name, distinct in levels.items() if len(distinct) > _MOST_LEVELS):
         is_short = numbers[time] < levels[time][-1]
         for event, flag in flags.items() if is_short.mean() < 0.9 else ():
             if _agree(is_short, flag, subject, may_be_narrow=False):

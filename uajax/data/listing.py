@@ -1,6 +1,6 @@
 """The preprocessor that keeps every measurement at its own time and in its own unit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,9 +34,7 @@ class ListingPreprocessor(Preprocessor):
         medians = self._series(data).medians()
         rows = medians.rows_by_variable(len(self.scales))
         found = zip(self.scales.values(), rows, strict=True)
-        return replace(
-            self, ranges=[_usual_range(medians.value[own], scale) for scale, own in found]
-        )
+        return replace(self, ranges=[_usual_range(medians.value[at], scale) for scale, at in found])
 
     def with_variables(self, names: Sequence[str]) -> "ListingPreprocessor":
         """With further variables, of which the cases that it was fitted to had no value."""
@@ -51,11 +49,15 @@ class ListingPreprocessor(Preprocessor):
     @property
     def static_inputs(self) -> list[str]:
         """The descriptor that each column of `Batch.static` is of."""
-        return [name for name, own in self.descriptors.items() for _ in own.categories or [name]]
+        return [
+            name
+            for name, descriptor in self.descriptors.items()
+            for _ in descriptor.categories or [name]
+        ]
 
     @property
     def _categories(self) -> dict[str, list[str]]:
-        return {name: own.categories for name, own in self.descriptors.items()}
+        return {name: descriptor.categories for name, descriptor in self.descriptors.items()}
 
     def _series(self, data: Dataset) -> Series:
         return Series.of(data, list(self.scales), self._inside(data.events.time))
@@ -64,23 +66,8 @@ class ListingPreprocessor(Preprocessor):
         report_static(self.descriptors, data)
         return static_columns(data, self._categories)
 
-    def __call__(self, data: Dataset, lengths: np.ndarray | None = None) -> Batch:
-        self.report(data)
-        steps = self.lengths(data) if lengths is None else lengths
-        batch, y = self._inputs(data, steps, self._static(data)), data.labels
-        if self.clock:
-            y = self.clock.labels(data, steps) if lengths is None else None
-        return with_labels(batch, y, per_step=bool(self.clock))
-
-    def batches(self, data: Dataset) -> Iterator[Batch]:
-        self.report(data)
-        lengths, static = self.lengths(data), self._static(data)
-        for rows, block in self.blocks(data):
-            yield self._inputs(block, lengths[rows], None if static is None else static[rows])
-
-    def blocks(self, data: Dataset) -> Iterator[tuple[slice, Dataset]]:
-        """Runs of cases that take little memory when they are padded alike. A subject whose cases
-        follow one another stays in one."""
+    def _block_starts(self, data: Dataset) -> Sequence[int]:
+        """A block's cases are padded alike. A subject's consecutive cases stay in one."""
         sizes = np.bincount(data.events.case, minlength=len(data))
         if self.clock:
             sizes = np.maximum(sizes, _STEP_SLOTS * self.lengths(data))
@@ -91,8 +78,7 @@ class ListingPreprocessor(Preprocessor):
                 starts.append(case)
                 widest = 0
             widest = max(widest, size)
-        slices = map(slice, starts, [*starts[1:], len(data)])
-        return zip(slices, data.cut_at(np.array(starts)), strict=True)
+        return starts
 
     def inputs(self, data: Dataset, lengths: np.ndarray) -> Batch:
         """Those of training cases, of which nothing need be reported."""
@@ -139,7 +125,8 @@ class ListingPreprocessor(Preprocessor):
         step = np.maximum(self.step_of(readings.time) - first[readings.case], 0)
         cell = np.ravel_multi_index((readings.case, step, readings.variable), shape)
         count, total = (
-            np.bincount(cell, own, np.prod(shape)).reshape(shape) for own in (None, readings.value)
+            np.bincount(cell, weights, np.prod(shape)).reshape(shape)
+            for weights in (None, readings.value)
         )
         values = np.where(count > 0, total / np.maximum(count, 1), np.nan).astype(np.float32)
         known = replace(data, events=readings, variables=tuple(self.scales))
@@ -152,18 +139,6 @@ class ListingPreprocessor(Preprocessor):
         found = np.full((len(data), len(low)), np.nan, np.float32)
         found[case[odd], variable[odd]] = medians[odd]
         return found
-
-
-def with_labels(batch: Batch, labels: np.ndarray | None, *, per_step: bool) -> Batch:
-    """The batch with a label for each case or, in turn, for each of its real steps."""
-    if labels is None:
-        return batch
-    y = labels.astype(np.float32)
-    if per_step:
-        y = np.full((*batch.times.shape, *labels.shape[1:]), np.nan, np.float32)
-        y[np.isfinite(batch.times)] = labels
-    known = ~np.isnan(y)
-    return batch._replace(y=y, label_mask=None if known.all() else known)
 
 
 def _usual_range(medians: np.ndarray, scale: Scale) -> list[float]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uajax.data.dataset import Dataset, Events
+from uajax.data.dataset import Dataset, Events, renumbered
 from uajax.data.descriptors import known
 from uajax.errors import UajaxError, name_some
 from uajax.types import Batch, Measurements
@@ -152,5 +152,4 @@ def _in_classes_of(like: Dataset, dataset: Dataset, labels: np.ndarray) -> np.nd
     if new := [name for name in dataset.classes if name not in like.classes]:
         message = f"has the class {new[0]!r}, which `like` has not; recode the labels"
         raise UajaxError(message, path=dataset.source)
-    numbers = np.array([*map(like.classes.index, dataset.classes), np.nan])
-    return numbers[np.nan_to_num(labels, nan=-1).astype(int)]
+    return renumbered(labels, [*map(like.classes.index, dataset.classes)])

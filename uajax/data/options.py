@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, TypeVar
 
@@ -18,7 +18,7 @@ HOURS_IN = {"seconds": 1 / 3600, "minutes": 1 / 60, "hours": 1.0, "days": 24.0, 
 HOURS_IN |= {"months": 365.25 * 2, "years": 365.25 * 24}
 LISTS = ("ignore", "keep", "categorical", "missing", "rename", "convert", "allow_leak")
 _HOURS = ("window", "max_gap", "min_stay")
-_CHOICES: dict[str, tuple[Any, ...]] = {
+_CHOICES: dict[str, tuple[str | bool, ...]] = {
     "time_unit": tuple(HOURS_IN),
     "origin": ("zero", "first", "entry"),
     "decimal": (".", ","),
@@ -61,14 +61,9 @@ def from_hours(hours: Time, unit: str) -> Time:
 
 def split_names(names: Any) -> list[str]:
     """Names given as a list, or as text with commas."""
-    items = (
-        names.split(",")
-        if isinstance(names, str)
-        else [names]
-        if isinstance(names, Real)
-        else names
-    )
-    return [name for item in items or () if (name := str(item).strip())]
+    if isinstance(names, str | Real):
+        names = str(names).split(",")
+    return [name for item in names or () if (name := str(item).strip())]
 
 
 def checked(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -92,7 +87,7 @@ def conversion(text: str) -> tuple[float, float]:
     return factor, offset
 
 
-def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
+def check_choice(name: str, value: object, choices: Sequence[object]) -> object:
     """The value, if it is one of the choices."""
     if value not in choices:
         raise UajaxError(f"{name} is {value!r}; choose one of {choices}")
@@ -121,13 +116,11 @@ def _checked(name: str, value: Any) -> Any:
 
 
 def _checked_landmarks(value: Any) -> float | list[float] | str:
-    if (items := split_names(list(value) if isinstance(value, np.ndarray) else value)) == [
-        "visits"
-    ]:
+    items = split_names(list(value) if isinstance(value, np.ndarray) else value)
+    if items == ["visits"]:
         return "visits"
-    if not items or not all(
-        re.fullmatch(_NUMBER, item) and float(item) < LARGEST for item in items
-    ):
+    are_times = (re.fullmatch(_NUMBER, item) and float(item) < LARGEST for item in items)
+    if not (items and all(are_times)):
         raise UajaxError(
             f"landmark is {value!r}; give times of at least 0 in the unit of the durations, as 2 "
             "or 1,2,3, or the word visits"

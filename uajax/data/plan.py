@@ -8,7 +8,8 @@ import copy
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
 
 from uajax.data.options import HOURS_IN, NAMED_ROLES, NAMES, added, check_choice, checked
 from uajax.data.text import fold_variable
@@ -23,6 +24,14 @@ TYPES = ("number", "text", "category", "code", "event", "unused")
 ORIGINS = ("zero", "first row", "start", "prediction time")
 _MAYBE = (None, True, False)
 
+
+class Frame(Protocol):
+    """A data frame of pandas or Polars, or an Arrow table."""
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
+
+
+Source = Path | Frame
 Reading = Mapping[str, Any]  # a plan as JSON
 
 
@@ -163,9 +172,7 @@ class Plan:
         met: each list option with an item of it that the data has.
     """
 
-    def __init__(
-        self, format: str, given: Mapping[str, Any], like: Mapping[str, Any] | None
-    ) -> None:
+    def __init__(self, format: str, given: Mapping[str, Any], like: Reading | None) -> None:
         like = copy.deepcopy(dict(like or {}))
         if like.get("version", _VERSION) > _VERSION:
             raise UajaxError("a newer version of uajax wrote this plan of reading; upgrade")
@@ -186,7 +193,7 @@ class Plan:
         self.label: dict[str, Any] = dict(like.get("label", {}))
         check_choice("the labels' type", self.label.get("type"), (None, "classes", "real"))
         self.keeps_all = self.event_stream = False
-        self.dictionaries: list[Any] = []
+        self.dictionaries: list[Source] = []
         self.piece: Piece | None = None
         self.notes: list[str] = []
         self._counted: dict[str, tuple[str, str, dict[tuple[str, str], int]]] = {}
@@ -231,9 +238,9 @@ class Plan:
         """What the last NAME=VALUE of a list option gives to a name that has these aliases."""
         if not (items := self.options.get(option)):
             return None
-        own = set(map(self.loose, aliases))
+        spellings = set(map(self.loose, aliases))
         pairs = [(self.loose(name), value) for name, _, value in (i.rpartition("=") for i in items)]
-        found = [(name, value) for name, value in pairs if name in own]
+        found = [(name, value) for name, value in pairs if name in spellings]
         self.met |= {(option, name) for name, _ in found}
         return found[-1][1] if found else None
 
@@ -275,15 +282,15 @@ _DEFAULTS = {kind: vars(kind()) for kind in (Layout, Variable, Clock)}
 
 def _distinct(tables: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Tables that are read alike as one, with no name: each may be named after a patient."""
-    bare = [{key: own for key, own in table.items() if key != "name"} for table in tables]
+    bare = [{key: value for key, value in table.items() if key != "name"} for table in tables]
     return [
-        table if bare.count(own) == 1 else own
-        for place, (table, own) in enumerate(zip(tables, bare, strict=True))
-        if own not in bare[:place]
+        table if bare.count(nameless) == 1 else nameless
+        for place, (table, nameless) in enumerate(zip(tables, bare, strict=True))
+        if nameless not in bare[:place]
     ]
 
 
-def _upgraded(like: Mapping[str, Any]) -> dict[str, Any]:
+def _upgraded(like: Reading) -> dict[str, Any]:
     """An early run's options as a plan."""
     old = like["options"]
     options = {name: value for name, value in old.items() if name in NAMES and name != "max_gap"}

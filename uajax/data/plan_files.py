@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from uajax._runtime.files import write_atomically
 from uajax.data.options import NAMED_ROLES, added, checked
-from uajax.data.plan import Plan
+from uajax.data.plan import Plan, Reading, Source
 from uajax.data.text import decode
 from uajax.errors import UajaxError, name_some
 
@@ -20,20 +20,20 @@ _SECTIONS = {"files", "by_position", *Plan("", {}, None).to_json()}
 class Files(NamedTuple):
     """The paths or data frames of one reading. `labels` may also be True or False."""
 
-    data: list[Any]
-    static: list[Any]
-    labels: Any
-    dictionary: list[Any]
+    data: list[Source]
+    static: list[Source]
+    labels: Source | bool
+    dictionary: list[Source]
 
 
-def is_plan(source: Any) -> bool:
+def is_plan(source: Source) -> bool:
     """Whether a source is named as a plan."""
     return isinstance(source, Path) and source.suffix.casefold() == ".json"
 
 
-def completed(given: Files, own: Mapping[str, list[Path]], path: Path) -> Files:
+def completed(given: Files, named: Mapping[str, list[Path]], path: Path) -> Files:
     """With the plan's files for those not given. Its other tables belong to its own data alone."""
-    data = own.get("data", [])
+    data = named.get("data", [])
     if is_plan(given.data[0]):
         if not data:
             raise UajaxError("names no data; give it with --plan, beside DATA", path=path)
@@ -41,20 +41,22 @@ def completed(given: Files, own: Mapping[str, list[Path]], path: Path) -> Files:
     places = {source.resolve() for source in given.data if isinstance(source, Path)}
     if not (data and places >= {file.resolve() for file in data}):
         return given
-    is_open = isinstance(given.labels, bool) and own.get("labels")
+    is_open = isinstance(given.labels, bool) and named.get("labels")
     return Files(
         given.data,
-        given.static or own.get("static", []),
-        own["labels"][0] if is_open else given.labels,
-        given.dictionary or own.get("dictionary", []),
+        given.static or named.get("static", []),
+        named["labels"][0] if is_open else given.labels,
+        given.dictionary or named.get("dictionary", []),
     )
 
 
-def save_plan(path: Path, reading: Mapping[str, Any], files: Mapping[str, Sequence[Path]]) -> None:
+def save_plan(path: Path, reading: Reading, files: Mapping[str, Sequence[Path]]) -> None:
     """Write a plan with a line for each column and variable. Files are named from its folder."""
     if _holds_something_else(path):
         raise UajaxError("holds something other than a plan; give another name", path=path)
-    relative = {role: [_from(path.parent, f) for f in own] for role, own in files.items() if own}
+    relative = {
+        role: [_from(path.parent, f) for f in paths] for role, paths in files.items() if paths
+    }
     plan = {"files": relative, **reading}
     if plan.get("tables"):
         plan["options"] = {k: v for k, v in plan["options"].items() if k not in _OF_TABLES}
@@ -78,7 +80,7 @@ def _from(folder: Path, file: Path) -> str:
     return Path(os.path.relpath(file, folder)).as_posix()
 
 
-def _dumped(value: Any, key: str, indent: str, flat: bool = False) -> str:
+def _dumped(value: object, key: str, indent: str, flat: bool = False) -> str:
     inner = indent + "  "
     if isinstance(value, dict) and value and not flat:
         are_flat = key in ("series", "static") and indent == "  "
@@ -115,12 +117,12 @@ def load_plan(path: Path) -> tuple[dict[str, Any], dict[str, list[Path]]]:
     return plan, files
 
 
-def table_options(plan: Mapping[str, Any]) -> dict[str, Any]:
+def table_options(plan: Reading) -> dict[str, Any]:
     """Options that were written into a plan by hand. Like flags, they overrule its tables."""
     return {name: value for name, value in plan.get("options", {}).items() if name in _OF_TABLES}
 
 
-def laid_over(plan: Mapping[str, Any], like: Mapping[str, Any] | None) -> Mapping[str, Any]:
+def laid_over(plan: Reading, like: Reading | None) -> Reading:
     """A run's plan with another's options and tables. Its variables keep their meaning."""
     if not like:
         return plan

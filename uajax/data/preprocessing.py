@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from uajax._runtime.batching import real_steps
 from uajax.data import mismatch
 from uajax.data.channels import CARRYING, CHANNELS, Cells, describe
-from uajax.data.damage import with_damage
 from uajax.data.dataset import Dataset, Events
 from uajax.data.descriptors import Descriptor, encode_static, known
 from uajax.data.grouping import find_groups
@@ -134,23 +134,12 @@ class Preprocessor:
 
     def __call__(self, data: Dataset, lengths: np.ndarray | None = None) -> Batch:
         """The model's inputs and the labels. Warns of whatever in the data they cannot hold."""
-        whole = self.lengths(data)
         self.report(data)
-        batch = self._inputs(data, whole if lengths is None else lengths, self._static(data))
-        y = data.labels
+        steps = self.lengths(data) if lengths is None else lengths
+        batch, y = self._inputs(data, steps, self._static(data)), data.labels
         if self.clock:
-            y = flat = self.clock.labels(data, whole) if lengths is None else None
-            if flat is not None:
-                y = np.full((*batch.mask.shape, *flat.shape[1:]), np.nan)
-                y[batch.mask] = flat
-        if y is None:
-            return batch
-        known = ~np.isnan(y)
-        return batch._replace(y=y.astype(np.float32), label_mask=None if known.all() else known)
-
-    def with_damage(self, rng: np.random.Generator, batch: Batch, data: Dataset) -> Batch:
-        """The batch of this data, with the damaged copy on which σ is trained."""
-        return with_damage(rng, batch, data, self)
+            y = self.clock.labels(data, steps) if lengths is None else None
+        return with_labels(batch, y, per_step=bool(self.clock))
 
     def ending(self, data: Dataset, lengths: np.ndarray) -> "Ending":
         """What the prediction at the last of each case's `lengths` steps is made from."""
@@ -170,12 +159,19 @@ class Preprocessor:
 
     def batches(self, data: Dataset) -> Iterator[Batch]:
         """The inputs a block of cases at a time, so that any number fits in memory."""
-        lengths = self.lengths(data)
         self.report(data)
-        static, done = self._static(data), 0
-        for block in data.blocks(self._block_size(int(lengths.mean()))):
-            rows, done = slice(done, done + len(block)), done + len(block)
+        lengths, static = self.lengths(data), self._static(data)
+        for rows, block in self.blocks(data):
             yield self._inputs(block, lengths[rows], None if static is None else static[rows])
+
+    def blocks(self, data: Dataset) -> Iterator[tuple[slice, Dataset]]:
+        """Runs of cases that take little memory together, with their places in the data."""
+        starts = self._block_starts(data)
+        slices = map(slice, starts, [*starts[1:], len(data)])
+        return zip(slices, data.cut_at(np.array(starts)), strict=True)
+
+    def _block_starts(self, data: Dataset) -> Sequence[int]:
+        return range(0, len(data), self._block_size(int(self.lengths(data).mean())))
 
     def _block_size(self, steps: int) -> int:
         return max(_BLOCK_CELLS // (max(steps, self.steps) * len(self.scales) * 64), 1) * 64
@@ -225,7 +221,10 @@ class Preprocessor:
         return grid[..., 0], grid[..., 1] > 0
 
     def _on_grid(
-        self, data: Dataset, lengths: np.ndarray, function: Callable[[Cells, np.ndarray], Any]
+        self,
+        data: Dataset,
+        lengths: np.ndarray,
+        function: Callable[[Cells, np.ndarray], np.ndarray],
     ) -> np.ndarray:
         """`function`'s [N, T, F, J] as segments, for cases of like length together."""
         counts = -(-lengths // self.steps)
@@ -318,6 +317,19 @@ class Preprocessor:
             for name, (scale, categories, center) in saved["descriptors"].items()
         }
         return cls(**{**saved, "scales": scales, "descriptors": descriptors})
+
+
+def with_labels(batch: Batch, labels: np.ndarray | None, *, per_step: bool) -> Batch:
+    """The batch with a label for each case or, in turn, for each of its real steps."""
+    if labels is None:
+        return batch
+    y = labels.astype(np.float32)
+    if per_step:
+        real = real_steps(batch)
+        y = np.full((*real.shape, *labels.shape[1:]), np.nan, np.float32)
+        y[real] = labels
+    known = ~np.isnan(y)
+    return batch._replace(y=y, label_mask=None if known.all() else known)
 
 
 def _stable_number(case: str) -> int:

@@ -20,19 +20,25 @@ def summary_features(
     table = np.full((len(case), len(variables), SUMMARIES), np.nan, np.float32)
     table[..., 6] = 0
     for number, name in enumerate(variables):
-        own = data.events.where(rows.get(name, np.arange(0)))
-        own = own.where(own.time >= start)
-        if not len(own.case):
+        events = data.events.where(rows.get(name, np.arange(0)))
+        events = events.where(events.time >= start)
+        if not len(events.case):
             continue
-        own = own.where(np.lexsort((own.time, own.case)))
-        by_case = pd.Series(own.value).groupby(own.case)
+        events = events.where(np.lexsort((events.time, events.case)))
+        by_case = pd.Series(events.value).groupby(events.case)
         count = by_case.cumcount().to_numpy() + 1
         mean = by_case.cumsum().to_numpy() / count
-        so_far = [own.value, by_case.transform("first"), mean, by_case.cummin(), by_case.cummax()]
-        so_far += [own.value - mean, np.log1p(count), own.time]
+        so_far = [
+            events.value,
+            by_case.transform("first"),
+            mean,
+            by_case.cummin(),
+            by_case.cummax(),
+        ]
+        so_far += [events.value - mean, np.log1p(count), events.time]
         # Complex numbers sort by one part, then the other.
-        last = np.searchsorted(own.case + 1j * own.time, wanted, side="right") - 1
-        seen = (last >= 0) & (own.case[last] == case)
+        last = np.searchsorted(events.case + 1j * events.time, wanted, side="right") - 1
+        seen = (last >= 0) & (events.case[last] == case)
         table[seen, number] = np.column_stack(so_far)[last[seen]]
     table[..., 7] = time[:, None] - table[..., 7]
     return table.reshape(len(case), -1)
@@ -42,9 +48,9 @@ def static_features(data: Dataset, like: Dataset, names: list[str]) -> np.ndarra
     """[cases, any]: numbers as they are, and an indicator for each common category of `like`."""
     columns = [np.zeros((len(data), 0))]
     for name in names:
-        own, known = data.static[name][:, None], like.static[name]
+        column, known = data.static[name][:, None], like.static[name]
         if known.dtype.kind == "U":
             levels, counts = np.unique(known, return_counts=True)
-            own = own == levels[np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]]
-        columns.append(own)
+            column = column == levels[np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]]
+        columns.append(column)
     return np.hstack(columns, dtype=np.float32)

@@ -22,9 +22,9 @@ def decode(raw: bytes) -> str:
         raw, cp_isolation=list(_ENCODINGS), threshold=float("inf"), preemptive_behaviour=False
     )
     text = str(min(found, key=lambda m: ("\0" in str(m)[:2], _ENCODINGS.get(m.encoding, 0))))
-    return (text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text).removesuffix(
-        "\x1a"
-    )
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.removesuffix("\x1a")
 
 
 @lru_cache(_REMEMBERED)

@@ -87,24 +87,32 @@ class Vocabulary:
         name, readable = self.name(code), self._entry(code)[0]
         return [code, name, name.removesuffix(f" ({code})"), readable, f"{readable} ({code})"]
 
+    def is_called(self, name: str, code: str) -> bool:
+        """Whether an option's name, which may be empty for all, means this input."""
+        return not name or self.plan.loose(name) in map(self.plan.loose, self.aliases(code))
+
     def select(self, series: Collection[str], static: Collection[str]) -> set[str]:
         """The codes to read. A list to keep holds for the static inputs once it names one."""
         codes = {*series, *static}
         if ignored := self.listed("ignore", codes):
             self.plan.note(f"{self._source}: ignored {name_some(sorted(ignored), 10)}.")
         kept = self.listed("keep", codes | self._planned)
-        for own, planned, what in (
+        for inputs, planned, what in (
             (series, self.plan.series, "variables"),
             (static, self.plan.static, "static inputs"),
         ):
-            if not kept.isdisjoint({*own, *planned}):
-                ignored |= {*own} - kept
-                self.plan.note(f"--keep leaves {len(kept & {*own})} of {len(own)} {what}.")
+            if not kept.isdisjoint({*inputs, *planned}):
+                ignored |= {*inputs} - kept
+                self.plan.note(f"--keep leaves {len(kept & {*inputs})} of {len(inputs)} {what}.")
         return codes - ignored
 
     def name(self, code: str) -> str:
         """What the dataset calls a code."""
-        names = (own[code].name for own in (self.plan.series, self.plan.static) if code in own)
+        names = (
+            planned[code].name
+            for planned in (self.plan.series, self.plan.static)
+            if code in planned
+        )
         return next(filter(None, names), code)
 
     def name_new(self) -> None:
@@ -125,7 +133,9 @@ class Vocabulary:
 
     def _name_categories(self) -> None:
         plan = self.plan
-        inputs = {plan.loose(code): own for code, own in (plan.series | plan.static).items()}
+        inputs = {
+            plan.loose(code): variable for code, variable in (plan.series | plan.static).items()
+        }
         for key, (name, _) in self._dictionary.items():
             code, _, value = key.rpartition("=")
             if code and (variable := inputs.get(plan.loose(plan.renamed(code)))):

@@ -19,7 +19,8 @@ from uajax.core.intervals import Doubt
 from uajax.core.moments import Moments, Tally
 from uajax.core.progress import History, Progress
 from uajax.core.solving import RATES, history_of, solve
-from uajax.data.listing import ListingPreprocessor, with_labels
+from uajax.data.listing import ListingPreprocessor
+from uajax.data.preprocessing import with_labels
 from uajax.data.sharded.store import Stored
 from uajax.data.timeline import ranks_within
 from uajax.errors import UajaxError

@@ -31,7 +31,7 @@ def finish(job: Job, progress: Progress, left_out: LeftOut | None = None) -> Run
     """The run of the members' best epochs."""
     s, outcome = job.settings, job.outcome
     state = progress.best._replace(opt_state=None)
-    if job.own and s.posterior == "laplace":
+    if job.custom and s.posterior == "laplace":
         state = _with_laplace(job, state)
     about: dict[str, Any] = {"likelihood": outcome.likelihood, "names": outcome.names}
     about |= {"history": progress.history, "outputs": outcome.outputs, "details": outcome.details}

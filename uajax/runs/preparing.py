@@ -17,13 +17,14 @@ from uajax.core.loop import Recipe, Schedule
 from uajax.core.members import Members, fresh_state
 from uajax.core.objective import Bound, Objective
 from uajax.core.optimizers import Optimizer
-from uajax.core.splits import Split, folds, hold_out
+from uajax.core.splits import Split, hold_out
 from uajax.core.step import init
+from uajax.data.damage import with_damage
 from uajax.data.dataset import Dataset, concatenate
 from uajax.data.listing import ListingPreprocessor
 from uajax.data.preprocessing import Preprocessor
 from uajax.data.sharded.store import Stored
-from uajax.errors import UajaxError, name_some, warn
+from uajax.errors import UajaxError, name_some
 from uajax.likelihoods import is_real
 from uajax.models import MODELS
 from uajax.models.kinds import get_kind
@@ -32,21 +33,21 @@ from uajax.runs.outcomes.choosing import infer_outcome
 from uajax.runs.rows import Rows
 from uajax.runs.run import seed_key
 from uajax.runs.settings import Settings
+from uajax.runs.splitting import check_apart, leaves_out, member_splits
 from uajax.types import Batch, Hyper, Model
 
 if TYPE_CHECKING:
     from uajax.runs.defaults import Settled
 
-_FEWEST_FOLDS = 5
 _OF_INPUTS = ("steps", "channels", "ranks", "static", "window", "step_hours", "max_variables")
 
 
 class Job(NamedTuple):
     """`data` is what the members train and validate on; `holdout` is kept for guarantees.
 
-    `splits`, `subjects` and `labels` go by the rows of `batch`, whose own labels are standardised
-    by `units`. The default model has no `batch`: there the first two go by cases, and `labels` by
-    the rows of a prediction. `own` is a model of the user's, with the parameters to start from.
+    `splits` and `labels` go by the rows of `batch`, whose labels are standardised by `units`. The
+    default model has no `batch`: there `splits` go by cases, and `labels` by the rows of a
+    prediction. `custom` is a model of the user's, with the parameters to start from.
     """
 
     settings: "Settled"
@@ -56,11 +57,18 @@ class Job(NamedTuple):
     preprocessor: Preprocessor
     batch: Batch | None
     splits: list[Split]
-    subjects: np.ndarray
     labels: np.ndarray
     units: Units | None
-    own: tuple[Model, PyTree] | None = None
+    custom: tuple[Model, PyTree] | None = None
     optimizer: Optimizer = optax.adam
+
+    @property
+    def subjects(self) -> np.ndarray:
+        """The subject of each row that `splits` go by."""
+        if self.batch is None:
+            return self.data.subject_ids
+        case, _ = self.preprocessor.segments(self.preprocessor.lengths(self.data))
+        return self.data.subject_ids[case]
 
     @property
     def label_counts(self) -> np.ndarray:
@@ -87,8 +95,8 @@ class Job(NamedTuple):
     @property
     def model(self) -> Model:
         """Ours, with the fields that the settings and the data give it; or the user's."""
-        if self.own:
-            return self.own[0]
+        if self.custom:
+            return self.custom[0]
         s, per_step = self.settings, self.preprocessor.clock is not None
         values: dict[str, Any] = dataclasses.asdict(s) | {"classes": self.outcome.outputs}
         values |= {"per_step": per_step, "reverse": s.reverse and not per_step}
@@ -115,10 +123,10 @@ class Job(NamedTuple):
             objective, self.optimizer, averaging=0.99 if s.averaging is None else s.averaging
         )
 
-    def for_own(self, model: Model, params: PyTree) -> "Job":
+    def for_custom(self, model: Model, params: PyTree) -> "Job":
         """With a model of the user's in place of ours, and no damaged copy if it has no σ."""
         assert self.batch is not None
-        job, resolved = self._replace(own=(model, params)), resolve(model)
+        job, resolved = self._replace(custom=(model, params)), resolve(model)
         if resolved.solve:
             raise UajaxError("for attention over measurements give Settings(model='events')")
         if resolved.per_step != (self.preprocessor.clock is not None):
@@ -159,7 +167,7 @@ class Job(NamedTuple):
             )
             init_key, train_key = jax.random.split(jax.random.fold_in(seed_key(s.seed), member))
             state = fresh_state(
-                init_key, recipe, self.batch, split, hyper, self.own and self.own[1]
+                init_key, recipe, self.batch, split, hyper, self.custom and self.custom[1]
             )
             members.append((split, train_key, state))
         schedule = Schedule(s.epochs, s.patience, s.batch_size)
@@ -182,50 +190,10 @@ def _input_numbers(settings: Settings, preprocessor: ListingPreprocessor) -> dic
     return found
 
 
-def checked_dataset(data: object) -> Dataset:
-    """Refuse all but a `Dataset`."""
-    if not isinstance(data, Dataset):
-        raise UajaxError(
-            f"this takes a Dataset, not {type(data).__name__}; make one with data.read or "
-            "data.from_arrays"
-        )
-    return data
-
-
-def training_parts(data: Dataset, validation: Dataset | None) -> tuple[Dataset, Dataset | None]:
-    """Of data that comes split: its training part, and its validation part unless one is given."""
-    if validation is not None and _comes_split(checked_dataset(validation)):
-        validation = validation.part("validation")
-    if not _comes_split(data):
-        return data, validation
-    if (unplaced := np.asarray(data.parts) == "").any():
-        warn(
-            f"{data.source}: left out {unplaced.sum()} cases that are in no part "
-            f"({name_some(data.ids[unplaced])}); give each case a part, or none"
-        )
-    if validation is None and np.any(data.parts == "validation"):
-        validation = data.part("validation")
-    return data.part("train"), validation
-
-
-def _comes_split(data: Dataset) -> bool:
-    return data.parts is not None and len(set(data.parts)) > 1
-
-
-def _leaves_out(settings: Settings) -> bool:
-    """Whether it is validated by leaving each subject out, which takes a Laplace posterior."""
-    is_plain = settings.pooling != "learnt" and settings.attention not in (
-        "independent",
-        "mc-dropout",
-    )
-    is_alone = settings.ensemble == 1 and settings.posterior != "dropout"
-    return settings.model == "events" and is_alone and is_plain
-
-
 def inputs_key(settings: Settings) -> tuple[Any, ...]:
     """All that `prepare` reads of the settings, so that a sweep's members can share its work."""
     s, kind = settings, get_kind(settings.attention)
-    splits = (s.seed, s.ensemble, s.validation, s.needs_holdout and s.holdout, _leaves_out(s))
+    splits = (s.seed, s.ensemble, s.validation, s.needs_holdout and s.holdout, leaves_out(s))
     sigma = bool(s.sigma_weight != 0 and kind.sigma)
     return (*splits, sigma, s.outcome, s.horizon, *(getattr(s, name) for name in _OF_INPUTS))
 
@@ -259,7 +227,7 @@ def prepare(data: Dataset, settings: "Settled", validation: Dataset | None = Non
     outcome = outcome.under_evidence() if settings.model == "events" else outcome
     data = outcome.recode(outcome.inputs(data))
     outcome.check(data.labelled()[1], data)
-    holdout, is_listed = None, not settings.channels
+    holdout = None
     if settings.needs_holdout:
         # Not stratified: the guarantees assume a plain random sample.
         data, holdout = map(
@@ -267,93 +235,47 @@ def prepare(data: Dataset, settings: "Settled", validation: Dataset | None = Non
         )
     if validation is not None:
         validation = outcome.recode(outcome.inputs(validation.labelled()[0]))
-        _check_apart(validation, data, holdout)
+        check_apart(validation, data, holdout)
         split = Split(np.arange(len(data)), len(data) + np.arange(len(validation)))
         data, splits = concatenate([data, validation]), [split] * settings.ensemble
-    elif _leaves_out(settings):
-        splits = [Split(np.arange(len(data)), np.arange(0))]
-    elif settings.ensemble == 1:
-        splits = [hold_out(split_rng, data.subject_ids, strata(data), settings.validation)]
     else:
-        count, subjects = max(settings.ensemble, _FEWEST_FOLDS), len(np.unique(data.subject_ids))
-        if settings.ensemble > subjects >= _FEWEST_FOLDS:
-            raise UajaxError(
-                f"has {subjects} subjects to train on, and each of {settings.ensemble} members "
-                f"validates on its own; give --ensemble {subjects} or fewer, or --validation",
-                path=data.source,
-            )
-        splits = folds(split_rng, data.subject_ids, strata(data), count)[: settings.ensemble]
+        splits = member_splits(split_rng, data, settings)
 
     rows = np.unique(np.concatenate([split.train for split in splits]))
     training = data if len(rows) == len(data) else data.take(rows)
-    of_inputs: dict[str, Any] = {name: getattr(settings, name) for name in _OF_INPUTS}
-    of_inputs |= {"channels": (), "ranks": True} if is_listed else {}
-    preprocessor = (ListingPreprocessor if is_listed else Preprocessor).fit(
-        store.sample(sample_rng, training) if store else training,
-        **of_inputs,
-    )
+    preprocessor = _fit_inputs(store.sample(sample_rng, training) if store else training, settings)
     units = outcome.units(training.labelled()[1])
-    if isinstance(preprocessor, ListingPreprocessor):
-        if store and settings.max_variables is None:
-            preprocessor = preprocessor.with_variables(store.variables)
-        elif not store and training is data:
-            preprocessor.report_window(data)
-        elif not store:
-            preprocessor.report(data)
-        labels = Rows.of(data, preprocessor).labels.astype(np.float32)
-        data = store.of(data) if store else data
-        return Job(
-            settings,
-            outcome,
-            data,
-            holdout,
-            preprocessor,
-            None,
-            splits,
-            data.subject_ids,
-            labels,
-            units,
-        )
+    if store and settings.max_variables is None and isinstance(preprocessor, ListingPreprocessor):
+        preprocessor = preprocessor.with_variables(store.variables)
+    job = Job(settings, outcome, data, holdout, preprocessor, None, splits, labels, units)
+    if settings.channels:
+        return _with_batch(job, damage_rng)
+    if store:
+        job = job._replace(data=store.of(data))
+    elif training is data:
+        preprocessor.report_window(data)
+    else:
+        preprocessor.report(data)
+    return job._replace(labels=Rows.of(data, preprocessor).labels.astype(np.float32))
+
+
+def _fit_inputs(training: Dataset, settings: Settings) -> Preprocessor:
+    options = {name: getattr(settings, name) for name in _OF_INPUTS}
+    if settings.channels:
+        return Preprocessor.fit(training, **options)
+    return ListingPreprocessor.fit(training, **options | {"channels": (), "ranks": True})
+
+
+def _with_batch(job: Job, rng: np.random.Generator) -> Job:
+    """For a model that reads a case as steps. Its splits and labels then go by the batch's rows."""
+    data, settings, preprocessor = job.data, job.settings, job.preprocessor
     batch, case = preprocessor(data), preprocessor.segments(preprocessor.lengths(data))[0]
-    splits = [Split(*(np.flatnonzero(np.isin(case, part)) for part in split)) for split in splits]
-    job = Job(
-        settings,
-        outcome,
-        data,
-        holdout,
-        preprocessor,
-        batch,
-        splits,
-        data.subject_ids[case],
-        batch.y,
-        units,
-    )
-    batch = batch._replace(
-        y=job.targets, weights=None if data.weights is None else job.weights[case]
-    )
+    splits = [
+        Split(*(np.flatnonzero(np.isin(case, part)) for part in split)) for split in job.splits
+    ]
+    job = job._replace(splits=splits, labels=batch.y)
+    weights = None if data.weights is None else job.weights[case]
+    batch = batch._replace(y=job.targets, weights=weights)
     if settings.sigma_weight != 0 and get_kind(settings.attention).sigma:
-        batch = preprocessor.with_damage(damage_rng, batch, data)
+        batch = with_damage(rng, batch, data, preprocessor)
     return job._replace(batch=batch)
-
-
-def _check_apart(validation: Dataset, *others: Dataset | None) -> None:
-    for other in others:
-        if other is not None and np.isin(validation.subject_ids, other.subject_ids).any():
-            raise UajaxError(
-                "shares subjects with the training data; keep each subject on one side",
-                path=validation.source,
-            )
-
-
-def strata(data: Dataset) -> np.ndarray | None:
-    """What to keep in proportion: each case's label or cause or, of timed labels, its highest."""
-    if data.durations is not None and data.labels is not None:
-        if data.labels.ndim == 1:
-            return data.labels
-        return 2 * data.labels[:, 0] + (data.labels[:, 1] > 1)  # recoded: by the horizon, or later
-    if data.timed is None:
-        return data.labels
-    highest = np.zeros(len(data))
-    values = data.timed.value
-    np.fmax.at(highest, data.timed.case, values.reshape(len(values), -1)[:, 0])
-    return highest

@@ -10,9 +10,10 @@ from uajax.data.dataset import Dataset
 from uajax.errors import UajaxError, warn
 from uajax.runs.deciding import decide
 from uajax.runs.evaluation import training_overlap
-from uajax.runs.preparing import check_settings, checked_dataset
+from uajax.runs.preparing import check_settings
 from uajax.runs.run import Run, checked_run
 from uajax.runs.settings import DECIDING, Settings
+from uajax.runs.splitting import checked_dataset
 
 _FEWEST, _ENOUGH = 10, 100  # subjects with the rarest label; the latter as in Collins et al. 2016
 _DRAWS = 10

@@ -160,21 +160,16 @@ def _plain(name: str, value: object) -> object:
     return value
 
 
+_SIZES = "embedding_size hidden_size steps train_samples ensemble layers heads"
+_COUNTS = "batch_size epochs patience max_variables"
 _RANGES = {
-    "embedding_size hidden_size steps train_samples batch_size epochs patience ensemble samples": (
+    f"{_SIZES} {_COUNTS} samples": (
         lambda v: isinstance(v, int) and v >= 1,
         "a whole number of at least 1",
     ),
-    "layers heads max_variables": (
-        lambda v: isinstance(v, int) and v >= 1,
-        "a whole number above 0",
-    ),
     "samples": (lambda v: v <= MOST_SAMPLES, f"at most {MOST_SAMPLES:,}"),
-    "embedding_size hidden_size steps train_samples ensemble layers heads": (
-        lambda v: v <= 20_000,
-        "at most 20,000",
-    ),
-    "batch_size epochs patience max_variables": (lambda v: v <= 10**9, "at most 1,000,000,000"),
+    _SIZES: (lambda v: v <= 20_000, "at most 20,000"),
+    _COUNTS: (lambda v: v <= 10**9, "at most 1,000,000,000"),
     "model": (lambda v: v in ["auto", "own", *MODELS], f"one of auto, {', '.join(MODELS)}"),
     "posterior": (lambda v: v in POSTERIORS, f"one of {', '.join(POSTERIORS)}"),
     "pooling": (lambda v: v in ("learnt", "fixed", "mean"), "learnt, fixed or mean"),

@@ -32,15 +32,13 @@ from uajax.runs.run import Run, checked_run
 from uajax.types import Hyper, Model, TrainState
 
 _REMEDY = "restore the run from a copy, or train it again"
-
-
 # The models that a run can name, and which need no code of the user's to open.
 _BUILT_IN = ChainMap(MODELS, {"events-2": "uajax.runs.format2.model:StoredEvents"})
 
 
 def _model_name(run: Run) -> str | None:
     place = f"{type(run.model).__module__}:{type(run.model).__name__}"
-    return next((name for name, own in _BUILT_IN.items() if own == place), None)
+    return next((name for name, where in _BUILT_IN.items() if where == place), None)
 
 
 def _migrated(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -80,7 +78,7 @@ def save(path: str | Path, run: Run, *, overwrite: bool = False) -> None:
     digest = hashlib.sha256(raw).hexdigest()
     # The name changes with the content, so the old manifest stays valid until it is replaced.
     name = f"weights-{digest[:12]}.npz"
-    names_of = {own: name for name, own in likelihood_types().items()}
+    names_of = {kind: name for name, kind in likelihood_types().items()}
     manifest = {
         "format_version": archives.FORMAT_VERSION,
         "weights": {"file": name, "sha256": digest},
@@ -101,7 +99,7 @@ def save(path: str | Path, run: Run, *, overwrite: bool = False) -> None:
         },
         "conformal": None if run.conformal is None else [str(t) for t in run.conformal],
         "preprocessor": run.preprocessor and run.preprocessor.to_json(),
-        "provenance": {key: own for key, own in run.provenance.items() if key != "subjects"},
+        "provenance": {key: value for key, value in run.provenance.items() if key != "subjects"},
     }
     manifest = json.loads(json.dumps(manifest))
     manifest["checksum"] = _checksum(manifest)
@@ -189,20 +187,16 @@ def _preprocessor(saved: dict[str, Any]) -> Preprocessor:
 
 def _model(
     manifest: dict[str, Any], arrays: dict[str, Any], model: Model | None, like: PyTree
-) -> tuple[Any, PyTree]:
+) -> tuple[Model, PyTree]:
     """The model and its parameters."""
     saved, params = _migrated(manifest), arrays["params"]
     if saved["type"] == templates.OWN:
         like = templates.template_params(saved, model, like)
+    elif model is None or type(model) is resolve_name(_BUILT_IN[manifest["model"]["type"]]):
+        fields = {name: value for name, value in saved.items() if name != "type"}
+        model = resolve_name(_BUILT_IN[saved["type"]])(**fields)
     else:
-        own = resolve_name(_BUILT_IN[saved["type"]])(
-            **{k: v for k, v in saved.items() if k != "type"}
-        )
-        if model is not None and type(model) is not resolve_name(
-            _BUILT_IN[manifest["model"]["type"]]
-        ):
-            raise UajaxError(f"holds the model {saved['type']}, and not yours; leave `model` out")
-        model = own
+        raise UajaxError(f"holds the model {saved['type']}, and not yours; leave `model` out")
     if manifest.get("layout"):
         params = templates.unpack(manifest["layout"], params, like)
     return templates.with_weights(model, params), params  # type: ignore[arg-type]

@@ -21,10 +21,11 @@ from uajax.runs.closed_form import solve_job
 from uajax.runs.defaults import for_custom_model, settle
 from uajax.runs.finishing import finish
 from uajax.runs.folder import CHECKPOINT, RUN, UNFINISHED
-from uajax.runs.preparing import Job, prepare, training_parts
+from uajax.runs.preparing import Job, prepare
 from uajax.runs.resuming import SavedTraining, header_of, is_finished, saved_training
 from uajax.runs.run import Run, seed_key
 from uajax.runs.settings import Settings
+from uajax.runs.splitting import training_parts
 from uajax.runs.storing import load, save
 from uajax.runs.templates import describe, pack
 from uajax.types import Model
@@ -90,7 +91,7 @@ def train(
         model = params(seed_key(0))
     if model is not None:
         job = prepare(data, settings := settle(for_custom_model(settings), data), validation)
-        job = job.for_own(model, params)
+        job = job.for_custom(model, params)
     else:
         settings = settle(settings, data)
         if isinstance(data, Stored) and settings.model != "events":

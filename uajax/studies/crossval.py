@@ -30,11 +30,12 @@ from uajax.runs.outcomes.choosing import infer_outcome
 from uajax.runs.outcomes.survival import Survival
 from uajax.runs.peers import predict_peers
 from uajax.runs.predictions import prediction_columns, write_columns
-from uajax.runs.preparing import check_settings, checked_dataset, strata
+from uajax.runs.preparing import check_settings
 from uajax.runs.resuming import saved_training
 from uajax.runs.run import Run, seed_key
 from uajax.runs.scoring import measure
 from uajax.runs.settings import Settings
+from uajax.runs.splitting import checked_dataset, strata
 from uajax.runs.training import train
 from uajax.types import Prediction
 

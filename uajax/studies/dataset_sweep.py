@@ -21,17 +21,10 @@ from uajax.runs.defaults import settle
 from uajax.runs.finishing import finish, validator
 from uajax.runs.folder import SWEEP
 from uajax.runs.outcomes.choosing import outcome_type
-from uajax.runs.preparing import (
-    Job,
-    check_settings,
-    checked_dataset,
-    inputs_key,
-    prepare,
-    strata,
-    training_parts,
-)
+from uajax.runs.preparing import Job, check_settings, inputs_key, prepare
 from uajax.runs.run import Run
 from uajax.runs.settings import OPERATING, Settings
+from uajax.runs.splitting import checked_dataset, strata, training_parts
 from uajax.studies.sweeps import Metrics, Sweep, Trained, check_metrics, named_metrics, run_sweep
 from uajax.types import LeftOut, Prediction
 

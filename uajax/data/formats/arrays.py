@@ -5,7 +5,6 @@ import zipfile
 import zlib
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from uajax.data.dataset import Dataset, concatenate
 from uajax.data.finishing import conform
 from uajax.data.formats.contract import OF_EVERY_FORMAT, Format
 from uajax.data.labels import positive_class
-from uajax.data.plan import Plan
+from uajax.data.plan import Plan, Source
 from uajax.errors import UajaxError, name_some, warn
 
 _Arrays = dict[str, np.ndarray]
@@ -28,13 +27,13 @@ _KEY = re.compile(
 )
 
 
-def _claims(source: Any) -> bool:
+def _claims(source: Source) -> bool:
     if isinstance(source, Path) and source.is_dir():
         return any(source.glob("*.npy"))
     return isinstance(source, Path) and source.suffix.casefold() in (".npz", ".npy")
 
 
-def _read(sources: list[Any], labels: Any, static: list[Any], plan: Plan) -> Dataset:
+def _read(sources: list[Path], labels: Source | bool, static: list[Source], plan: Plan) -> Dataset:
     """Read arrays named x, y and so on, or [TASK_]PART_x, or x_PART."""
     (path,) = sources
     if static or not isinstance(labels, bool):
@@ -75,23 +74,18 @@ def _read(sources: list[Any], labels: Any, static: list[Any], plan: Plan) -> Dat
 
 def _by_task(found: _Arrays, path: Path) -> dict[str, dict[str, _Arrays]]:
     """The arrays by task, part and role. Times and variables with no part belong to all."""
-    keys = {
-        (
-            key["task"] or "",
-            (key["before"] or key["after"] or "").lower(),
-            key["role"].lower(),
-        ): name
-        for name in found
-        if (key := _KEY.fullmatch(name))
-    }
+    keys = {}
+    for key in filter(None, map(_KEY.fullmatch, found)):
+        part = (key["before"] or key["after"] or "").lower()
+        keys[key["task"] or "", part, key["role"].lower()] = key.string
     shared = {role: keys["", "", role] for role in ("times", "variables") if ("", "", role) in keys}
     tasks: dict[str, dict[str, _Arrays]] = {}
     used = set(shared.values())
     for (task, part, role), name in keys.items():
         if (task, part, "x") in keys:
             start = {role: found[name] for role, name in shared.items()}
-            own = tasks.setdefault(task, {}).setdefault(_PARTS.get(part, ""), start)
-            own[role] = found[name]
+            arrays = tasks.setdefault(task, {}).setdefault(_PARTS.get(part, ""), start)
+            arrays[role] = found[name]
             used.add(name)
     if not tasks:
         raise UajaxError(

@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +20,7 @@ from uajax.data.archive import (
 from uajax.data.dataset import Dataset
 from uajax.data.formats.contract import Format
 from uajax.data.options import NAMED_ROLES
-from uajax.data.plan import Plan
+from uajax.data.plan import Plan, Source
 from uajax.data.tables.assembly import read_tables
 from uajax.data.tables.columns import USUAL, is_key, named, task_columns, usual, usual_times
 from uajax.data.tables.loading import load_many
@@ -34,7 +33,7 @@ _NUMBER_CELL = re.compile(r'(?m)(^|[,;\t|])[ "]*-?\d[\d.:/ T-]*"?([,;\t|]|$)')  
 _LEAST_CASES = 10  # that must show a column to be constant
 
 
-def _claims(source: Any) -> bool:
+def _claims(source: Source) -> bool:
     if not isinstance(source, Path) or not (source.is_dir() or is_archive(source)):
         return False
     starts = [] if parquet_files(source) else first_tables(source)
@@ -42,7 +41,7 @@ def _claims(source: Any) -> bool:
     return has_numbers and len(starts) > (not source.is_dir())
 
 
-def _is_one_case(source: Any) -> bool:
+def _is_one_case(source: Source) -> bool:
     """Whether it is a delimited file that names no id."""
     if not (isinstance(source, Path) and source.is_file()) or is_parquet(source):
         return False
@@ -50,7 +49,7 @@ def _is_one_case(source: Any) -> bool:
     return {*map(fold, cells)}.isdisjoint(USUAL["id"])
 
 
-def _read(sources: list[Any], labels: Any, static: list[Any], plan: Plan) -> Dataset:
+def _read(sources: list[Path], labels: Source | bool, static: list[Source], plan: Plan) -> Dataset:
     others = [path.resolve() for path in (labels, *static) if isinstance(path, Path)]
     files: dict[str, bytes] = {}
     for path in sources:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from uajax.data.archive import is_parquet, parquet_files
 from uajax.data.dataset import Dataset
-from uajax.data.plan import Plan
+from uajax.data.plan import Plan, Source
 from uajax.data.tables.table import Table
 
 OF_EVERY_FORMAT = ("task", "window", "ignore", "keep", "rename", "convert", "allow_leak")
@@ -35,8 +35,8 @@ class Format(NamedTuple):
     Attributes:
         name: what `Dataset.reading` calls it.
         claims: whether a path or a data frame is in this format, by its names and first bytes.
-        read: from the sources, the labels, the static tables and the plan. The labels are a
-            table, True to look for them, or False.
+        read: from the sources that it claimed, the labels, the static tables and the plan. The
+            labels are a table, True to look for them, or False.
         joins: whether it reads several sources together. If not, it is given one at a time.
         options: the only options that it can use; None for all.
         claims_later: whether a plain table is in this format, given that the training data was.
@@ -44,9 +44,9 @@ class Format(NamedTuple):
     """
 
     name: str
-    claims: Callable[[Any], bool]
-    read: Callable[[list[Any], Any, list[Any], Plan], Dataset]
+    claims: Callable[[Source], bool]
+    read: Callable[[list[Any], Source | bool, list[Source], Plan], Dataset]
     joins: bool = False
     options: Collection[str] | None = None
-    claims_later: Callable[[Any], bool] = lambda source: False
+    claims_later: Callable[[Source], bool] = lambda source: False
     sharding: Sharding | None = None

@@ -16,11 +16,11 @@ from uajax.data.archive import is_parquet, parquet_files
 from uajax.data.dataset import Dataset
 from uajax.data.formats.contract import Format, Sharding
 from uajax.data.options import split_names
-from uajax.data.plan import Plan
+from uajax.data.plan import Plan, Source
 from uajax.data.tables.assembly import read_tables
 from uajax.data.tables.cases import one_each
 from uajax.data.tables.dictionary import read_dictionaries
-from uajax.data.tables.loading import load, load_shards, reporting_damage
+from uajax.data.tables.loading import load, load_shards, open_parquet
 from uajax.data.tables.pieces import among
 from uajax.data.tables.table import Table
 from uajax.data.text import decode
@@ -38,7 +38,7 @@ _SHARD = re.compile(r"train|tuning|held_out|(shard|part|data)[-_]?[\d_-]+|labels
 _NUMBER = re.compile(r"[\d_-]+")
 
 
-def _claims(source: Any) -> bool:
+def _claims(source: Source) -> bool:
     if isinstance(source, Path):
         if parquet_files(source / "data"):
             return True
@@ -46,22 +46,31 @@ def _claims(source: Any) -> bool:
         if not is_parquet(file):
             return False
         try:
-            source = pq.read_schema(file).empty_table()
+            return _has_its_columns(pq.read_schema(file).empty_table())
         except (OSError, pa.ArrowException):
             return False  # the reader of tables reports the damage
-    names = set(map(str, getattr(source, "column_names", getattr(source, "columns", ()))))
+    return _has_its_columns(source)
+
+
+def _has_its_columns(frame: Any) -> bool:
+    """Of an Arrow table, or a data frame of pandas or Polars."""
+    names = set(map(str, getattr(frame, "column_names", getattr(frame, "columns", ()))))
     core = {"subject_id", "time", "code"}
     if not core <= names or not (names <= {*core, "text_value"} or "numeric_value" in names):
         return False
-    kind = str(getattr(source["time"], "type", getattr(source["time"], "dtype", "")))
+    kind = str(getattr(frame["time"], "type", getattr(frame["time"], "dtype", "")))
     return kind.casefold().startswith(("timestamp", "datetime"))
 
 
-def _read(sources: list[Any], labels: Any, static: list[Any], plan: Plan) -> Dataset:
+def _read(
+    sources: list[Source], labels: Source | bool, static: list[Source], plan: Plan
+) -> Dataset:
     """Read a MEDS root or its `data`, a folder of shards, one shard or a data frame."""
     (source,), plan.event_stream = sources, True
-    root, source = _root(source), _events_of(source)
-    is_whole = root is not None and source.resolve() == (root / "data").resolve()
+    root, is_whole = None, False
+    if isinstance(source, Path):
+        root, source = _root(source), _events_of(source)
+        is_whole = root is not None and source.resolve() == (root / "data").resolve()
     events = plan.piece.rows if plan.piece else load(source, plan)
     if root and _describes_codes(root / _CODES_FILE):
         plan.dictionaries.append(root / _CODES_FILE)
@@ -103,21 +112,19 @@ def _as_label_table(table: Table, column: str | None, task: str | None, plan: Pl
     return table.only("subject_id", "prediction_time", *filter(None, [column]))
 
 
-def _root(source: Any) -> Path | None:
+def _root(source: Path) -> Path | None:
     """The dataset that a path is, or lies in."""
-    if not isinstance(source, Path):
-        return None
     if (source / "data").is_dir():
         return source
-    for folder in (source, *source.parents, *(own := source.resolve()).parents, own):
+    for folder in (source, *source.parents, *(real := source.resolve()).parents, real):
         beside = [folder.parent / name for name in ("metadata", *_LABEL_FOLDERS)]
         if folder.name == "data" and any(path.is_dir() for path in beside):
             return folder.parent
     return None
 
 
-def _events_of(source: Any) -> Any:
-    return source / "data" if (root := _root(source)) and root == source else source
+def _events_of(source: Path) -> Path:
+    return source / "data" if (source / "data").is_dir() else source
 
 
 def _describes_codes(file: Path) -> bool:
@@ -191,8 +198,8 @@ def _label_files(root: Path, plan: Plan) -> tuple[str, list[Path]] | None:
 
     def files_of(task: str) -> list[Path]:
         below = [file for file, name in names.items() if f"{name}/".startswith(f"{task}/")]
-        own = [file for file in names if guessed[file] == task]
-        return (own or below) if plan.version < 2 else (below or own)
+        as_guessed = [file for file in names if guessed[file] == task]
+        return (as_guessed or below) if plan.version < 2 else (below or as_guessed)
 
     tasks, saved = sorted(set(guessed.values())), plan.saved.get("task")
     task = plan.given.get(
@@ -220,7 +227,7 @@ def _are_shards(files: list[Path]) -> bool:
     """Whether no subject has labels in two of the files, as it would for two tasks."""
     subjects: list[int] = []
     for file in files:
-        with reporting_damage(file), pq.ParquetFile(file) as parquet:
+        with open_parquet(file) as parquet:
             for column in parquet.read(["subject_id"]).columns:
                 subjects += set(column.to_pylist())
     return len(subjects) == len(set(subjects))
@@ -252,8 +259,8 @@ def _parts(root: Path | None, events: Table, data: Dataset, plan: Plan) -> np.nd
         table = load(root / _SPLITS_FILE, plan)
         _require(table, "subject_id", "split")
         if plan.piece:
-            own = among(table.columns["subject_id"], events.columns["subject_id"])
-            table = table.take(np.flatnonzero(own))
+            is_here = among(table.columns["subject_id"], events.columns["subject_id"])
+            table = table.take(np.flatnonzero(is_here))
     else:
         files = [file for file, _ in events.shards]
         names = [_split_of(Path(file), root) for file in files]
@@ -286,8 +293,8 @@ def _split_of(shard: Path, root: Path | None) -> str:
     """By its name or its folders: those within the dataset, or else the nearest two."""
     words = shard.with_suffix("").parts
     is_inside = root is not None and shard.is_relative_to(root)
-    own = words[len(root.parts) :] if root and is_inside else words[-3:]
-    return next((word for word in reversed(own) if word in _PARTS), "")
+    nearby = words[len(root.parts) :] if root and is_inside else words[-3:]
+    return next((word for word in reversed(nearby) if word in _PARTS), "")
 
 
 FORMAT = Format("meds", _claims, _read, sharding=Sharding(_events_of, lambda *_: "subject_id"))

@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from uajax.data.archive import first_tables, read_files, table_files
 from uajax.data.dataset import Dataset, Events
 from uajax.data.finishing import conform
 from uajax.data.formats.contract import OF_EVERY_FORMAT, Format
-from uajax.data.plan import Plan
+from uajax.data.plan import Plan, Source
 from uajax.data.tables.delimited import read_columns
 from uajax.data.tables.numbers import read_cells, read_numbers
 from uajax.data.tables.table import Table
@@ -59,7 +58,7 @@ def is_outcomes(name: str) -> bool:
     return base.startswith("outcomes") and base.endswith((".txt", ".csv", ".tsv"))
 
 
-def _claims(source: Any) -> bool:
+def _claims(source: Source) -> bool:
     return isinstance(source, Path) and any(map(_is_record, first_tables(source)))
 
 
@@ -72,7 +71,7 @@ def _is_record(start: bytes) -> bool:
     return bool(re.search(r"(?im)^\W*0+:00\W+RecordID\b", text))
 
 
-def _read(sources: list[Any], labels: Any, static: list[Any], plan: Plan) -> Dataset:
+def _read(sources: list[Path], labels: Source | bool, static: list[Source], plan: Plan) -> Dataset:
     (path,) = sources
     if static or not isinstance(labels, bool | Path):
         raise UajaxError("takes no such static or label table; leave it out", path=path)
@@ -114,13 +113,15 @@ def _outcomes_beside(path: Path) -> dict[str, bytes]:
     path = path.absolute()
     beside = [file for file in sorted(path.parent.iterdir()) if is_outcomes(file.name)]
     letter = re.match(r"set([-_]\w+)", path.name.casefold())
-    own = [file for file in beside if letter and file.stem.casefold() == f"outcomes{letter[1]}"]
+    matching = [
+        file for file in beside if letter and file.stem.casefold() == f"outcomes{letter[1]}"
+    ]
     if not beside:
         raise NoOutcomesError(
             "found no Outcomes-*.txt beside the data; put it there or name it with --labels",
             path=path,
         )
-    return {str(file): file.read_bytes() for file in own or beside}
+    return {str(file): file.read_bytes() for file in matching or beside}
 
 
 def _outcomes(files: Mapping[str, bytes], column: str, plan: Plan) -> dict[int, float]:
@@ -273,7 +274,7 @@ def write_physionet(data: Dataset, folder: Path, outcomes: Path) -> None:
     columns = np.round(events.time * 60).astype(int), events.variable, events.value
     rows = [
         f"{minute // 60:02}:{minute % 60:02},{data.variables[variable]},{value:.10g}"
-        for minute, variable, value in zip(*(own.tolist() for own in columns), strict=True)
+        for minute, variable, value in zip(*(column.tolist() for column in columns), strict=True)
     ]
     bounds = np.searchsorted(events.case, np.arange(len(data) + 1))
     for i, case in enumerate(data.ids):

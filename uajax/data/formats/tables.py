@@ -1,12 +1,11 @@
 """Long and wide tables: delimited text, workbooks, Stata, SAS, SPSS, Parquet or data frames."""
 
 from pathlib import Path
-from typing import Any
 
 from uajax.data.archive import parquet_files
 from uajax.data.dataset import Dataset
 from uajax.data.formats.contract import Format, Sharding
-from uajax.data.plan import Plan
+from uajax.data.plan import Plan, Source
 from uajax.data.tables.assembly import read_tables
 from uajax.data.tables.drafts import Draft
 from uajax.data.tables.layouts import plan_ids
@@ -15,7 +14,9 @@ from uajax.data.tables.typed import is_typed
 from uajax.errors import UajaxError, name_some
 
 
-def _read(sources: list[Any], labels: Any, static: list[Any], plan: Plan) -> Dataset:
+def _read(
+    sources: list[Source], labels: Source | bool, static: list[Source], plan: Plan
+) -> Dataset:
     for source in sources:
         if isinstance(source, Path) and source.is_dir():
             _check_shards(source)

@@ -1,27 +1,21 @@
 """A Parquet file whose rows are read for some ids at a time."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from uajax.data.tables.loading import joined, plain, reporting_damage
+from uajax.data.tables.loading import joined, open_parquet, plain
 from uajax.data.tables.table import Table, as_numpy
 from uajax.errors import UajaxError
 
 _LINE = " line"  # no table's own column begins with a space
 _BATCH = 2**18
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[pq.ParquetFile]:
-    with reporting_damage(path), pq.ParquetFile(path, buffer_size=2**20) as file:
-        yield file
+_opened = partial(open_parquet, buffer_size=2**20)
 
 
 def count_rows(path: Path) -> int:
@@ -46,8 +40,8 @@ class ShardFile:
                 raise UajaxError(f"has no column {key}; give all shards one schema", path=path)
             for group in range(file.num_row_groups):
                 for batch in file.iter_batches(_BATCH, [group], [key]):
-                    own = pc.value_counts(plain(pa.table(batch)[key]))
-                    columns = [*own.flatten(), pa.repeat(group, len(own))]
+                    counted = pc.value_counts(plain(pa.table(batch)[key]))
+                    columns = [*counted.flatten(), pa.repeat(group, len(counted))]
                     found.append(pa.table(columns, ["id", "rows", "group"]))
         self._places = pa.concat_tables(found)
         sums = self._places.group_by("id", use_threads=False).aggregate([("rows", "sum")])
@@ -77,10 +71,12 @@ class ShardFile:
 def as_table(parts: Sequence[pa.Table], paths: Sequence[Path], name: str) -> Table:
     """The `rows` of these files as one table, which knows each row's place in its file."""
     lines = [as_numpy(part[_LINE]) for part in parts]
-    before = np.cumsum([0, *(own[-1] for own in lines[:-1])]).tolist()
+    before = np.cumsum([0, *(numbers[-1] for numbers in lines[:-1])]).tolist()
     return replace(
         joined([part.drop_columns(_LINE) for part in parts], paths, name),
-        lines=np.concatenate([own + offset for own, offset in zip(lines, before, strict=True)]),
+        lines=np.concatenate(
+            [numbers + offset for numbers, offset in zip(lines, before, strict=True)]
+        ),
         shards=tuple(zip(map(str, paths), before, strict=True)),
     )
 

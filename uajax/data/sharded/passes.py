@@ -16,15 +16,15 @@ def over_shards(function: Callable[[int], Any], count: int, earlier: Sequence[st
     One process's error is raised in all, or the others would wait for ever. `earlier` warnings
     are given too, unless the pass has their like.
     """
-    own, failure, processes = [], None, jax.process_count()
+    mine, failure, processes = [], None, jax.process_count()
     with collecting_warnings() as messages:
         try:
-            own = [function(number) for number in range(jax.process_index(), count, processes)]
+            mine = [function(number) for number in range(jax.process_index(), count, processes)]
         except (UajaxError, OSError) as error:
             if processes == 1:
                 raise
             failure = str(error)
-    results, failures, said = zip(*from_each([own, failure, messages]), strict=True)
+    results, failures, said = zip(*from_each([mine, failure, messages]), strict=True)
     if any(failures):
         raise UajaxError(next(filter(None, failures)))
     _warn_once([message for part in said for message in part], earlier)

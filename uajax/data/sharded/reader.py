@@ -1,21 +1,20 @@
 """Reading Parquet files piece by piece. A piece holds all rows of some of one file's ids."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from uajax.data.dataset import Dataset
-from uajax.data.finishing import finish, report_unmet
+from uajax.data.finishing import report_unmet
 from uajax.data.formats import recognise
-from uajax.data.plan import Plan
-from uajax.data.readers import Request, reporting_failure
+from uajax.data.plan import Plan, Reading, Source
+from uajax.data.request import Request, reporting_failure
 from uajax.data.sharded import files
 from uajax.data.sharded.passes import over_shards
-from uajax.data.sharded.source import undecided
+from uajax.data.sharded.plans import undecided
 from uajax.data.tables.cutting import TooManyEventsError
 from uajax.data.tables.pieces import NoCasesError, NoneLeftError, Piece, among
 from uajax.data.tables.table import coded
@@ -25,10 +24,11 @@ PIECE_ROWS = 2**21
 SAMPLE_ROWS = 2**21
 
 
-def count_rows(source: Any) -> dict[Path, int]:
+def count_rows(source: Source) -> dict[Path, int]:
     """The rows of each Parquet file that has any, if the source can be read in pieces."""
-    sharding = recognise(source).sharding if isinstance(source, Path) else None
-    counts = {path: files.count_rows(path) for path in sharding.files(source)} if sharding else {}
+    if not (isinstance(source, Path) and (sharding := recognise(source).sharding)):
+        return {}
+    counts = {path: files.count_rows(path) for path in sharding.files(source)}
     return {path: count for path, count in counts.items() if count}
 
 
@@ -43,16 +43,16 @@ class Reader:
     """
 
     def __init__(self, request: Request) -> None:
-        self._request, (self._source, *others) = request, request.files.data
+        self._request, (source, *others) = request, request.files.data
         self._files: dict[int, files.ShardFile] = {}
         with collecting_warnings() as self.warnings, reporting_failure(request.files):
-            if others or not (counts := count_rows(self._source)):
+            if others or not isinstance(source, Path) or not (counts := count_rows(source)):
                 raise UajaxError(
                     "is not one MEDS dataset, Parquet file or folder of them, with rows; only "
                     "those are read in shards, so convert it, or use read",
-                    path=self._source if isinstance(self._source, Path) else "the data",
+                    path=source if isinstance(source, Path) else "the data",
                 )
-            self.paths, self._format = list(counts), recognise(self._source)
+            self._source, self.paths, self._format = source, list(counts), recognise(source)
             assert self._format.sharding is not None
             self._name = str(self._format.sharding.folder(self._source))
             first = files.head(self.paths[0], self._name)
@@ -62,18 +62,13 @@ class Reader:
             report_unmet([plan], self.sample.source)
         self.reading = undecided(self.sample.reading, request.like or {})
 
-    def _plan(self, like: Mapping[str, Any] | None) -> Plan:
-        plan = Plan(self._format.name, self._request.given, like)
-        plan.dictionaries = list(self._request.files.dictionary)
-        plan.keeps_all = self._request.keeps_all
-        return plan
+    def _plan(self, like: Reading | None) -> Plan:
+        return self._request.plan(self._format, self._source, like)
 
-    def _read(self, piece: Piece, like: Mapping[str, Any] | None) -> tuple[Dataset, Plan]:
-        plan, (_, static, labels, _) = self._plan(like), self._request.files
+    def _read(self, piece: Piece, like: Reading | None) -> tuple[Dataset, Plan]:
+        plan = self._plan(like)
         plan.piece = piece
-        with reporting_failure(self._request.files):
-            data = finish(self._format.read([self._source], labels, static, plan), plan)
-        return self._request.as_asked(data), plan
+        return self._request.as_asked(self._request.read(self._format, [self._source], plan)), plan
 
     def _scan(self, number: int) -> np.ndarray:
         file = self._files[number] = files.ShardFile(self.paths[number], self._key)
@@ -111,16 +106,14 @@ class Reader:
     def _check_apart(self, ids: Sequence[np.ndarray]) -> None:
         names, counts = np.unique(np.concatenate(ids), return_counts=True)
         if (twice := names[counts > 1]).size:
-            where = [path for path, own in zip(self.paths, ids, strict=True) if twice[0] in own]
+            where = [path for path, held in zip(self.paths, ids, strict=True) if twice[0] in held]
             raise UajaxError(
                 f"{self._key} {twice[0]} is in {where[1]} too, and {len(twice)} in all are in "
                 f"several files; write the shards so that each {self._key} is in one",
                 path=where[0],
             )
 
-    def pieces(
-        self, number: int, like: Mapping[str, Any], used: dict[str, np.ndarray]
-    ) -> Iterator[Dataset]:
+    def pieces(self, number: int, like: Reading, used: dict[str, np.ndarray]) -> Iterator[Dataset]:
         """Those of a file that this process scanned. `used` gathers each one's `Piece.used`."""
         file = self._files[number]
         waiting = file.pieces(PIECE_ROWS)
@@ -139,7 +132,7 @@ class Reader:
                 if len(ids) == 1:
                     raise
                 waiting[:0] = np.array_split(ids, 2)
-            used |= {name: own | used.get(name, False) for name, own in piece.used.items()}
+            used |= {name: mask | used.get(name, False) for name, mask in piece.used.items()}
 
 
 def _as_first_read(data: Dataset) -> Dataset:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from uajax._runtime.shelf import Shelf
 from uajax.data.dataset import Dataset, Events, concatenate
 from uajax.data.sharded.passes import over_shards
-from uajax.data.sharded.source import Shards
+from uajax.data.sharded.source import Shards, Visit
 from uajax.errors import UajaxError
 
 SAMPLE_EVENTS = 2**22
@@ -28,6 +28,14 @@ class Stored(Dataset):
         return hashlib.sha256((super().fingerprint() + self.store.digest).encode()).hexdigest()
 
 
+class _Part(NamedTuple):
+    """The cases that one piece holds: their positions among the chosen cases, and in the piece."""
+
+    piece: Visit
+    among: np.ndarray
+    within: np.ndarray
+
+
 class Store:
     """Every process knows all `cases`, and holds the measurements of its own shards.
 
@@ -38,7 +46,9 @@ class Store:
         self._events = Shelf(True, folder)
         self.cases, self._pieces = shards.visit(self._keep, learn=True)
         self._counts = np.concatenate([piece.result["counts"] for piece in self._pieces])
-        self._piece = np.repeat(np.arange(len(self._pieces)), [own.cases for own in self._pieces])
+        self._piece = np.repeat(
+            np.arange(len(self._pieces)), [piece.cases for piece in self._pieces]
+        )
         self._order = np.argsort(self.cases.ids)
         self.digest = "".join(piece.result["digest"] for piece in self._pieces)
         self._check_subjects()
@@ -78,46 +88,47 @@ class Store:
         """Those of all pieces."""
         return sorted({name for piece in self._pieces for name in piece.result["variables"]})
 
-    def _chosen(self, cases: Dataset) -> list[tuple[int, np.ndarray, np.ndarray]]:
-        """For each piece that has any of these cases: its number, their positions among `cases`,
-        and their positions in the piece."""
+    def _parts(self, cases: Dataset) -> list[_Part]:
+        """One for each piece that has any of these cases."""
         places, firsts = self._places(cases), np.cumsum([0, *(p.cases for p in self._pieces)])
         order = np.argsort(places)
         chosen = np.split(order, np.searchsorted(places[order], firsts[1:-1]))
-        return [(n, own, places[own] - firsts[n]) for n, own in enumerate(chosen) if len(own)]
+        found = zip(self._pieces, chosen, firsts, strict=False)
+        return [_Part(piece, at, places[at] - first) for piece, at, first in found if len(at)]
 
-    def _loaded(self, cases: Dataset, number: int, own: np.ndarray, rows: np.ndarray) -> Dataset:
-        about, position = self._pieces[number].result, np.full(self._pieces[number].cases, -1, "i4")
-        position[rows] = np.arange(len(rows))
+    def _loaded(self, cases: Dataset, part: _Part) -> Dataset:
+        about, position = part.piece.result, np.full(part.piece.cases, -1, "i4")
+        position[part.within] = np.arange(len(part.within))
         events = Events(*self._events[about["number"]])
         events = events._replace(case=position[events.case])
         fields = {"variables": tuple(about["variables"]), "source": about["source"]}
-        return replace(_plain(cases).take(own), events=events.where(events.case >= 0), **fields)
+        return replace(
+            _plain(cases).take(part.among), events=events.where(events.case >= 0), **fields
+        )
 
     def held(self, cases: Dataset) -> Iterator[tuple[np.ndarray, Dataset]]:
         """Those of these cases that this process holds, a piece at a time: their positions, and
         them with their measurements."""
-        chosen, processes = self._chosen(cases), jax.process_count()
-        owners = [self._pieces[own[0]].file % processes for own in chosen]
-        if idle := {*range(processes)} - {*owners}:
+        parts, processes = self._parts(cases), jax.process_count()
+        if idle := {*range(processes)} - {part.piece.file % processes for part in parts}:
             raise UajaxError(
                 f"leaves process {min(idle)} no case; use fewer processes, or write more shards",
                 path=cases.source,
             )
-        for owner, own in zip(owners, chosen, strict=True):
-            if owner == jax.process_index():
-                yield own[1], self._loaded(cases, *own)
+        for part in parts:
+            if part.piece.file % processes == jax.process_index():
+                yield part.among, self._loaded(cases, part)
 
     def each(self, function: Callable[[Dataset], Any], cases: Dataset) -> list[tuple[Any, Any]]:
         """For each piece that has any of these cases: their positions, and `function` of them with
         their measurements. Its result must be made of JSON and arrays."""
-        chosen = self._chosen(cases)
+        parts = self._parts(cases)
 
         def one(file: int) -> list[tuple[np.ndarray, Any]]:
-            mine = [own for own in chosen if self._pieces[own[0]].file == file]
-            return [(own[1], function(self._loaded(cases, *own))) for own in mine]
+            mine = [part for part in parts if part.piece.file == file]
+            return [(part.among, function(self._loaded(cases, part))) for part in mine]
 
-        return [own for found in over_shards(one, self._pieces[-1].file + 1) for own in found]
+        return [pair for found in over_shards(one, self._pieces[-1].file + 1) for pair in found]
 
     def sample(self, rng: np.random.Generator, cases: Dataset) -> Dataset:
         """As many of these cases, chosen at random, as fit in memory with their measurements."""
@@ -129,14 +140,14 @@ class Store:
         found = self.each(lambda data: [data.variables, data.events.columns], cases)
         whole = concatenate(
             [
-                Dataset(cases.ids[own], tuple(variables), Events(*events))
-                for own, (variables, events) in found
+                Dataset(cases.ids[at], tuple(variables), Events(*events))
+                for at, (variables, events) in found
             ]
         )
-        position = np.concatenate([own for own, _ in found]).astype(np.int32)
+        position = np.concatenate([at for at, _ in found]).astype(np.int32)
         events = whole.events._replace(case=position[whole.events.case])
         return replace(_plain(cases), variables=whole.variables, events=events)
 
 
 def _plain(cases: Dataset) -> Dataset:
-    return Dataset(**{name: own for name, own in vars(cases).items() if name != "store"})
+    return Dataset(**{name: value for name, value in vars(cases).items() if name != "store"})

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from uajax.data.dataset import Dataset, Events
+from uajax.data.dataset import Dataset, no_events
 from uajax.data.finishing import without
 from uajax.data.options import from_hours
-from uajax.data.plan import Plan
+from uajax.data.plan import Plan, Source
 from uajax.data.tables import cutting
 from uajax.data.tables.cases import Cases, rows_with_cases
 from uajax.data.tables.clock import Clock
@@ -17,11 +16,17 @@ from uajax.data.tables.follow_up import during_follow_up
 from uajax.data.tables.inputs import AGE, read_inputs
 from uajax.data.tables.layouts import plan_tables
 from uajax.data.tables.loading import load
+from uajax.data.tables.table import Table
 from uajax.data.tables.targets import plan_causes
 from uajax.data.tables.times import ELAPSED
 
 
-def read_tables(series: Sequence[Any], labels: Any, static: Sequence[Any], plan: Plan) -> Dataset:
+def read_tables(
+    series: Sequence[Source | Table],
+    labels: Source | Table | bool,
+    static: Sequence[Source | Table],
+    plan: Plan,
+) -> Dataset:
     """Join paths, data frames or tables by id. With `labels` True, look for a label column."""
     loaded = [load(source, plan) for source in series]
     source = " and ".join(table.name for table in loaded)
@@ -32,10 +37,10 @@ def read_tables(series: Sequence[Any], labels: Any, static: Sequence[Any], plan:
         plan,
     )
     plan_causes(tables, plan)  # from all labels, of which a piece has only some
-    own, others = tables[: len(loaded)], tables[len(loaded) :]
+    of_series, others = tables[: len(loaded)], tables[len(loaded) :]
     if plan.piece:
-        others = plan.piece.others(own[0], others)
-    cases = Cases([rows_with_cases(table, tables, plan) for table in own], others, plan)
+        others = plan.piece.others(of_series[0], others)
+    cases = Cases([rows_with_cases(table, tables, plan) for table in of_series], others, plan)
     clock = Clock(cases, plan, source)
     cuts = _cuts(clock, cases, plan, source)
     known = cutting.known_rows(clock, cuts, plan)
@@ -56,7 +61,7 @@ def _cuts(clock: Clock, cases: Cases, plan: Plan, source: str) -> cutting.Cuts:
     blank = Dataset(
         cases.ids,
         (),
-        Events(np.zeros(0, np.int32), np.zeros(0), np.zeros(0, np.int32), np.zeros(0)),
+        no_events(),
         subjects=cases.subjects,
         task=plan.options.get("task", "outcome"),
         source=source,

@@ -179,14 +179,14 @@ def rows_with_cases(table: Table, tables: Sequence[Table], plan: Plan) -> tuple[
     is_open = (ids.codes < 0) | (not layout.by_case)
     rows, codes = [np.flatnonzero(~is_open)], [ids.codes[~is_open] + len(stay_ids.levels)]
     for key in sorted(wider, key=key_rank):
-        own, theirs = read_ids(table, key), read_ids(stays, str(stays.find(key)))
-        row, stay = pairs(np.where(is_open, match_ids(own, theirs.levels), -1), theirs.codes)
+        ours, theirs = read_ids(table, key), read_ids(stays, str(stays.find(key)))
+        row, stay = pairs(np.where(is_open, match_ids(ours, theirs.levels), -1), theirs.codes)
         # A stay with no end has not ended, and a row with no time is true of every stay.
         holds = (start.value[stay] <= latest[row]) & ~(times.value[row] > end.value[stay])
         holds |= np.isnan(times.value[row])
         rows.append(row[holds])
         codes.append(found[stay[holds]])
-        is_open &= own.codes < 0
+        is_open &= ours.codes < 0
     row, code = np.concatenate(rows), np.concatenate(codes)
     lost = np.bincount(row, minlength=len(table)) == 0
     table.warn(lost, f"left out {{n}} rows whose time lies in no stay of {stays.name}")

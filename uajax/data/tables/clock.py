@@ -105,8 +105,8 @@ class Clock:
         others = {role: (k, self.read(k, role, plan)) for role, k in holders.items() if k}
         labels = cases.holder("label")
         if labels and plan.options.get("per_step") and labels.table.layout.one("time"):
-            own = [t._replace(value=t.value.copy()) for k, t in self.series if k is labels]
-            others["step"] = labels, own[0] if own else self.read(labels, "time", plan)
+            shared = [t._replace(value=t.value.copy()) for k, t in self.series if k is labels]
+            others["step"] = labels, shared[0] if shared else self.read(labels, "time", plan)
         return others
 
     def _check_unit(self) -> None:
@@ -116,13 +116,13 @@ class Clock:
         if not (self._plan.is_first and _are_bare_numbers(keyed, times)):
             return
         first, last = extent(self.series, len(self._cases))
-        for role, (other, own) in self.others.items():
-            if role != "start" and own.unit not in ("", "hours"):
-                numbers = from_hours(extent([(other, own)], len(last))[1], own.unit)
+        for role, (other, stated) in self.others.items():
+            if role != "start" and stated.unit not in ("", "hours"):
+                numbers = from_hours(extent([(other, stated)], len(last))[1], stated.unit)
                 if _middle(last) > _middle(numbers) / 4 or _go_together(last - first, numbers):
                     raise UajaxError(
-                        f"{name} has no unit, and the {role} is in {own.unit}; give --time-unit "
-                        f"{own.unit} if {name} is too, or else its own, such as --time-unit hours",
+                        f"{name} has no unit, and the {role} is in {stated.unit}; give --time-unit "
+                        f"{stated.unit} if {name} is too, or else its own, such as --time-unit hours",
                         path=keyed.table.name,
                     )
 
@@ -216,9 +216,8 @@ class Clock:
             same_day = times.whole_days & (by_the_end > before)
             if clock.day_end:
                 times.value[times.whole_days] += END_OF_DAY
-                lost = f"left out {same_day.sum()} on the day of a prediction; " * bool(
-                    same_day.any()
-                )
+                count = int(same_day.sum())
+                lost = f"left out {count} on the day of a prediction; " if count else ""
                 table.warn(
                     times.whole_days,
                     f"{{n}} rows have only a date, and count at the end of that day; {lost}"
@@ -275,20 +274,16 @@ class Clock:
         if not (suspect := span > limit).any():
             return
 
-        earliest = np.full(size, -np.inf)
-        if (
-            "start" in self.others
-            and "window" in plan.options
-            and not self.others.get("prediction")
-        ):
-            earliest = self.start
+        has_window = "window" in plan.options and "prediction" not in self.others
+        earliest = self.start if has_window and "start" in self.others else np.full(size, -np.inf)
         bare = [(Keyed(k.table.only(), k.case), t) for k, t in [*self.series, *anchors]]
         series = bare[: len(self.series)]
         used = [(t.value >= earliest[k.case]) & (t.value <= latest[k.case]) for k, t in series]
         low, high = extent([*map(rows_of, series, used)], size)
         is_open = np.isnan(low) | ((low == high) & (plan.clock.origin == "first row"))
         bare[: len(series)] = [
-            rows_of((k, t), own | is_open[k.case]) for (k, t), own in zip(series, used, strict=True)
+            rows_of((k, t), is_used | is_open[k.case])
+            for (k, t), is_used in zip(series, used, strict=True)
         ]
         timeline = [rows_of((k, t), suspect[k.case] & ~np.isnan(t.value)) for k, t in bare]
         case = np.concatenate([keyed.case for keyed, _ in timeline])
@@ -298,8 +293,10 @@ class Clock:
         if gaps.max(initial=0) <= limit:
             return
         at = gaps.argmax()
-        own = np.flatnonzero(case[order] == case[order[at]])
-        culprit = order[at if at - own[0] < own[-1] - at - 1 else at + 1]  # the smaller side
+        of_case = np.flatnonzero(case[order] == case[order[at]])
+        culprit = order[
+            at if at - of_case[0] < of_case[-1] - at - 1 else at + 1
+        ]  # the smaller side
         before = np.cumsum([0, *(len(keyed.case) for keyed, _ in timeline)])
         part = np.searchsorted(before, culprit, "right") - 1
         raise timeline[part][0].table.error(

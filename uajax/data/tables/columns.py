@@ -69,20 +69,9 @@ _PERSONAL = re.compile(
 _CODES = {"code", "icd", "snomed", "sct", "cpt", "drg", "loinc", "ndc", "rxnorm", "zip", "zipcode"}
 _CODES |= {"postcode", "diagnosis", "diag", "dx", "procedure", "concept"}
 _KINDS = {"type", "category", "race", "ethnicity", "region", "site", "centre", "center"}
-_OF_A_QUANTITY = {
-    "age",
-    "at",
-    "since",
-    "to",
-    "from",
-    "after",
-    "before",
-    "per",
-    "n",
-    "num",
-    "number",
-}
-_OF_A_QUANTITY |= {"count", "time", "hours", "days", "weeks", "months", "year", "years", "distance"}
+_OF_A_QUANTITY = {"age", "at", "since", "to", "from", "after", "before", "per", "distance"}
+_OF_A_QUANTITY |= {"n", "num", "number", "count"}
+_OF_A_QUANTITY |= {"time", "hours", "days", "weeks", "months", "year", "years"}
 _ROW_NUMBERS = {"rownames", "row", "rownumber", "rownum", "index"}
 _AT_DISCHARGE = re.compile(
     r"disch(arge|time)|^(icu|hosp|hospital|unit|actual[a-z]*)?los(icu|hospital|days|hours)?$"
@@ -119,7 +108,7 @@ def holds_quantity(name: str, plan: Plan) -> bool:
 
 def names_codes(name: str, is_whole: bool) -> bool:
     """Whether a name says that its numbers are codes: `diagnosis_code`, but not `age_at_dx`."""
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    words = _words(name)
     if not words or not _OF_A_QUANTITY.isdisjoint(words):
         return False
     return (
@@ -127,11 +116,15 @@ def names_codes(name: str, is_whole: bool) -> bool:
     )
 
 
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
 def unit_column(table: Table, name: str) -> str | None:
     """A long table's column of units, or the one that is named for a column, as `weight_unit`."""
     if table.layout.one("variable"):
         return table.layout.one("unit")
-    return next((own for own in table.layout.all("unit") if is_unit_of(own, name)), None)
+    return next((column for column in table.layout.all("unit") if is_unit_of(column, name)), None)
 
 
 def is_unit_of(unit: str, name: str) -> bool:
@@ -157,16 +150,15 @@ def is_known_at_discharge(name: str) -> bool:
 
 def unit_in_name(name: str) -> str | None:
     """The unit of time that a column's name states, as in `minutes` or `Time (h)`."""
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
-    units = [TIME_UNITS[word] for word in words if word in TIME_UNITS]
+    units = [TIME_UNITS[word] for word in _words(name) if word in TIME_UNITS]
     return next(iter(units or [unit for unit in _UNITS if unit in fold(name)]), None)
 
 
 def named(table: Table, option: str | None) -> str | None:
     """This table's column among those of an option: `NAME`, `NAME,NAME` or `TABLE=NAME`."""
     items = [item.rpartition("=") for item in split_names(option)]
-    own = [name for scope, _, name in items if scope and fold(scope) == fold(table.stem)]
-    names = own or [*filter(None, [option]), *(name for scope, _, name in items if not scope)]
+    scoped = [name for scope, _, name in items if scope and fold(scope) == fold(table.stem)]
+    names = scoped or [*filter(None, [option]), *(name for scope, _, name in items if not scope)]
     return next(filter(None, map(table.find, names)), None)
 
 

@@ -145,9 +145,9 @@ def known_rows(clock: Clock, cuts: Cuts, plan: Plan) -> Timeline:
     if is_from_start or not cuts.reach:
         clock.check_gaps(latest)
     late = [times.value > latest[keyed.case] for keyed, times in clock.series]
-    if not (count := sum(own.sum() for own in late)):
+    if not (count := sum(is_late.sum() for is_late in late)):
         return clock.series
-    is_empty = all(own.all() for own in late) and not (plan.is_partial or plan.event_stream)
+    is_empty = all(is_late.all() for is_late in late) and not (plan.is_partial or plan.event_stream)
     if is_empty and (cuts.window or plan.is_first):
         unit = cuts.outcomes.time_unit
         begin = from_hours(np.nanmin(clock.first - clock.start) / clock.hour, unit)
@@ -158,9 +158,15 @@ def known_rows(clock: Clock, cuts: Cuts, plan: Plan) -> Timeline:
     tell = warn if cuts.window and "window" not in plan.given else plan.note
     tell(f"{source}: left out {count} rows after {cuts.limit}")
     if cuts.window:
-        longer = [keyed.case[own] for (keyed, _), own in zip(clock.series, late, strict=True)]
+        longer = [
+            keyed.case[is_late] for (keyed, _), is_late in zip(clock.series, late, strict=True)
+        ]
         cuts.outcomes = replace(cuts.outcomes, cut_short=np.isin(cuts.case, np.concatenate(longer)))
-    return [rows_of(t, ~own) for t, own in zip(clock.series, late, strict=True) if not own.all()]
+    return [
+        rows_of(t, ~is_late)
+        for t, is_late in zip(clock.series, late, strict=True)
+        if not is_late.all()
+    ]
 
 
 def cut(inputs: Dataset, clock: Clock, cuts: Cuts, plan: Plan) -> Dataset:

@@ -68,7 +68,7 @@ def shows_day_first(columns: list[pa.ChunkedArray]) -> bool | None:
     above_12, rest = r"(1[3-9]|[23]\d)[./-]", r"\d\d(\d\d)?(\D.*)?"
     columns = [c for c in filter(is_text, columns) if _any_begins(c, r"\s*\d\d?[./-]")]
     for order, start in ((True, rf"{above_12}\d\d?[./-]"), (False, rf"\d\d?[./-]{above_12}")):
-        if any(matches(own, rf"\s*{start}{rest}").any() for own in columns):
+        if any(matches(column, rf"\s*{start}{rest}").any() for column in columns):
             return order
     return None
 
@@ -152,7 +152,7 @@ def _from_fields(fields: pa.StructArray) -> Dates:
     is_short = as_numpy(pc.binary_length(fields.field("year"))) == 2
     year += is_short * np.where(year < 69, 2000, 1900)  # as POSIX reads two digits
     months = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("M8[M]")
-    first, following = (own.astype("M8[D]").astype(np.int64) for own in (months, months + 1))
+    first, following = (start.astype("M8[D]").astype(np.int64) for start in (months, months + 1))
     is_real = (month >= 1) & (month <= 12) & (day >= 1) & (first + day <= following)
 
     has_half = is_one_of("half", "a", "p")

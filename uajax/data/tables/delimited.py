@@ -163,12 +163,8 @@ def _header(
         )
     _, start, separator, rows, width = best
     for line, cells in rows.items():
-        if (
-            line < start
-            and len(cells) == width
-            and all(cells)
-            and re.fullmatch(r"[\d:]+", cells[0])
-        ):
+        is_full = len(cells) == width and all(cells)
+        if line < start and is_full and re.fullmatch(r"[\d:]+", cells[0]):
             raise UajaxError("has data above its header; move it down", path=name, line=line + 1)
     header = rows[start]
     while not header[-1] and not any(any(cells[len(header) - 1 :]) for cells in rows.values()):

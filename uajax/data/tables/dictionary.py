@@ -26,7 +26,7 @@ def read_dictionaries(plan: Plan) -> dict[str, tuple[str, str]]:
         table = load(source, plan, "the dictionary", lambda name: fold(name) in _CODES)
         folded = {fold(column): column for column in table.columns}
         code, name = (
-            next((folded[n] for n in own if n in folded), None) for own in (_CODES, _NAMES)
+            next((folded[n] for n in choices if n in folded), None) for choices in (_CODES, _NAMES)
         )
         if not (code and name):
             raise UajaxError(
@@ -43,11 +43,11 @@ def read_dictionaries(plan: Plan) -> dict[str, tuple[str, str]]:
         for key, *entry in zip(keys, _texts(table, name), units, strict=True):
             if key and entry[0]:
                 entries.setdefault(key, set()).add((tidy(entry[0]), entry[1]))
-    twice = {code for code, own in entries.items() if len({name for name, _ in own}) > 1}
+    twice = {code for code, found in entries.items() if len({name for name, _ in found}) > 1}
     if twice:
         some = name_some(sorted(twice))
         warn(f"the dictionaries give {len(twice)} codes two names ({some}); keep one to use it")
-    return {code: max(own) for code, own in entries.items() if code not in twice}
+    return {code: max(found) for code, found in entries.items() if code not in twice}
 
 
 def _texts(table: Table, column: str) -> list[str]:

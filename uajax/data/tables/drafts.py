@@ -29,11 +29,11 @@ class Draft:
 
     def __init__(self, table: Table, kind: str, plan: Plan) -> None:
         known = _closest(table, kind, plan)
-        own = {fold_variable(name): name for name in table.columns}
+        spelt = {fold_variable(name): name for name in table.columns}
         self.roles = {
-            own[fold_variable(name)]: role
+            spelt[fold_variable(name)]: role
             for name, role in known.columns.items()
-            if fold_variable(name) in own
+            if fold_variable(name) in spelt
         }
         self.layout = replace(known, name=table.stem, kind=kind, decimal={**known.decimal})
         self.layout.time_units = {table.find(c) or c: u for c, u in known.time_units.items()}
@@ -174,11 +174,11 @@ class Draft:
 
 def _closest(table: Table, kind: str, plan: Plan) -> Layout:
     """The stored layout of this kind that has most of the table's columns."""
-    own = set(map(fold_variable, table.columns))
+    ours = set(map(fold_variable, table.columns))
 
     def likeness(layout: Layout) -> tuple[float, bool]:
         theirs = set(map(fold_variable, layout.columns))
-        return len(own & theirs) / len(own | theirs), layout.name == table.stem
+        return len(ours & theirs) / len(ours | theirs), layout.name == table.stem
 
     return max((t for t in plan.known_tables if t.kind == kind), key=likeness, default=Layout())
 

@@ -54,9 +54,8 @@ def during_follow_up(clock: Clock, cases: Cases, blank: Dataset, plan: Plan) -> 
     case, window = np.arange(len(cases)), plan.options.get("window")
     if _is_from_the_start(plan):
         landmark = np.full(len(cases), plan.options["window"])
-        cuts = _at_landmarks(
-            case, landmark * (landmark > _AT_THE_START), followed, data, clock, plan
-        )
+        landmark *= landmark > _AT_THE_START
+        cuts = _at_landmarks(case, landmark, followed, data, clock, plan)
         at = start[cuts.case] + plan.options["window"] * clock.hour
         return replace(cuts, at=at, zero=start[cuts.case], reach=None)
     if "landmark" in plan.options:
@@ -128,7 +127,7 @@ def _followed(clock: Clock, cases: Cases, plan: Plan, is_labelled: bool) -> _Fol
 
 def _count_from_entry(clock: Clock, entry: np.ndarray, end: np.ndarray, where: str) -> bool:
     """Whether the series begin at 0 when a case enters, as visits in years do beside its ages."""
-    first, last = ((own - clock.start) / clock.hour for own in (clock.first, clock.last))
+    first, last = ((moment - clock.start) / clock.hour for moment in (clock.first, clock.last))
     most = max(0.9 * np.sum(~np.isnan(first) & (entry > 0)), 1)
     if np.sum((first < entry / 2) & (last <= np.fmax(end - entry + 24, entry / 2))) < most:
         return False

@@ -61,14 +61,14 @@ def _variables(path: Path) -> dict[str, Any]:
         if catalog := next(filter(Path.is_file, catalogs), None):
             labels = pyreadstat.read_sas7bcat(catalog, output_format="dict")[1].value_labels
             about.variable_value_labels = {
-                name: labels[own] for name, own in about.variable_to_label.items() if own in labels
+                name: labels[key] for name, key in about.variable_to_label.items() if key in labels
             }
     columns = {name: list(cells) for name, cells in read(path, **options)[0].items()}
     if any(len(cells) > most for cells in columns.values()):
         raise MemoryError
     return {
         "columns": columns,
-        "labels": {name: [*own.items()] for name, own in about.variable_value_labels.items()},
+        "labels": {name: [*texts.items()] for name, texts in about.variable_value_labels.items()},
         "single": [name for name, kind in about.readstat_variable_types.items() if kind == "float"],
     }
 

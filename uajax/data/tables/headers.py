@@ -36,15 +36,15 @@ def joined_header(
     keys = [(place, cell) for place, cell in enumerate(top) if is_key(cell)]
     pairs = list(zip(top, below, strict=False))
     is_repeated = any(below and below[place] == cell for place, cell in keys)
-    fills_gaps = any(own and not group for group, own in pairs) and not any(
+    fills_gaps = any(name and not group for group, name in pairs) and not any(
         _NUMBER_OR_TIME.fullmatch(cell) for cell in below
     )
     if not (is_repeated or (fills_gaps and keys and not any(below[place] for place, _ in keys))):
         return top, 1
     groups = accumulate(top, _or_before)
     names = [
-        f"{group} {own}" if own and below.count(own) > 1 else own or above
-        for group, (above, own) in zip(groups, pairs, strict=True)
+        f"{group} {name}" if name and below.count(name) > 1 else name or above
+        for group, (above, name) in zip(groups, pairs, strict=True)
     ]
     return names, 2
 
@@ -64,10 +64,10 @@ def given_names(
     groups = _groups(plan.options.get("columns", ""))
     width = max((n for row in rows[start:] for n, cell in enumerate(row, 1) if cell), default=0)
     as_wide = [names for names in groups.values() if len(names) == width]
-    own = groups.get(fold(stem_of(name)))
-    if not (own or _are_alike(first, second)):
+    for_table = groups.get(fold(stem_of(name)))
+    if not (for_table or _are_alike(first, second)):
         return None
-    if not (names := own or groups.get("") or next(iter(as_wide), None)):
+    if not (names := for_table or groups.get("") or next(iter(as_wide), None)):
         raise UajaxError(
             f"has no header, since it begins with {', '.join(first[:4])[:60]}; add one, or name "
             f"its {width} columns in order, as in --columns id,time,HR",

@@ -78,7 +78,7 @@ def with_id(table: Table, ids: Coded) -> tuple[Table, Coded]:
     column = table.layout.one("id")
     if _heads_its_rows(table, ids):
         above = np.where(ids.codes >= 0, np.arange(len(table)), 0)
-        ids = Coded(ids.codes[np.maximum.accumulate(above)], ids.levels)
+        ids = ids.take(np.maximum.accumulate(above))
     if len(table.layout.all("id", "subject", "key")) == 1 and table.layout.kind == "series":
         table.leave_out(ids.codes < 0, f"with no {column}", "fill it in to use them")
     else:  # they may be outpatients' rows, which belong to no stay
@@ -88,7 +88,7 @@ def with_id(table: Table, ids: Coded) -> tuple[Table, Coded]:
         ids = ids.renamed([None if fold(name) in _TOTALS else name for name in ids.levels])
     if (ids.codes < 0).any():
         rows = np.flatnonzero(ids.codes >= 0)
-        return table.take(rows), Coded(ids.codes[rows], ids.levels)
+        return table.take(rows), ids.take(rows)
     return table, ids
 
 
@@ -107,7 +107,7 @@ def unite(columns: Sequence[Coded], what: str, where: str, plan: Plan) -> list[C
     be two, which the user must say.
     """
     counts = [Counter(map(plain_id, column.levels)) for column in columns]
-    apart = {plain for own in counts for plain, count in own.items() if count > 1}
+    apart = {plain for spellings in counts for plain, count in spellings.items() if count > 1}
     names = sorted(
         {name for column in columns for name in column.levels}, key=lambda n: (len(n), n)
     )

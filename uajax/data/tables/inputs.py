@@ -62,7 +62,9 @@ def read_inputs(
         code: read_static(code, places[code], cases, words) for code in sorted(kept & {*places})
     }
     # A code that none of these cases has is absent, as it would be beside a case that has it.
-    absent_codes = [c for c, own in plan.static.items() if own.type == "code" and c not in found]
+    absent_codes = [
+        c for c, variable in plan.static.items() if variable.type == "code" and c not in found
+    ]
     found |= {code: {"": np.zeros(len(cases))} for code in absent_codes}
     if has_age := has_births and AGE in kept:
         plan.note(f"{BIRTH} is read as {AGE}, in years.")
@@ -71,7 +73,7 @@ def read_inputs(
     variables, events = read_events([c for c in columns if c.variable.levels], cases, words, source)
     words.report()
     units = {words.name(code): v.unit for code, v in (plan.static | plan.series).items() if v.unit}
-    static = {words.name(code) + end: own[end] for code, own in found.items() for end in own}
+    static = {words.name(code) + end: parts[end] for code, parts in found.items() for end in parts}
     data = Dataset(cases.ids, variables, events, static, units=units, source=source)
     return data, has_age
 
@@ -119,16 +121,14 @@ def _split_static(
         keyed, name, time, variable = column
         if column.is_long and (rows := np.flatnonzero(np.isnan(time) & (variable.codes >= 0))).size:
             keyed.table.leave_out(
-                np.isnan(time)
-                & variable.map([code not in static for code in variable.levels], False),
+                np.isnan(time) & variable.has(lambda code: code not in static),
                 "with no time, of variables that have one elsewhere",
                 "fill it in",
             )
             for index in np.unique(variable.codes[rows]):
                 if (code := variable.levels[index]) in static and code not in (*labels, *rare):
-                    own = keyed.take(rows[variable.codes[rows] == index])
-                    places[code].append(static_column(own, name, code))
-            variable = Coded(np.where(np.isnan(time), -1, variable.codes), variable.levels)
-            variable = _renamed(variable, {code: code for code in +timed})
+                    of_code = keyed.take(rows[variable.codes[rows] == index])
+                    places[code].append(static_column(of_code, name, code))
+            variable = _renamed(variable.without(np.isnan(time)), {code: code for code in +timed})
         rest.append(column._replace(variable=variable))
     return rest, places

@@ -24,7 +24,7 @@ def plan_follow_up(drafts: list[Draft], plan: Plan) -> None:
     for role, what in (("duration", "durations"), ("entry", "entries")):
         if not (name := plan.options.get(role)):
             continue
-        found = [(d, c) for d in drafts if (c := d.table.find(name)) and not _is_own_time(d, c)]
+        found = [(d, c) for d in drafts if (c := d.table.find(name)) and not _is_series_time(d, c)]
         if not found and role in plan.given:
             tables = " and ".join(draft.table.name for draft in drafts)
             raise UajaxError(f"has no column of {what} named {name}; check --{role}", path=tables)
@@ -33,7 +33,7 @@ def plan_follow_up(drafts: list[Draft], plan: Plan) -> None:
             draft.roles[column] = "unused" if place else role
 
 
-def _is_own_time(draft: Draft, column: str) -> bool:
+def _is_series_time(draft: Draft, column: str) -> bool:
     """A series may well call its times as another table does its durations."""
     times = draft.layout.all("time") or names.usual_times(list(draft.table.columns))
     return draft.kind == "series" and times == [column]
@@ -60,11 +60,8 @@ def plan_labels(drafts: list[Draft], look: bool, plan: Plan) -> None:
             )
     for draft in inputs:
         if others := [c for c in label_like(draft, plan) if draft.roles.get(c) != "label"]:
-            if (
-                holder
-                and holder is not draft
-                and any(draft.roles.get(c) != "unused" for c in others)
-            ):
+            is_new = any(draft.roles.get(column) != "unused" for column in others)
+            if is_new and holder and holder is not draft:
                 warn(
                     f"{draft.table.name}: left out {name_some(others)}, since a label is never an "
                     "input"

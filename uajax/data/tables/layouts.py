@@ -60,12 +60,11 @@ def _check_named(drafts: list[Draft], plan: Plan) -> None:
             continue
         for item in split_names(option):
             if not any(named(draft.table, item) for draft in drafts):
+                series = (draft.table.name for draft in drafts if draft.kind == "series")
                 raise UajaxError(
                     f"has no column {item}; give --{role}-column one of "
                     f"{name_some(drafts[0].table.columns, 10)}",
-                    path=" and ".join(
-                        draft.table.name for draft in drafts if draft.kind == "series"
-                    ),
+                    path=" and ".join(series),
                 )
 
 
@@ -105,18 +104,20 @@ def plan_ids(drafts: list[Draft], plan: Plan) -> list[Draft]:
     linked = [draft for draft in drafts if draft.kind == "series"]
     others = [draft for draft in drafts if draft.kind != "series"]
     for draft in linked:
-        draft.assign("id", draft.layout.one("id") or _own_id(draft, linked))
+        draft.assign("id", draft.layout.one("id") or _usual_id(draft, linked))
     ids = [str(draft.layout.one("id")) for draft in linked]
     for draft in others:  # a table of stays may name cases that no series does
-        if (own := draft.layout.one("id")) and draft.layout.by_case and draft.key(ids[0]):
-            ids.append(own)
+        if (id_column := draft.layout.one("id")) and draft.layout.by_case and draft.key(ids[0]):
+            ids.append(id_column)
     case = min(ids, key=key_rank)
     for draft in linked:
-        own = str(draft.layout.one("id"))
+        id_column = str(draft.layout.one("id"))
         if fold(case) != "id" and (column := draft.key(case)):
-            draft.assign("id", own := column)
+            draft.assign("id", id_column := column)
         wider = [
-            d for d in drafts if fold(own) not in (fold(case), "id") and d.key(case) and d.key(own)
+            d
+            for d in drafts
+            if fold(id_column) not in (fold(case), "id") and d.key(case) and d.key(id_column)
         ]
         draft.layout.by_case = not wider and (draft.is_new or draft.layout.by_case)
     for draft in sorted(others, key=lambda d: (not d.key(case), [*map(key_rank, d.keys)][:1])):
@@ -129,7 +130,7 @@ def plan_ids(drafts: list[Draft], plan: Plan) -> list[Draft]:
     return linked
 
 
-def _own_id(draft: Draft, series: list[Draft]) -> str:
+def _usual_id(draft: Draft, series: list[Draft]) -> str:
     keys = [key for key in draft.keys if key != draft.layout.one("subject")]
     if not (column := usual("id", keys) or draft.layout.one("subject")):
         raise missing_role(draft.table, "id")
@@ -152,15 +153,11 @@ def _link(draft: Draft, case: str, linked: list[Draft]) -> None:
     if not (column := layout.one("id") or draft.key(case)):
         subject = layout.one("subject") or usual("subject", shared)
         wider = [key for key in shared if key != subject]
-        own = usual("id", [key for key in draft.keys if key != subject])
-        ids = {
-            i
-            for d in linked
-            if d.kind == "series"
-            for i in d.table.texts(str(d.layout.one("id"))).levels
-        }
-        is_alike = own and (subject not in shared or {*table.texts(own).levels} <= ids)
-        if not (column := wider[0] if wider else own if is_alike else subject):
+        usual_id = usual("id", [key for key in draft.keys if key != subject])
+        series = (other for other in linked if other.kind == "series")
+        ids = {i for other in series for i in other.table.texts(str(other.layout.one("id"))).levels}
+        is_alike = usual_id and (subject not in shared or {*table.texts(usual_id).levels} <= ids)
+        if not (column := wider[0] if wider else usual_id if is_alike else subject):
             raise missing_role(table, "id")
     layout.by_case = column not in shared and (draft.is_new or layout.by_case)
     draft.assign("id", column)

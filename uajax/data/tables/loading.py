@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from uajax.data.archive import is_parquet, parquet_files, read_file
-from uajax.data.plan import Plan
+from uajax.data.plan import Plan, Source
 from uajax.data.tables.columns import is_key, usual_times
 from uajax.data.tables.delimited import read_delimited, read_many
 from uajax.data.tables.foreign import STATISTICS, WORKBOOKS
@@ -20,6 +20,9 @@ from uajax.data.tables.table import Table, is_text, matches
 from uajax.data.tables.typed import is_typed, read_typed
 from uajax.data.text import fold_variable
 from uajax.errors import UajaxError, warn
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _OTHER_FORMATS = {".rds", ".rdata", ".rda", ".mat", ".h5", ".hdf5", ".pkl", ".pickle", ".feather"}
 _OTHER_FORMATS |= {".arrow", ".db", ".sqlite", ".duckdb", ".accdb", ".mdb", ".numbers", ".jsonl"}
@@ -29,7 +32,10 @@ _PACKED = (".gz", ".bz2", ".xz", ".zip")
 
 
 def load(
-    source: Any, plan: Plan, what: str = "the data", in_header: Callable[[str], bool] | None = None
+    source: Source | Table,
+    plan: Plan,
+    what: str = "the data",
+    in_header: Callable[[str], bool] | None = None,
 ) -> Table:
     """Load a path, or a data frame that messages will call `what`.
 
@@ -37,8 +43,7 @@ def load(
     """
     if isinstance(source, Table):
         return source
-    if isinstance(source, str | Path):
-        path = Path(source)
+    if isinstance(path := source, Path):
         if path.is_dir() or is_parquet(path):
             return load_shards(parquet_files(path) if path.is_dir() else [path], str(path))
         in_header = in_header or (lambda name: is_key(name, plan))
@@ -115,16 +120,17 @@ def load_shards(files: list[Path], name: str) -> Table:
         raise UajaxError("holds no Parquet files; name the table itself", path=name)
     parts = []
     for file in files:
-        with reporting_damage(file), pq.ParquetFile(file) as parquet:
+        with open_parquet(file) as parquet:
             parts.append(parquet.read())
     return joined(parts, files, name)
 
 
 @contextmanager
-def reporting_damage(file: Path) -> Iterator[None]:
-    """Around the reading of a Parquet file."""
+def open_parquet(file: Path, buffer_size: int = 0) -> Iterator[pq.ParquetFile]:
+    """The file, whose damage is reported as it is read."""
     try:
-        yield
+        with pq.ParquetFile(file, buffer_size=buffer_size) as parquet:
+            yield parquet
     except (OSError, pa.ArrowException) as error:
         raise UajaxError(
             f"is not a whole Parquet file ({str(error)[:80]}); write or copy it again", path=file
@@ -143,7 +149,7 @@ def joined(parts: Sequence[pa.Table], files: Sequence[Path], name: str) -> Table
     )
 
 
-def _from_pandas(frame: Any) -> pa.Table:
+def _from_pandas(frame: "pd.DataFrame") -> pa.Table:
     index = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(index) if index else frame
     columns = []
@@ -156,8 +162,8 @@ def _from_pandas(frame: Any) -> pa.Table:
 
 
 def _from_arrow(arrow: pa.Table, name: str) -> Table:
-    own = [i for i, f in enumerate(arrow.schema) if not f.name.startswith("__index_level_")]
-    arrow = arrow.select(own)  # without the row numbers that pandas saves
+    kept = [i for i, f in enumerate(arrow.schema) if not f.name.startswith("__index_level_")]
+    arrow = arrow.select(kept)  # without the row numbers that pandas saves
     header = [name.strip() for name in arrow.column_names]
     columns = {
         str(index): _with_ranges_as_text(plain(column))
@@ -180,7 +186,9 @@ def _with_ranges_as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if getattr(column.type, "extension_name", "") == "pandas.interval":
         known = column.is_valid().to_numpy()
         texts = np.full(len(column), None)
-        texts[known] = [_POINT_ZERO.sub("", str(own)) for own in column.drop_null().to_pandas()]
+        texts[known] = [
+            _POINT_ZERO.sub("", str(interval)) for interval in column.drop_null().to_pandas()
+        ]
         return pa.chunked_array([pa.array(texts, pa.string())])
     return column
 

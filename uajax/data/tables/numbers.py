@@ -67,7 +67,7 @@ def read_numbers(table: Table, name: str, plan: Plan) -> np.ndarray:
 
 
 def _cells(table: Table, name: str, plan: Plan) -> Cells:
-    column, no_text = table.columns[name], Coded(np.full(len(table), -1, np.int32), [])
+    column, no_text = table.columns[name], Coded.blank(len(table))
     nowhere = np.zeros(len(table), bool)
     if is_numeric(column):
         number = as_numpy(column.cast(pa.float64(), safe=False))
@@ -123,7 +123,7 @@ def _from_text(table: Table, name: str, plan: Plan) -> Cells:
     ]
     number[rows] = rest.map(values, np.nan)
     bounded = np.zeros(len(table), bool)
-    bounded[rows] = rest.map([bool(_BOUND.match(level)) for level in rest.levels], False)
+    bounded[rows] = rest.has(_BOUND.match)
     if (bounded := bounded & ~np.isnan(number)).any():
         row = bounded.argmax()
         message = "read {n} bounds in {names}, such as {example}, as the bound itself"
@@ -131,11 +131,9 @@ def _from_text(table: Table, name: str, plan: Plan) -> Cells:
     texts = rest.renamed(
         [t if math.isnan(v) else None for t, v in zip(rest.levels, values, strict=True)]
     )
-    codes = np.full(len(table), -1, np.int32)
-    codes[rows] = texts.codes
     none = np.zeros(len(table), bool)
     none[rows] = matches(column.take(rows), "(?i)none")
-    return Cells(number, Coded(codes, texts.levels), empty, none)
+    return Cells(number, texts.placed(rows, len(table)), empty, none)
 
 
 def _bare(text: str) -> str:

@@ -40,13 +40,13 @@ class Piece:
         for table in tables:
             column = str(table.layout.one("id"))
             is_same = table.layout.by_case and series.layout.by_case
-            if not (own := series.layout.one("id") if is_same else series.find(column)):
+            if not (in_series := series.layout.one("id") if is_same else series.find(column)):
                 raise UajaxError(
                     f"has no {column}, by which {table.name} is joined; to be read shard by "
                     "shard it needs that column",
                     path=series.name,
                 )
-            self.used[table.name] = among(table.columns[column], series.columns[own])
+            self.used[table.name] = among(table.columns[column], series.columns[in_series])
             if (rows := np.flatnonzero(self.used[table.name])).size:
                 found.append(table.take(rows))
                 continue

@@ -2,8 +2,7 @@
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,14 +12,8 @@ from uajax.data.plan import Variable
 from uajax.data.tables.cases import Keyed
 from uajax.data.tables.table import Coded, Table
 from uajax.data.vocabulary import Vocabulary
-from uajax.errors import UajaxError
 
 VALUE = " value"  # a long table's one column of values; no table's own begins with a space
-_LOW_CODES = (-1, -7, -8, -9, -77, -88, -99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -99999)
-_SCALE_CODES = (99, 777, 888)  # which other inputs may well have as values
-_HIGH_CODES = (99.99, 999, 999.9, 999.99, 8888, 9999, 9999.9, 99999, 999999, 9999999)
-MISSING_CODES = (*_LOW_CODES, -999999, *_SCALE_CODES, *_HIGH_CODES)
-_ENOUGH = 20  # values, to know an input's range
 
 # Not 1,200 or 1.200, whose mark only a whole column can show.
 _NUMBER = r"(?![1-9]\d{0,2}[.,]\d{3}(?!\d))\d+(?:[.,]\d+)?"
@@ -50,6 +43,11 @@ class Column(NamedTuple):
     variable: Coded
 
     @property
+    def table(self) -> Table:
+        """The one that it is of."""
+        return self.keyed.table
+
+    @property
     def is_long(self) -> bool:
         """Whether it is a long table's."""
         return self.name == VALUE
@@ -57,7 +55,7 @@ class Column(NamedTuple):
     @property
     def title(self) -> str:
         """What messages call it."""
-        return (self.keyed.table.layout.one("value") or "value") if self.is_long else self.name
+        return (self.table.layout.one("value") or "value") if self.is_long else self.name
 
 
 class Values(NamedTuple):
@@ -92,7 +90,11 @@ class Values(NamedTuple):
     @property
     def table(self) -> Table:
         """For messages about these rows."""
-        return self.column.keyed.table.only().take(self.row)
+        return self.column.table.only().take(self.row)
+
+    def of_type(self, planned: Mapping[str, Variable], *types: str) -> np.ndarray:
+        """Which rows are of an input that has one of these types."""
+        return self.variable.has(lambda code: planned[code].type in types)
 
     def take(self, rows: np.ndarray) -> "Values":
         """The rows at these positions."""
@@ -125,30 +127,22 @@ def measure(text: str) -> Measure:
     if not _LIKE_NUMBER.match(text):
         return Measure()
     if found := _MEASURE.fullmatch(text):
-        first, second = (float((own or "nan").replace(",", ".")) for own in found.groups()[:2])
+        first, second = (float((part or "nan").replace(",", ".")) for part in found.groups()[:2])
         return Measure(first, second, found[3] or "")
     if (ends := re.fullmatch(r"(\d+)\s*-\s*(\d+)", text)) and float(ends[1]) > float(ends[2]):
         return Measure(is_odd=True)  # no range, but perhaps a blood pressure
     return Measure(is_odd=not _NO_NUMBER.fullmatch(text))
 
 
-def is_called(name: str, code: str, words: Vocabulary) -> bool:
-    """Whether an option's name, which may be empty for all, means this input."""
-    return not name or words.plan.loose(name) in map(words.plan.loose, words.aliases(code))
-
-
-def with_measures(
-    values: Values, planned: Mapping[str, Variable], words: Vocabulary, is_static: bool
-) -> Values:
+def with_measures(values: Values, planned: Mapping[str, Variable], words: Vocabulary) -> Values:
     """Among numbers, read the texts that have a unit or are a pair, and refuse the odd ones."""
     variable, text = values.variable, values.text
-    among = variable.map([planned[code].type == "number" for code in variable.levels], False)
-    if not (among := among & (text.codes >= 0)).any():
+    if not (among := values.of_type(planned, "number") & (text.codes >= 0)).any():
         return values
     used = text.counts(among) > 0
     found = [measure(t) if u else Measure() for t, u in zip(text.levels, used, strict=True)]
-    odd = among & text.map([own.is_odd for own in found], False)
-    if odd.any() and not values.column.keyed.table.layout.one("text"):
+    odd = among & text.map([one.is_odd for one in found], False)
+    if odd.any() and not values.column.table.layout.one("text"):
         name = words.name(variable.levels[variable.codes[odd.argmax()]])
         raise values.table.error(
             odd.argmax(),
@@ -156,13 +150,12 @@ def with_measures(
             f"write one, leave out its texts with --missing '{name}=*', or name it with "
             "--categorical",
         )
-    first, second = (text.map([own[part] for own in found], np.nan) for part in (0, 1))
+    first, second = (text.map([one[part] for one in found], np.nan) for part in (0, 1))
     is_read = among & ~np.isnan(first)
-    codes = np.where(is_read, text.codes, -1)
     values = values._replace(
         number=np.where(is_read, first, values.number),
-        text=Coded(np.where(is_read, -1, text.codes), text.levels),
-        unit=Coded(codes, text.levels).renamed([own.unit or None for own in found]),
+        text=text.without(is_read),
+        unit=text.without(~is_read).renamed([one.unit or None for one in found]),
     )
     if not (pairs := np.flatnonzero(is_read & ~np.isnan(second))).size:
         return values
@@ -192,88 +185,12 @@ def spreads(found: Sequence[Values], *, without: Sequence[float] = ()) -> dict[s
     low, high = np.full(size, np.inf), np.full(size, -np.inf)
     for values in found:
         rows = np.flatnonzero(~np.isnan(values.number) & ~np.isin(values.number, without))
-        own = np.array([index[code] for code in values.variable.levels], int)
-        own, number = own[values.variable.codes[rows]], values.number[rows]
-        count += np.bincount(own, minlength=size)
-        total += np.bincount(own, number, size)
-        fractions += np.bincount(own, number != np.floor(number), size)
-        np.minimum.at(low, own, number)
-        np.maximum.at(high, own, number)
+        inputs = np.array([index[code] for code in values.variable.levels], int)
+        inputs, number = inputs[values.variable.codes[rows]], values.number[rows]
+        count += np.bincount(inputs, minlength=size)
+        total += np.bincount(inputs, number, size)
+        fractions += np.bincount(inputs, number != np.floor(number), size)
+        np.minimum.at(low, inputs, number)
+        np.maximum.at(high, inputs, number)
     columns = (count.astype(int), low, high, total, fractions == 0)
     return dict(zip(codes, map(Spread, *(column.tolist() for column in columns)), strict=True))
-
-
-def plan_missing_codes(
-    found: Sequence[Values],
-    planned: Mapping[str, Variable],
-    new: Collection[str],
-    words: Vocabulary,
-) -> None:
-    """Numbers such as -1 and 999 mean missing where they stand apart from an input's others."""
-    seen: dict[str, set[float]] = defaultdict(set)
-    for values in found:
-        for code, rows in _rows_with_codes(values):
-            seen[code].update(values.number[rows].tolist())
-    for code, others in spreads(found, without=MISSING_CODES).items():
-        if code not in new or not others.count:
-            continue
-        apart = [own for own in MISSING_CODES if _stands_apart(own, others)]
-        if others.count < _ENOUGH:  # too few to tell of a code that is near, unless it is here
-            is_far = {
-                own for own in apart if own > 30 * others.high or (own < 0 and others.low > 3)
-            }
-            apart = [own for own in apart if own in is_far or own in seen.get(code, ())]
-        sides = ([own for own in apart if own < 0], [own for own in apart if own > 0])
-        nearest = planned[code].missing = [min(side, key=abs) for side in sides if side]
-        if _is_in_doubt(nearest, others, len(seen)) and not _has_no_codes(code, words):
-            raise UajaxError(
-                f"{nearest[0]:g} may be a value of {code}, or mean missing; give --missing "
-                f"{code}={nearest[0]:g} if it is a code, and --missing {code}= if it is a value",
-                path=found[0].column.keyed.table.name,
-            )
-
-
-def drop_missing_codes(values: Values, planned: Mapping[str, Variable], words: Vocabulary) -> None:
-    """Those that the plan has, and any that lie beyond them."""
-    for code, rows in _rows_with_codes(values):
-        rows = rows[(values.number[rows, None] / planned[code].missing >= 1).any(axis=1)]
-        if rows.size and not _has_no_codes(code, words):
-            words.plan.count(
-                values.column.keyed.table.place(values.row[rows[0]]),
-                "read {n} values as missing, since they are codes that stand apart from the rest "
-                "({names}); to keep those of an input, give --missing NAME=",
-                f"{code}={values.number[rows[0]]:g}",
-                len(rows),
-            )
-            values.number[rows] = np.nan
-
-
-def _rows_with_codes(values: Values) -> Iterator[tuple[str, np.ndarray]]:
-    rows = np.flatnonzero(np.isin(values.number, MISSING_CODES))
-    inputs = values.variable.codes[rows]
-    return ((values.variable.levels[own], rows[inputs == own]) for own in np.unique(inputs))
-
-
-def _has_no_codes(code: str, words: Vocabulary) -> bool:
-    items = words.plan.options.get("missing", ())
-    return any(item.endswith("=") and is_called(item[:-1], code, words) for item in items)
-
-
-def _stands_apart(code: float, others: Spread) -> bool:
-    if code > 0:
-        is_scale = others.is_whole and 0 <= others.low <= others.high <= 20
-        return code > 3 * max(others.high, -others.low) and (code not in _SCALE_CODES or is_scale)
-    if others.low < 0:
-        return code <= -99 and code < 3 * others.low
-    # A scale such as -1, 0, 1, 2 leaves no gap below its other values, and nor does a sign.
-    is_scale = others.is_whole and others.low == 0 and others.total <= 9 * others.count
-    return code < -1 or not (is_scale or others.low == others.high == 1)
-
-
-def _is_in_doubt(codes: list[float], others: Spread, inputs: int) -> bool:
-    """A few small values, such as 0.5 and 2, may as well be of a difference, which can be -1.
-
-    Where many inputs have such codes, one that rare is not worth a question.
-    """
-    is_small = bool(codes) and -10 < codes[0] < 0 and others.low <= 3
-    return is_small and others.count < _ENOUGH and inputs < _ENOUGH

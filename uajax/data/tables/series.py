@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from uajax.data.dataset import Events
+from uajax.data.dataset import Events, no_events
 from uajax.data.plan import Plan
 from uajax.data.tables.cases import Cases, Keyed
+from uajax.data.tables.missing import MISSING_CODES
 from uajax.data.tables.numbers import read_cells, read_numbers
-from uajax.data.tables.quantities import MISSING_CODES, VALUE, Column, Values
+from uajax.data.tables.quantities import VALUE, Column, Values
 from uajax.data.tables.table import Coded, Table, matches
 from uajax.data.tables.values import read_values
 from uajax.data.text import fold
@@ -44,8 +45,8 @@ def _check_not_long(table: Table, plan: Plan) -> None:
     cells = {name: read_cells(table, name, plan).number for name in inputs if len(inputs) <= 5}
     numbers = [
         name
-        for name, own in cells.items()  # but for an item's number, such as 220045
-        if np.isfinite(own).mean() > 0.5 and not np.all((own % 1 == 0) & (own >= 1000))
+        for name, values in cells.items()  # but for an item's number, such as 220045
+        if np.isfinite(values).mean() > 0.5 and not np.all((values % 1 == 0) & (values >= 1000))
     ]
     message = "many rows repeat a case and time; if it has a row for each measurement, give "
     message += "--variable-column and --value-column"
@@ -93,14 +94,16 @@ def read_events(
         errors = _errors(values, words.plan)
         for rows, names, value in _events(values, words):
             used = zip(names.levels, names.counts() > 0, strict=True)
-            number = [index.setdefault(name, len(index)) if own else -1 for name, own in used]
+            number = [
+                index.setdefault(name, len(index)) if is_used else -1 for name, is_used in used
+            ]
             variable = np.array(number, np.int32)[names.codes]
             error = None if errors is None else errors[rows]
             pieces.append(Events(case[rows], time[rows], variable, value, error))
     if not (variables := tuple(sorted(index))):
         if not (words.plan.is_later or words.plan.event_stream):
             raise UajaxError("holds no measurements; check its columns and values", path=source)
-        pieces = [Events(np.zeros(0, np.int32), np.zeros(0), np.zeros(0, np.int32), np.zeros(0))]
+        pieces = [no_events()]
     events = pieces[0] if len(pieces) == 1 else Events.joined(pieces)
     del pieces
     rank = np.argsort([index[name] for name in variables]).astype(np.int32)
@@ -109,7 +112,7 @@ def read_events(
 
 def _errors(values: Values, plan: Plan) -> np.ndarray | None:
     """The stated standard error of each row that has a number."""
-    table = values.column.keyed.table
+    table = values.column.table
     if not (name := table.layout.one("error")):
         return None
     table = table.only(name).take(values.row)
@@ -121,31 +124,25 @@ def _errors(values: Values, plan: Plan) -> np.ndarray | None:
 
 def _events(values: Values, words: Vocabulary) -> Iterator[tuple[np.ndarray, Coded, np.ndarray]]:
     """Rows, the names of their variables, and their values. A text is `name=text`, of value 1."""
-    plan, table = words.plan, values.column.keyed.table
+    plan, table = words.plan, values.column.table
     variable, number, text = values.variable, values.number, values.text
-    types = [plan.series[code].type for code in variable.levels]
+    types = {plan.series[code].type for code in variable.levels}
     names = Coded(variable.codes, [words.name(code) for code in variable.levels])
     with_units = names if values.suffix is None else names.suffixed(values.suffix)
 
-    def of_type(wanted: str) -> np.ndarray:
-        return variable.map([own == wanted for own in types], False)
-
-    def named(mask: np.ndarray, own: Coded, suffix: str = "") -> tuple[np.ndarray, Coded]:
+    def named(mask: np.ndarray, column: Coded, suffix: str = "") -> tuple[np.ndarray, Coded]:
         rows = np.flatnonzero(mask)
-        return rows, Coded(own.codes[rows], [name + suffix for name in own.levels])
+        return rows, Coded(column.codes[rows], [name + suffix for name in column.levels])
 
-    is_event, is_number = of_type("event"), ~np.isnan(number)
+    is_event, is_number = values.of_type(plan.series, "event"), ~np.isnan(number)
     yield *named(plain := is_number & ~is_event, with_units), number[plain]
-    if (occurs := is_event | (values.empty & of_type("code"))).any():
+    if (occurs := is_event | (values.empty & values.of_type(plan.series, "code"))).any():
         yield *named(occurs, names), np.ones(occurs.sum())
         yield *named(valued := is_number & is_event, with_units, " (value)"), number[valued]
     value = table.layout.one("value")
     is_of_codes = plan.event_stream or fold(table.layout.one("variable") or "") == "code"
-    if (
-        value
-        and {*types} == {"code"}
-        and not (is_of_codes or plan.is_later or "keep" in plan.options)
-    ):
+    is_expected = is_of_codes or plan.is_later or "keep" in plan.options
+    if value and types == {"code"} and not is_expected:
         message = f"{value} is empty; check the export, or if rows only say that something "
         raise UajaxError(f"{message}happened, give --ignore {value}", path=table.name)
     if (bare := (values.empty | values.none) & ~occurs).any() and values.column.is_long:
@@ -157,7 +154,9 @@ def _events(values: Values, words: Vocabulary) -> Iterator[tuple[np.ndarray, Cod
     rows, index, pairs = names.paired(text)
     if pairs:
         joined = [f"{name}={word}" for name, word in pairs]
-        if (odd := of_type("number")[rows]).any() and not table.layout.one("text"):
+        if (odd := values.of_type(plan.series, "number")[rows]).any() and not table.layout.one(
+            "text"
+        ):
             message = "read {n} texts among numbers as categories of their own, such as {names}"
             place = table.place(values.row[rows[odd.argmax()]])
             plan.count(place, message, joined[index[odd.argmax()]][:80], odd.sum())

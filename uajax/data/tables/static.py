@@ -31,12 +31,12 @@ def read_static(
     numbers: dict[str, np.ndarray] = {}
     for values in found:
         number = np.where(values.empty & (variable.type == "code"), 1, values.number)
-        suffix = values.suffix or Coded(np.full(len(number), -1), [])
+        suffix = values.suffix or Coded.blank(len(number))
         for index, name in enumerate(["", *suffix.levels], -1):
             if not name or (suffix.codes == index).any():
-                own = np.where(suffix.codes == index, number, np.nan)
+                of_suffix = np.where(suffix.codes == index, number, np.nan)
                 keyed = Keyed(values.table, values.case)
-                numbers[name] = cases.one_each(keyed, own, code, known=numbers.get(name))
+                numbers[name] = cases.one_each(keyed, of_suffix, code, known=numbers.get(name))
     if variable.type == "code":
         numbers[""] = np.nan_to_num(numbers[""])
     elif " (first)" in numbers and np.isnan(numbers[""]).all():
@@ -51,7 +51,7 @@ def _categories(found: list[Values], code: str, cases: Cases) -> np.ndarray:
     levels = sorted({text for values in found for text in values.text.levels})
     index, column = {text: place for place, text in enumerate(levels)}, None
     for values in found:
-        own = values.text.map([index[text] for text in values.text.levels], np.nan)
-        column = cases.one_each(Keyed(values.table, values.case), own, code, known=column)
+        numbers = values.text.map([index[text] for text in values.text.levels], np.nan)
+        column = cases.one_each(Keyed(values.table, values.case), numbers, code, known=column)
     assert column is not None
     return np.array([*levels, ""])[np.nan_to_num(column, nan=-1).astype(int)]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,13 +22,30 @@ class Coded(NamedTuple):
     codes: np.ndarray
     levels: list[str]
 
-    def map(self, values: Sequence[Any] | np.ndarray, missing: Any) -> np.ndarray:
+    @classmethod
+    def blank(cls, size: int) -> "Coded":
+        """A column that is missing throughout."""
+        return cls(np.full(size, -1, np.int32), [])
+
+    def map(self, values: Sequence[float | str] | np.ndarray, missing: float | str) -> np.ndarray:
         """For each row, the entry of `values` for its level."""
-        return (
-            np.append(values, missing)[self.codes]
-            if len(values)
-            else np.full(len(self.codes), missing)
-        )
+        if not len(values):
+            return np.full(len(self.codes), missing)
+        return np.append(values, missing)[self.codes]
+
+    def has(self, test: Callable[[str], object]) -> np.ndarray:
+        """Which rows have a level that passes the test."""
+        return self.map([bool(test(level)) for level in self.levels], False)
+
+    def without(self, rows: np.ndarray) -> "Coded":
+        """With the rows in a mask made missing."""
+        return Coded(np.where(rows, -1, self.codes), self.levels)
+
+    def placed(self, rows: np.ndarray, size: int) -> "Coded":
+        """The inverse of `take`: a longer column, which is missing at its other rows."""
+        codes = np.full(size, -1, np.int32)
+        codes[rows] = self.codes
+        return Coded(codes, self.levels)
 
     def renamed(self, names: Sequence[str | None]) -> "Coded":
         """With a new name for each level, sorted; equal names merge and None is missing."""
@@ -66,11 +83,13 @@ class Coded(NamedTuple):
             keys, index = np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[keys]
         else:
             keys, index = np.unique(keys, return_inverse=True)
-        return (
-            rows,
-            index,
-            [(self.levels[k // width], other.levels[k % width]) for k in keys.tolist()],
-        )
+        pairs = [(self.levels[key // width], other.levels[key % width]) for key in keys.tolist()]
+        return rows, index, pairs
+
+    def pair_counts(self, other: "Coded") -> dict[tuple[str, str], int]:
+        """How many rows have each pair of levels."""
+        _, index, pairs = self.paired(other)
+        return dict(zip(pairs, np.bincount(index).tolist(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -181,7 +200,7 @@ def stem_of(name: str) -> str:
 def coded(column: pa.ChunkedArray, missing: Callable[[str], bool] = is_missing) -> Coded:
     """An Arrow column as stripped, sorted levels."""
     if pa.types.is_null(column.type) or not len(column):
-        return Coded(np.full(len(column), -1, np.int32), [])
+        return Coded.blank(len(column))
     encoded = pc.dictionary_encode(column).combine_chunks()
     levels = encoded.dictionary.cast(pa.large_string()).to_pylist()
     if pa.types.is_floating(column.type):  # a data frame's ids turn to floats beside a gap
@@ -201,7 +220,7 @@ def matches(column: pa.ChunkedArray, pattern: str) -> np.ndarray:
     return as_numpy(pc.match_substring_regex(column, f"^(?:{pattern})$"), False)
 
 
-def as_numpy(column: pa.Array | pa.ChunkedArray, null: Any = np.nan) -> np.ndarray:
+def as_numpy(column: pa.Array | pa.ChunkedArray, null: float = np.nan) -> np.ndarray:
     """Numbers or booleans, with a value for the nulls.
 
     Arrow's own conversions import pandas, which takes as long as reading a million rows.

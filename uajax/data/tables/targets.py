@@ -10,12 +10,12 @@ from uajax.data.options import split_names
 from uajax.data.plan import Plan
 from uajax.data.tables.cases import Cases, Keyed, one_each
 from uajax.data.tables.ids import id_order
+from uajax.data.tables.missing import codes_of_label, is_among
 from uajax.data.tables.numbers import read_cells
 from uajax.data.tables.pieces import NoneLeftError
 from uajax.data.tables.table import Coded, Table
 from uajax.data.tables.times import Times
-from uajax.data.tables.values import same_value
-from uajax.data.text import fold, is_missing, tidy
+from uajax.data.text import is_missing, tidy
 from uajax.data.vocabulary import Vocabulary
 from uajax.errors import UajaxError, name_some, warn
 
@@ -42,12 +42,8 @@ def moments(
             f"its {what} times are empty; fill them in or remove them", path=table.name
         )
     pairs, group = np.unique(case[rows] + 1j * times.value[rows], return_inverse=True)
-    return (
-        pairs.real.astype(np.int32),
-        Times(pairs.imag.copy(), times.kind, times.unit),
-        rows,
-        group,
-    )
+    at = Times(pairs.imag.copy(), times.kind, times.unit)
+    return pairs.real.astype(np.int32), at, rows, group
 
 
 def labels_by_time(
@@ -92,15 +88,15 @@ def _label(
     number, text, _, _ = read_cells(table, name, plan)
     if several and "event" in plan.given:
         raise UajaxError("--event is for one label; write each of several as 0 and 1")
-    if missing := _missing_codes(name, plan):
-        written = table.texts(name, lambda cell: any(same_value(cell, code) for code in missing))
+    if missing := codes_of_label(name, plan):
+        written = table.texts(name, lambda cell: is_among(cell, missing))
         number[written.codes < 0], text.codes[written.codes < 0] = np.nan, -1
-    is_word = text.map([level.casefold() not in TRUTH for level in text.levels], False)
+    is_word = text.has(lambda level: level.casefold() not in TRUTH)
     known = plan.label.get("classes")
     is_declared = plan.listed("categorical", [name]) or name in table.categories
     is_declared = bool(is_declared) or plan.label.get("type") == "classes"
     # Among classes, a file that happens to hold only yes, no or none means them as classes too.
-    has_digits = any(own.isdecimal() for own in known or ())
+    has_digits = any(label.isdecimal() for label in known or ())
     were_classes = known is not None and bool(has_digits or np.isnan(number).all())
     were_classes |= known is None and "event" in plan.options
     if not (is_declared or were_classes or np.isnan(number).all()) or several:
@@ -111,7 +107,7 @@ def _label(
         return np.where(np.isnan(number), truth, number), ()
 
     def is_unknown(cell: str) -> bool:
-        if any(same_value(cell, code) for code in missing):
+        if is_among(cell, missing):
             return True
         if is_declared and not plan.is_old and not is_missing(cell):
             return False
@@ -143,7 +139,7 @@ def _event_last(
     classes: list[str], is_new: bool, name: str, table: Table, plan: Plan
 ) -> tuple[str, ...]:
     event = plan.options.get("event") or (positive_class(*classes) if is_new else classes[1])
-    if not (found := [own for own in classes if event and _code(own) == _code(event)]):
+    if not (found := [label for label in classes if event and _code(label) == _code(event)]):
         raise UajaxError(
             f"{name} is {' or '.join(classes)}; name the one that is the event, and so the "
             "positive class, with --event",
@@ -152,7 +148,7 @@ def _event_last(
     if is_new:
         plan.options["event"] = found[0]
     plan.note(f"{table.name}: the positive class of {name} is {found[0]}.")
-    return tuple(sorted(classes, key=lambda own: own == found[0]))
+    return tuple(sorted(classes, key=lambda label: label == found[0]))
 
 
 def plan_causes(tables: Sequence[Table], plan: Plan) -> None:
@@ -166,7 +162,7 @@ def plan_causes(tables: Sequence[Table], plan: Plan) -> None:
         raise UajaxError(message, path=table.name)
     label, options = plan.label, plan.options
     causes = split_names(options.get("event"))
-    if all(options.get(own) == plan.saved.get(own) for own in ("event", "censored")):
+    if all(options.get(option) == plan.saved.get(option) for option in ("event", "censored")):
         if "causes" in label:
             return
         if plan.version == 1 and "unit" in label:  # whatever was not its event was censored
@@ -186,7 +182,7 @@ def plan_causes(tables: Sequence[Table], plan: Plan) -> None:
     def but(codes: list[str]) -> list[str]:
         return [text for code, text in values.items() if code not in map(_code, codes)]
 
-    if plan.is_first and (absent := [own for own in causes if _code(own) not in values]):
+    if plan.is_first and (absent := [cause for cause in causes if _code(cause) not in values]):
         raise refusal(f"it is never {absent[0]}, so check --event")
     if censored := split_names(options.get("censored")):
         if {*map(_code, causes)} & {*map(_code, censored)}:
@@ -234,20 +230,12 @@ def causes_by_case(keyed: Keyed, cases: Cases, plan: Plan) -> np.ndarray:
 
 def _event_texts(table: Table, name: str, plan: Plan) -> Coded:
     """None is a missing number, but among words it may mean that no event came."""
-    missing = _missing_codes(name, plan)
-    text = table.texts(
-        name, lambda cell: is_unknown_class(cell) or any(same_value(cell, own) for own in missing)
-    )
+    missing = codes_of_label(name, plan)
+    text = table.texts(name, lambda cell: is_unknown_class(cell) or is_among(cell, missing))
     words = [*text.levels, *plan.label.get("causes", ())]
-    if any(_code(own)[:1].isalpha() and _code(own) != "none" for own in words):
+    if any(_code(word)[:1].isalpha() and _code(word) != "none" for word in words):
         return text
     return text.renamed([None if _code(level) == "none" else level for level in text.levels])
-
-
-def _missing_codes(name: str, plan: Plan) -> list[str]:
-    """A code for every input is not applied to a label, which may well be -1."""
-    items = [item.rpartition("=") for item in plan.options.get("missing", ())]
-    return [code for scope, _, code in items if fold(scope) == fold(name)]
 
 
 def _code(text: str) -> str:

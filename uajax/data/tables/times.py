@@ -64,9 +64,9 @@ def plan_dates(tables: Sequence[Table], plan: Plan) -> None:
     shown = [shows_day_first([t.columns[name] for name in t.layout.all(*roles)]) for t in tables]
     common = set(shown) - {None}
     usual = common.pop() if len(common) == 1 else plan.options.get("day_first")
-    for table, own in zip(tables, shown, strict=True):
+    for table, in_table in zip(tables, shown, strict=True):
         stored = (table.layout.day_first, None if plan.is_old else plan.saved.get("day_first"))
-        orders = (plan.given.get("day_first"), *stored, own, usual)
+        orders = (plan.given.get("day_first"), *stored, in_table, usual)
         table.layout.day_first = next((order for order in orders if order is not None), None)
 
 
@@ -94,12 +94,12 @@ def read_times(table: Table, role: str, plan: Plan, usual: str | None = "") -> T
     if holds_dates(column):
         return _from_dates(table, name, role, plan)
     parts = [_elapsed_parts(level) for level in text.levels]
-    totals = [sum(to_hours(*part) for part in own) if own else np.nan for own in parts]
+    totals = [sum(to_hours(*part) for part in amounts) if amounts else np.nan for amounts in parts]
     hours = text.map(totals, np.nan)
     unread = np.isnan(hours) & ((text.codes >= 0) | ~np.isnan(number))
     table.refuse(unread, name, "write a time such as 1.5, 01:30, 90min or 2024-01-31 08:00")
     plan.note(f"{table.name}: {name} is a duration; 01:30 is an hour and a half.")
-    units = {own[0][1] for own in parts}
+    units = {amounts[0][1] for amounts in parts}
     return _elapsed(hours, units.pop() if len(units) == 1 else "")
 
 
@@ -113,7 +113,8 @@ def check_kind(times: Times, kind: str, where: str) -> None:
 
 def _with_date(table: Table, date_name: str, name: str, plan: Plan) -> Table:
     date, clock = (
-        pc.utf8_trim_whitespace(table.columns[own].cast(pa.string())) for own in (date_name, name)
+        pc.utf8_trim_whitespace(table.columns[column].cast(pa.string()))
+        for column in (date_name, name)
     )
     date = pc.replace_substring_regex(date, r" 00:00:00[.0]*$", "")
     is_bare = pc.equal(clock.fill_null(""), "")
@@ -147,9 +148,8 @@ def _elapsed_parts(text: str) -> list[tuple[float, str]]:
 
 
 def _unit_of(word: str) -> str:
-    return {"m": "minutes", "w": "weeks", "W": "weeks"}.get(word) or TIME_UNITS.get(
-        word.lower(), ""
-    )
+    short = {"m": "minutes", "w": "weeks", "W": "weeks"}
+    return short.get(word) or TIME_UNITS.get(word.lower(), "")
 
 
 def _from_numbers(
@@ -224,8 +224,7 @@ def _from_dates(table: Table, name: str, role: str, plan: Plan) -> Times:
         times = times._replace(offset=((12 - layout.midnight) % 24 - 12) * HOUR)
     is_dated = np.full(len(table), layout.whole_days)
     if layout.dated_codes and (variable := layout.one("variable")):
-        codes = table.texts(variable)
-        is_dated = codes.map(np.isin(codes.levels, layout.dated_codes), False)
+        is_dated = table.texts(variable).has(lambda code: code in layout.dated_codes)
     return times._replace(whole_days=known & (~has_time | (at_midnight & is_dated)))
 
 
@@ -252,4 +251,6 @@ def _dated_codes(table: Table, at_midnight: np.ndarray, is_timed: np.ndarray) ->
         return []
     codes = table.texts(variable)
     is_dated = (codes.counts(at_midnight) >= _LEAST_DATED) & (codes.counts(is_timed) == 0)
-    return [code for code, own in zip(codes.levels, is_dated, strict=True) if own]
+    return [
+        code for code, has_only_dates in zip(codes.levels, is_dated, strict=True) if has_only_dates
+    ]

@@ -125,8 +125,8 @@ def _read_workbook(
     ]
     if len(names := keyed or list(sheets)) != 1:
         what = "several tables" if names else "no table" + " of that name" * is_sheet(path)
-        own = path.parent if is_sheet(path) else path
-        choices = name_some((f"{own}/{name}" for name in names or book["names"]), 10)
+        file = path.parent if is_sheet(path) else path
+        choices = name_some((f"{file}/{name}" for name in names or book["names"]), 10)
         raise UajaxError(f"has {what}; name a sheet, as in {choices}", path=path)
     (name,) = names
     if len(sheets) > 1:

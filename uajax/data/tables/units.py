@@ -9,7 +9,7 @@ import numpy as np
 from uajax.data.options import conversion
 from uajax.data.plan import Variable
 from uajax.data.tables.columns import unit_column
-from uajax.data.tables.quantities import Values, is_called
+from uajax.data.tables.quantities import Values
 from uajax.data.tables.table import Coded
 from uajax.data.text import fold_variable
 from uajax.data.vocabulary import Vocabulary
@@ -48,9 +48,9 @@ def by_unit(
     for values, units in zip(found, stated, strict=True):
         if units is not None:
             _gather(inputs, values, units, words)
-    for code, own in inputs.items():
-        _plan(code, own, planned[code], code in new, words)
-    if not any(own.conversions or own.suffixes for own in inputs.values()):
+    for code, known in inputs.items():
+        _plan(code, known, planned[code], code in new, words)
+    if not any(known.conversions or known.suffixes for known in inputs.values()):
         return found
     return [
         values if units is None else _applied(values, units, inputs)
@@ -60,33 +60,32 @@ def by_unit(
 
 def _stated(values: Values, planned: Mapping[str, Variable]) -> Coded | None:
     """Each number's unit: that in its cell, or else that in the column of units."""
-    table, in_cell = values.column.keyed.table, values.unit
+    table, in_cell = values.column.table, values.unit
     name = unit_column(table, values.column.name)
     is_mixed = any(planned[code].is_mixed for code in values.variable.levels)
     if not (name or is_mixed or (in_cell is not None and in_cell.levels)):
         return None
     codes, levels = np.zeros(len(values.row), np.int32), [_NO_UNIT]
-    for own in (table.texts(name).take(values.row) if name else None, in_cell):
-        if own is not None:
-            codes = np.where(own.codes >= 0, own.codes + len(levels), codes)
-            levels += own.levels
+    for written in (table.texts(name).take(values.row) if name else None, in_cell):
+        if written is not None:
+            codes = np.where(written.codes >= 0, written.codes + len(levels), codes)
+            levels += written.levels
     return Coded(np.where(np.isnan(values.number), -1, codes), levels)
 
 
 def _gather(inputs: dict[str, _Units], values: Values, units: Coded, words: Vocabulary) -> None:
-    table, may_convert = values.column.keyed.table, "convert" in words.plan.options
+    table, may_convert = values.column.table, "convert" in words.plan.options
     has_column = bool(unit_column(table, values.column.name))
-    _, index, pairs = values.variable.paired(units)
-    for (code, unit), count in zip(pairs, np.bincount(index).tolist(), strict=True):
-        own = inputs[code]
-        own.table, own.in_cells = own.table or table.name, own.in_cells or not has_column
+    for (code, unit), count in values.variable.pair_counts(units).items():
+        known = inputs[code]
+        known.table, known.in_cells = known.table or table.name, known.in_cells or not has_column
         names = [f"{name} ({unit})" for name in words.aliases(code)] if may_convert else []
         if asked := words.plan.paired("convert", names):
-            own.conversions[unit] = conversion(asked)
+            known.conversions[unit] = conversion(asked)
         elif unit == _NO_UNIT:
-            own.bare += count
+            known.bare += count
         else:
-            own.counts[unit] += count
+            known.counts[unit] += count
 
 
 def _spelling(unit: str) -> str:
@@ -104,7 +103,7 @@ def _plan(code: str, units: _Units, variable: Variable, is_new: bool, words: Voc
     is_first = is_new and plan.version > 1 and count >= plain
     is_alone = len(totals) == 1 and not (units.in_cells or variable.unit)
     converted = (item.rpartition("=")[0] for item in plan.given.get("convert", ()))
-    if is_first or is_alone or any(is_called(own, code, words) for own in converted):
+    if is_first or is_alone or any(words.is_called(item, code) for item in converted):
         variable.unit = commonest
 
     others = [unit for unit in units.counts if _spelling(unit) != _spelling(variable.unit)]
@@ -133,14 +132,11 @@ def _plan(code: str, units: _Units, variable: Variable, is_new: bool, words: Voc
 
 def _applied(values: Values, units: Coded, inputs: Mapping[str, _Units]) -> Values:
     rows, index, pairs = values.variable.paired(units)
-    pair = Coded(np.full(len(values.row), -1, np.int32), [])
-    pair.codes[rows] = index
+    pair = Coded(index, []).placed(rows, len(values.row))
     suffix = pair.renamed([inputs[code].suffixes.get(unit) for code, unit in pairs])
     asked = [inputs[code].conversions.get(unit, (1, 0)) for code, unit in pairs]
-    factor, offset = (
-        pair.map([own[0] for own in asked], 1.0),
-        pair.map([own[1] for own in asked], 0.0),
-    )
+    factor = pair.map([factor for factor, _ in asked], 1.0)
+    offset = pair.map([offset for _, offset in asked], 0.0)
     return values._replace(
         number=values.number * factor + offset,
         suffix=suffix if values.suffix is None else values.suffix.suffixed(suffix),

@@ -13,19 +13,18 @@ import numpy as np
 
 from uajax.data.descriptors import MAX_CATEGORIES
 from uajax.data.plan import Plan, Variable
-from uajax.data.tables import quantities
+from uajax.data.tables import missing, quantities
 from uajax.data.tables.cases import Cases
 from uajax.data.tables.columns import names_codes
 from uajax.data.tables.numbers import read_cells
 from uajax.data.tables.quantities import VALUE, Column, Spread, Values
-from uajax.data.tables.table import Coded, Table, is_text, matches
+from uajax.data.tables.table import Coded, is_text, matches
 from uajax.data.tables.units import by_unit
-from uajax.data.text import is_missing, tidy
+from uajax.data.text import is_missing
 from uajax.data.vocabulary import Vocabulary
-from uajax.errors import UajaxError, name_some
+from uajax.errors import UajaxError
 
 _Texts = Mapping[str, Counter[str]]  # how often each input has each text
-_ANY_TEXT = "*"
 _MANY = 10  # different texts, or subjects, to tell what kind they are
 _LONG_CODE = 100_000  # and above, as SNOMED's are
 _ICD_CODE = re.compile(r"[A-Z]\d\d[\d.]*")
@@ -43,7 +42,7 @@ def read_values(
     planned |= {code: Variable() for code in sorted(new)}
     declared = words.listed("categorical", codes)
     for column in columns:
-        if column.name in column.keyed.table.categories:
+        if column.name in column.table.categories:
             declared |= {code for code in column.variable.levels if not planned[code].type}
     for code in declared:
         planned[code].type = "category"
@@ -59,28 +58,31 @@ def read_values(
         _plan_types(found, undecided, new, plan, is_static)
     if again := as_text() - before:
         found = [
-            own if again.isdisjoint(own.variable.levels) else _read(own.column, as_text(), words)
-            for own in found
+            values
+            if again.isdisjoint(values.variable.levels)
+            else _read(values.column, as_text(), words)
+            for values in found
         ]
-    found = [_with_none(own, planned, plan) for own in found]
+    found = [_with_none(values, planned, plan) for values in found]
     if plan.version > 1:
-        found = [quantities.with_measures(own, planned, words, is_static) for own in found]
+        found = [quantities.with_measures(values, planned, words) for values in found]
         if undecided:
-            quantities.plan_missing_codes(found, planned, undecided, words)
+            missing.plan_missing_codes(found, planned, undecided, words)
         for values in found:
-            quantities.drop_missing_codes(values, planned, words)
+            missing.drop_missing_codes(values, planned, words)
     found = by_unit(found, planned, new, words)
     texts = _text_counts(found)
-    new_texts = {code: own for code, own in texts.items() if code in undecided}
+    new_texts = {code: counts for code, counts in texts.items() if code in undecided}
     _leave_out_notes(found, new_texts, cases, plan, is_static)
-    texts = {code: own for code, own in texts.items() if planned[code].type != "unused"}
-    return _spelt([_used(own, planned) for own in found], texts, planned, words)
+    texts = {code: counts for code, counts in texts.items() if planned[code].type != "unused"}
+    found = [v._replace(text=v.text.without(v.of_type(planned, "unused"))) for v in found]
+    return _spelt(found, texts, planned, words)
 
 
 def _read(column: Column, as_text: Collection[str], words: Vocabulary) -> Values:
     """The rows that belong to an input. In a wide table an empty cell is no row."""
     row = np.flatnonzero(column.variable.codes >= 0).astype(np.int32)
-    table, variable, name = column.keyed.table, column.variable, column.name
+    table, variable, name = column.table, column.variable, column.name
     if column.is_long:
         name = column.title
         table = replace(table, columns={name: table.columns[VALUE]})
@@ -95,21 +97,15 @@ def _read(column: Column, as_text: Collection[str], words: Vocabulary) -> Values
         if any(are_texts) or none.any():
             written = variable.map(are_texts, False) | none | (text.codes >= 0)
             number[written] = np.nan
-            text = _texts_at(table, name, np.flatnonzero(written))
+            rows = np.flatnonzero(written)
+            text = table.only(name).take(rows).texts(name, _is_no_text).placed(rows, len(table))
     values = Values(column, row, variable, number, text, empty, np.zeros(len(row), bool))
-    _drop_missing(values, table, words)
+    missing.drop_listed(values, words)
     if column.is_long or not empty.any():
         return values
     if empty.all():
         words.plan.note(f"{table.name}: found no value of {name}.")
     return values.take(np.flatnonzero(~empty))
-
-
-def _texts_at(table: Table, name: str, rows: np.ndarray) -> Coded:
-    some = table.only(name).take(rows).texts(name, _is_no_text)
-    codes = np.full(len(table), -1, np.int32)
-    codes[rows] = some.codes
-    return Coded(codes, some.levels)
 
 
 def _is_no_text(text: str) -> bool:
@@ -120,42 +116,11 @@ def _is_none(text: str) -> bool:
     return text.casefold() == "none"
 
 
-def _drop_missing(values: Values, table: Table, words: Vocabulary) -> None:
-    """Apply --missing, whose items are CODE for every input, or NAME=CODE."""
-    plan, variable, number, text = words.plan, values.variable, values.number, values.text
-    for item in plan.options.get("missing", ()):
-        name, _, code = item.rpartition("=")
-        own = [quantities.is_called(name, level, words) for level in variable.levels]
-        plan.met |= {("missing", plan.loose(name))} if any(own) else set()
-        if code == _ANY_TEXT:
-            found = text.map([not quantities.measure(t).is_read for t in text.levels], False)
-        else:
-            found = text.map([same_value(level, code) for level in text.levels], False)
-        found = (found | (number == _as_number(code))) & variable.map(own, False)
-        number[found], text.codes[found] = np.nan, -1
-        if found.any():
-            which = name_some(variable.levels[i] for i in np.unique(variable.codes[found]))
-            plan.note(f"{table.name}: {code} is missing, {found.sum()} times in {which}.")
-
-
-def same_value(text: str, code: str) -> bool:
-    """Whether a text is a code, in any letter case or as the same number."""
-    return tidy(text).casefold() == code.casefold() or _as_number(text) == _as_number(code)
-
-
-def _as_number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return np.nan
-
-
 def _text_counts(found: Sequence[Values]) -> dict[str, Counter[str]]:
     """How often each input has each text."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for values in found:
-        _, index, pairs = values.variable.paired(values.text)
-        for (code, text), count in zip(pairs, np.bincount(index).tolist(), strict=True):
+        for (code, text), count in values.variable.pair_counts(values.text).items():
             counts[code][text] += count
     return counts
 
@@ -170,7 +135,7 @@ def _plan_types(
         empty.update(values.variable.tally(values.empty) if values.column.is_long else {})
     spreads, texts = quantities.spreads(found), _text_counts(found)
     # Where texts have a column of their own, the table has said that they are no numbers.
-    has_own = any(values.column.keyed.table.layout.one("text") for values in found)
+    has_text_column = any(values.column.table.layout.one("text") for values in found)
     for code in sorted(codes):
         variable, spread = (plan.static if is_static else plan.series)[code], spreads[code]
         words = Counter({text: n for text, n in texts[code].items() if not _is_none(text)})
@@ -187,7 +152,7 @@ def _plan_types(
             variable.type = "category"
             plan.note(f"{code} holds codes, so its numbers are categories.")
         else:
-            are_declared = has_own or names_codes(code, is_whole=False)
+            are_declared = has_text_column or names_codes(code, is_whole=False)
             are_words = _holds_words(spread, words, are_declared, is_static)
             variable.type = "text" if are_words else "number"
 
@@ -195,8 +160,8 @@ def _plan_types(
 def _holds_words(spread: Spread, texts: Counter[str], are_declared: bool, is_static: bool) -> bool:
     """Whether most of an input is words, and not numbers or what is meant as numbers."""
     measures = {text: quantities.measure(text) for text in texts}
-    meant = [text for text, own in measures.items() if own.is_read]
-    unread = [text for text, own in measures.items() if own.is_odd]
+    meant = [text for text, measure in measures.items() if measure.is_read]
+    unread = [text for text, measure in measures.items() if measure.is_odd]
     forms = {re.sub(r"[\d.,\s]", "", text) for text in unread}
     is_one_unit = len(unread) >= max(_MANY, 3 * len(forms))  # as in 12 drops and 14 drops
     has_no_words = not any(map(str.isalpha, "".join(forms)))  # as in 5.1 ± 0.2
@@ -221,16 +186,18 @@ def _holds_codes(code: str, spread: Spread, texts: Counter[str], found: Sequence
         return True
     if not spread.is_whole:
         return False
-    holders = [own for own in found if code in own.variable.levels]
-    if any(_has_leading_zeros(own.column) for own in holders if not own.column.is_long):
+    holders = [values for values in found if code in values.variable.levels]
+    if any(_has_leading_zeros(values.column) for values in holders if not values.column.is_long):
         return True
     if spread.low < _LONG_CODE:
         return False
     # Large measurements are either round, or differ from one case to the next.
     held = np.concatenate(
         [
-            (own.case + 1j * own.number)[own.variable.codes == own.variable.levels.index(code)]
-            for own in holders
+            (values.case + 1j * values.number)[
+                values.variable.codes == values.variable.levels.index(code)
+            ]
+            for values in holders
         ]
     )
     levels, cases = np.unique(np.unique(held[~np.isnan(held)]).imag, return_counts=True)
@@ -240,7 +207,7 @@ def _holds_codes(code: str, spread: Spread, texts: Counter[str], found: Sequence
 
 def _has_leading_zeros(column: Column) -> bool:
     """As in 0389 and 486. A quantity may have them too, but only to fill a fixed width."""
-    cells = column.keyed.table.columns[column.name][:1000]
+    cells = column.table.columns[column.name][:1000]
     if not (is_text(cells) and matches(cells, r"0\d\d+").any()):
         return False
     return len({len(cell) for cell in cells.to_pylist() if cell and cell.isdecimal()}) > 1
@@ -249,17 +216,14 @@ def _has_leading_zeros(column: Column) -> bool:
 def _with_none(values: Values, planned: Mapping[str, Variable], plan: Plan) -> Values:
     """Among words, None is a finding. Among numbers it is how Python writes that there is none."""
     variable, text = values.variable, values.text
-    if not any(is_none := [_is_none(level) for level in text.levels]):
+    if not any(map(_is_none, text.levels)):
         return values
     findings = ("category", "text") if plan.version > 1 else ("category",)
-    none = text.map(is_none, False)
-    none &= ~variable.map([planned[code].type in findings for code in variable.levels], False)
-    text = Coded(np.where(none, -1, text.codes), text.levels)
+    none = text.has(_is_none) & ~values.of_type(planned, *findings)
+    text = text.without(none)
     if plan.version < 2:  # then it was dropped from any input that had words
         counts = variable.tally(text.codes >= 0)
-        none &= ~variable.map(
-            [n or planned[c].type == "text" for c, n in counts.items()], 0
-        ).astype(bool)
+        none &= ~(variable.has(counts.get) | values.of_type(planned, "text"))
     return values._replace(text=text, none=none)
 
 
@@ -275,7 +239,7 @@ def _leave_out_notes(
     for code in sorted(unused):
         planned[code].type = "unused"
         plan.count(
-            next(own for own in found if code in own.variable.levels).column.keyed.table.name,
+            next(values for values in found if code in values.variable.levels).column.table.name,
             "left out {names}, whose many different texts look like ids or notes; group them into "
             f"at most {MAX_CATEGORIES} categories, or write plain numbers",
             code,
@@ -287,11 +251,11 @@ def _personal(found: Sequence[Values], codes: set[str], cases: Cases) -> set[str
     subject = np.unique(cases.subject_ids, return_inverse=True)[1]
     owners: dict[str, dict[str, set[int]]] = {code: defaultdict(set) for code in codes}
     for values in found:
-        if not any(is_wanted := [code in codes for code in values.variable.levels]):
+        if codes.isdisjoint(values.variable.levels):
             continue
-        own = values.take(np.flatnonzero(values.variable.map(is_wanted, False)))
-        rows, index, pairs = own.variable.paired(own.text)
-        held = np.unique(index.astype(np.int64) * len(cases) + subject[own.case[rows]])
+        wanted = values.take(np.flatnonzero(values.variable.has(lambda code: code in codes)))
+        rows, index, pairs = wanted.variable.paired(wanted.text)
+        held = np.unique(index.astype(np.int64) * len(cases) + subject[wanted.case[rows]])
         for pair, owner in (divmod(key, len(cases)) for key in held.tolist()):
             code, text = pairs[pair]
             owners[code][text].add(owner)
@@ -303,32 +267,22 @@ def _personal(found: Sequence[Values], codes: set[str], cases: Cases) -> set[str
     return {code for code, texts in owners.items() if is_personal(texts)}
 
 
-def _used(values: Values, planned: Mapping[str, Variable]) -> Values:
-    """Without the texts of an input that is unused."""
-    variable, text = values.variable, values.text
-    if not any(unused := [planned[code].type == "unused" for code in variable.levels]):
-        return values
-    return values._replace(
-        text=Coded(np.where(variable.map(unused, False), -1, text.codes), text.levels)
-    )
-
-
 def _spelt(
     found: list[Values], texts: _Texts, planned: Mapping[str, Variable], words: Vocabulary
 ) -> list[Values]:
     """With each text in its input's one spelling of it."""
-    spelt = {code: words.texts(planned[code], own) for code, own in texts.items()}
-    for code, own in spelt.items():
-        check_letter_case(own, words.plan, f"the texts of {code}", are_codes=True)
-    if all(text == usual for own in spelt.values() for text, usual in own.items()):
+    spelt = {code: words.texts(planned[code], counts) for code, counts in texts.items()}
+    for code, spellings in spelt.items():
+        check_letter_case(spellings, words.plan, f"the texts of {code}", are_codes=True)
+    if all(text == usual for spellings in spelt.values() for text, usual in spellings.items()):
         return found
     result = []
     for values in found:
         rows, index, pairs = values.variable.paired(values.text)
-        codes = np.full(len(values.row), -1, np.int32)
-        codes[rows] = index
         usual = [spelt[code][text] for code, text in pairs]
-        result.append(values._replace(text=Coded(codes, usual).renamed(usual)))
+        result.append(
+            values._replace(text=Coded(index, usual).renamed(usual).placed(rows, len(values.row)))
+        )
     return result
 
 
@@ -342,7 +296,8 @@ def check_letter_case(spelt: Mapping[str, str], plan: Plan, where: str, *, are_c
         marks = sum(letter.isdigit() or letter == "." for letter in text)
         has_digits = any(map(str.isdigit, text)) and marks >= (1 if are_codes else 2)
         are_typed = any(
-            own in (own.upper(), own.lower(), own.capitalize()) for own in (text, usual)
+            spelling in (spelling.upper(), spelling.lower(), spelling.capitalize())
+            for spelling in (text, usual)
         )
         if has_digits or not are_typed:
             raise UajaxError(

@@ -461,7 +461,7 @@ def doubts(prediction: Prediction) -> list[str]:
     variances = np.abs(np.stack(list(sources.values()), axis=1))  # rounding can leave −0
     shares = variances / np.maximum(variances.sum(axis=1, keepdims=True), 1e-30)
     parts = (zip(sources, row, strict=True) for row in shares)
-    return [f"Its doubt: {', '.join(f'{s:.0%} {name}' for name, s in own)}." for own in parts]
+    return [f"Its doubt: {', '.join(f'{s:.0%} {name}' for name, s in part)}." for part in parts]
 
 
 def verdict(answer: str | None, truth: str | None) -> str:

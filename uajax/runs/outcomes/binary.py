@@ -205,8 +205,8 @@ class Binary(Outcome):
     def _words(self) -> tuple[str, ...]:
         """A class that is a bare number does not say what it is of."""
         return tuple(
-            own if own[:1].isalpha() and len(own) > 1 else f"{self.task} = {own}"
-            for own in self.names
+            name if name[:1].isalpha() and len(name) > 1 else f"{self.task} = {name}"
+            for name in self.names
         )
 
     @property
@@ -233,7 +233,7 @@ class Binary(Outcome):
         label: str | None,
     ) -> Account:
         words = self._words or (f"no {self.name}", self.name)
-        shares = (map(percent, own) for own in (prediction.mean, prediction.low, prediction.high))
+        shares = (map(percent, risk) for risk in (prediction.mean, prediction.low, prediction.high))
         sentences = [
             f"Risk of {self.name}: {p} (90% interval {low} to {high}). "
             + verdict(None if d == UNKNOWN else words[d], None if np.isnan(y) else words[int(y)])

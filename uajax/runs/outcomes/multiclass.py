@@ -116,10 +116,8 @@ class Multiclass(Outcome):
     def level(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         from scipy.special import softmax
 
-        seen, shift = (
-            np.bincount(labels.astype(int), minlength=len(self.names)),
-            np.zeros(len(self.names)),
-        )
+        seen = np.bincount(labels.astype(int), minlength=len(self.names))
+        shift = np.zeros(len(self.names))
         for _ in range(20):
             shift += np.log(seen / softmax(logits + shift, axis=-1).mean(axis=0).sum(axis=0))
         return shift
@@ -135,7 +133,7 @@ class Multiclass(Outcome):
     def threshold_text(self, points: Points) -> str:
         if not np.ptp(points):
             return "The answer is the likeliest class"
-        shares = (f"{name} {own:.3g}" for name, own in zip(self.names, points, strict=True))
+        shares = (f"{name} {point:.3g}" for name, point in zip(self.names, points, strict=True))
         return (
             "The answer is the class whose probability is the largest multiple of its threshold: "
             + name_some(shares, 10)

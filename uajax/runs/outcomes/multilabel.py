@@ -83,8 +83,8 @@ class Multilabel(Outcome):
         return np.stack([columns.get(name.casefold(), unknown) for name in self.names], axis=1)
 
     def check(self, labels: np.ndarray, data: Dataset) -> None:
-        for name, own in zip(self.names, labels.T, strict=True):
-            binary.Binary().check(own, data, name)
+        for name, y in zip(self.names, labels.T, strict=True):
+            binary.Binary().check(y, data, name)
 
     def fit_line(self, logits: np.ndarray, labels: np.ndarray) -> tuple[ArrayLike, ArrayLike]:
         lines = [binary.Binary().fit_line(logits[..., k], y) for k, y in enumerate(labels.T)]
@@ -104,18 +104,18 @@ class Multilabel(Outcome):
         }
 
     def peer(self, fit: Fit, labels: np.ndarray) -> np.ndarray:
-        return np.stack([binary.Binary().peer(fit, own) for own in labels.T], axis=1)
+        return np.stack([binary.Binary().peer(fit, y) for y in labels.T], axis=1)
 
     def label_columns(self, labels: np.ndarray) -> dict[str, np.ndarray]:
         return {"label_value": labels}  # `label` is its name
 
     def threshold_text(self, points: Points) -> str:
-        risks = (f"{own:.3g} for {name}" for name, own in zip(self.names, points, strict=True))
+        risks = (f"{point:.3g} for {name}" for name, point in zip(self.names, points, strict=True))
         return f"The threshold between the answers 0 and 1 is a risk of {name_some(risks, 10)}"
 
     def more_figures(self, key: Array, scored: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
         each = np.array(tuned(_by_label)(scored, labels), float).T.tolist()
-        rows = (dict(zip(self.metrics, own, strict=True)) for own in each)
+        rows = (dict(zip(self.metrics, figures, strict=True)) for figures in each)
         return {"by_label": dict(zip(self.names, rows, strict=True))}
 
     def calibration_caption(self, miss_rate: float | None) -> str:
@@ -142,8 +142,10 @@ class Multilabel(Outcome):
         label: str | None,
     ) -> Account:
         k = self.position(label or self.names[0])
-        own = column(prediction, np.arange(len(made)), k)
-        return binary.Binary(task=self.names[k]).account(own, made[:, k], labels[:, k], None, None)
+        of_label = column(prediction, np.arange(len(made)), k)
+        return binary.Binary(task=self.names[k]).account(
+            of_label, made[:, k], labels[:, k], None, None
+        )
 
 
 def _by_label(probs: Array, labels: Array) -> Array:

@@ -134,7 +134,7 @@ class Regression(Outcome):
         if not self.limits:
             return prediction
         means = {name: getattr(prediction, name) for name in ("mean", "low", "high")}
-        return prediction._replace(**jax.tree.map(lambda own: own.clip(*self.limits), means))
+        return prediction._replace(**jax.tree.map(lambda value: value.clip(*self.limits), means))
 
     def calibrated(
         self, logits: np.ndarray, labels: np.ndarray, *, anew: bool = False
@@ -238,7 +238,8 @@ class Regression(Outcome):
     def doubt_columns(self, prediction: Prediction) -> dict[str, np.ndarray]:
         names = {"low": "mean_low", "high": "mean_high"}  # `low` and `high` are the label's own
         return {
-            names.get(name, name): own for name, own in super().doubt_columns(prediction).items()
+            names.get(name, name): column
+            for name, column in super().doubt_columns(prediction).items()
         }
 
     def calibration_caption(self, miss_rate: float | None) -> str:

@@ -101,7 +101,7 @@ class Survival(binary.Binary):
             np.zeros(0) if data.landmarks is None else data.landmarks, data.time_unit
         )
         is_unnamed = data.reading.get("format") == "arrays" and data.time_unit == "hours"
-        own = cls(
+        outcome = cls(
             horizon=float(first),
             more_horizons=tuple(more),
             unit="" if is_unnamed else data.time_unit,
@@ -109,11 +109,11 @@ class Survival(binary.Binary):
             competing=tuple(competing),
             landmarks=(float(min(landmarks)), float(max(landmarks))) if len(landmarks) else (),
         )
-        if own.has_several_landmarks and isinstance(data, Stored):
+        if outcome.has_several_landmarks and isinstance(data, Stored):
             raise UajaxError("shards take one landmark; give one, or read the data whole")
-        cases = own.follow_up(own._labels(data))
-        own._check_reach(cases.time.max())
-        return own._with(Baseline.of(cases, period_cuts(cases, len(own.causes))))
+        cases = outcome.follow_up(outcome._labels(data))
+        outcome._check_reach(cases.time.max())
+        return outcome._with(Baseline.of(cases, period_cuts(cases, len(outcome.causes))))
 
     @classmethod
     def of_model(
@@ -154,14 +154,14 @@ class Survival(binary.Binary):
         return Hazard(shapes=self.shapes).basis
 
     def _with(self, baseline: Baseline) -> Self:
-        return replace(self, **{name: own.tolist() for name, own in baseline._asdict().items()})
+        return replace(self, **{name: value.tolist() for name, value in baseline._asdict().items()})
 
     def _scaled(self) -> tuple[Self, np.ndarray]:
         """With baselines of 1 by the horizon, and the shift of the logits that makes up for it."""
         baseline = self.baseline
         levels = np.maximum(baseline.at(self.horizon), _LEAST_HAZARD)
-        own = self._with(baseline._replace(hazards=baseline.hazards / levels[:, None]))
-        return own, self._by_logit(np.outer(np.log(levels), np.arange(self.shapes) == 0))
+        scaled = self._with(baseline._replace(hazards=baseline.hazards / levels[:, None]))
+        return scaled, self._by_logit(np.outer(np.log(levels), np.arange(self.shapes) == 0))
 
     def _by_logit(self, values: np.ndarray) -> np.ndarray:
         """Values [causes, shapes], shaped like a case's logits."""
@@ -179,9 +179,9 @@ class Survival(binary.Binary):
 
     def at_horizon(self, horizon: Horizon) -> tuple[Self, np.ndarray]:
         first, *more = np.ravel(horizon).astype(float).tolist()
-        own = replace(self, horizon=first, more_horizons=tuple(more))
-        own._check_reach(self.times[-1])
-        return own._scaled()
+        outcome = replace(self, horizon=first, more_horizons=tuple(more))
+        outcome._check_reach(self.times[-1])
+        return outcome._scaled()
 
     @property
     def has_several_landmarks(self) -> bool:
@@ -236,13 +236,13 @@ class Survival(binary.Binary):
                 "count it as --censored, or train anew",
                 path=data.source,
             )
-        return np.array([0, *(1 + self.causes.index(own) for own in data.causes or ("1",))])
+        return np.array([0, *(1 + self.causes.index(cause) for cause in data.causes or ("1",))])
 
     def follow_up(self, labels: np.ndarray) -> FollowUp:
         """The labels' columns, with times in the user's unit."""
-        own = FollowUp(*labels.astype(float).T)
-        entry = None if own.entry is None else own.entry * self.horizon
-        return own._replace(time=own.time * self.horizon, entry=entry)
+        cases = FollowUp(*labels.astype(float).T)
+        entry = None if cases.entry is None else cases.entry * self.horizon
+        return cases._replace(time=cases.time * self.horizon, entry=entry)
 
     def check(self, labels: np.ndarray, data: Dataset, name: str | None = None) -> None:
         if (followed := np.sum(self.follow_up(labels).time >= max(self.horizons))) < _FEW:
@@ -272,8 +272,8 @@ class Survival(binary.Binary):
         log_ratios = logits.reshape(*logits.shape[:2], -1, self.shapes) @ self._basis
 
         def ratios(k: int, log_slope: float) -> np.ndarray:
-            own = np.clip(np.exp(log_slope) * log_ratios[:, :, k], -30, 30, dtype=float)
-            return np.exp(own).mean(axis=0)
+            clipped = np.clip(np.exp(log_slope) * log_ratios[:, :, k], -30, 30, dtype=float)
+            return np.exp(clipped).mean(axis=0)
 
         def loss(k: int, log_slope: float) -> float:
             fit = partial_likelihood(cases, k + 1, ratios(k, log_slope), cuts[k])
@@ -281,12 +281,12 @@ class Survival(binary.Binary):
 
         search = partial(minimize_scalar, bounds=(-2, 2), options={"xatol": 1e-3})
         log_slopes = [search(partial(loss, k)).x for k in range(len(cuts))]
-        best = np.stack([ratios(*own) for own in enumerate(log_slopes)], axis=1)
+        best = np.stack([ratios(*pair) for pair in enumerate(log_slopes)], axis=1)
         baseline = Baseline.of(cases, cuts, best)
         if not anew:  # these cases may be only some of those that were followed
             baseline.times[-1] = max(baseline.times[-1], self.times[-1])
-        own, shift = self._with(baseline)._scaled()
-        return own, Line(self._by_logit(np.repeat(np.exp(log_slopes), self.shapes)), shift)
+        outcome, shift = self._with(baseline)._scaled()
+        return outcome, Line(self._by_logit(np.repeat(np.exp(log_slopes), self.shapes)), shift)
 
     @property
     def stating(self) -> Incidence:  # type: ignore[override]
@@ -296,11 +296,11 @@ class Survival(binary.Binary):
         if prediction.risks is not None:
             return prediction
         ends = [
-            prediction.mean if own is None else own for own in (prediction.low, prediction.high)
+            prediction.mean if end is None else end for end in (prediction.low, prediction.high)
         ]
         risks = prediction.mean.__array_namespace__().stack([prediction.mean, *ends], axis=-1)
         answers = prediction._replace(logits=None, weights=None)
-        first = jax.tree.map(lambda own: own[:, 0] if own.ndim > 1 else own, answers)
+        first = jax.tree.map(lambda leaf: leaf[:, 0] if leaf.ndim > 1 else leaf, answers)
         return first._replace(
             logits=prediction.logits,
             weights=prediction.weights,
@@ -310,9 +310,9 @@ class Survival(binary.Binary):
     def answers(self, prediction: Prediction, labels: np.ndarray) -> Answers:
         """Whether the event came by the horizon, for the cases in which that is known."""
         given = np.flatnonzero(~np.isnan(labels[:, 0]))
-        own = labels[given].astype(np.float32)
-        happened, known = FollowUp(*own.T).status()
-        weights = censoring_weights(own, np.ones((len(own), 1)))[:, 0]
+        labelled = labels[given].astype(np.float32)
+        happened, known = FollowUp(*labelled.T).status()
+        weights = censoring_weights(labelled, np.ones((len(labelled), 1)))[:, 0]
         rows = given[known]
         if not rows.size:
             raise UajaxError("no case was followed up to the horizon; give a shorter --horizon")
@@ -324,9 +324,9 @@ class Survival(binary.Binary):
         return ()
 
     def more_figures(self, key: Array, scored: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
-        own = FollowUp(*labels.T)
-        happened, known = own.status()
-        counts = {"positives": happened, "censored": ~known, "events": own.cause == 1}
+        cases = FollowUp(*labels.T)
+        happened, known = cases.status()
+        counts = {"positives": happened, "censored": ~known, "events": cases.cause == 1}
         return {"horizon": self.horizon, "unit": self.unit} | {
             name: int(which.sum()) for name, which in counts.items()
         }
@@ -350,7 +350,9 @@ class Survival(binary.Binary):
         plain = self._with(Baseline.of(cases, self.baseline.cuts))
         y = plain.targets(labels).reshape(len(labels), -1, PERIODS)
         events, exposure = np.sum(y > 0, axis=2).T, np.abs(y).sum(axis=2).T + _LEAST_HAZARD
-        ratios = [fit("rate", d / own, own) for d, own in zip(events, exposure, strict=True)]
+        ratios = [
+            fit("rate", d / at_risk, at_risk) for d, at_risk in zip(events, exposure, strict=True)
+        ]
         return plain.baseline.risks(np.column_stack(ratios), self.horizons)
 
     def spelt(self, time: float) -> str:
@@ -361,8 +363,8 @@ class Survival(binary.Binary):
         """In a sentence; causes count from 0."""
         if not self.event:
             return self.task
-        own = self.causes[cause]
-        return own if own[:1].isalpha() and len(own) > 3 else f"{self.task} = {own}"
+        label = self.causes[cause]
+        return label if label[:1].isalpha() and len(label) > 3 else f"{self.task} = {label}"
 
     @property
     def name(self) -> str:
@@ -379,8 +381,8 @@ class Survival(binary.Binary):
     def columns(
         self, prediction: Prediction, made: np.ndarray, thresholds: np.ndarray | None
     ) -> dict[str, np.ndarray]:
-        own = super().columns(prediction, made, None)
-        return own | {"horizon": np.full(len(made), self.horizon)}
+        columns = super().columns(prediction, made, None)
+        return columns | {"horizon": np.full(len(made), self.horizon)}
 
     def case_columns(self, data: Dataset, prediction: Prediction) -> dict[str, np.ndarray]:
         in_unit = partial(from_hours, unit=self.unit or data.time_unit)
@@ -403,7 +405,9 @@ class Survival(binary.Binary):
     def _from_entry(self, prediction: Prediction, entries: np.ndarray) -> np.ndarray:
         """The risk by the horizon of cases that had no event by their entries."""
         curves = prediction.risks[:, len(self.horizons) :, :, 0]
-        entered, known = (self.baseline.at(own).sum(axis=1) for own in (entries, self.curve_times))
+        entered, known = (
+            self.baseline.at(times).sum(axis=1) for times in (entries, self.curve_times)
+        )
         place = np.interp(entered, known, np.arange(_CURVE_POINTS + 1))
         nearness = np.maximum(1 - np.abs(place[:, None] - np.arange(_CURVE_POINTS + 1)), 0)
         before = np.einsum("nt,ntk->nk", nearness, curves)
@@ -438,8 +442,8 @@ class Survival(binary.Binary):
         """How the logits combine into a cause's mean log ratio between two times."""
         shares = self.baseline.exposures(np.array([start]), np.array([end]))[0, cause]
         shares[np.searchsorted(self.cuts[cause], end)] += 1e-12  # should no event lie between them
-        is_own = np.arange(len(self.causes)) == cause
-        return np.outer(is_own, self._basis @ shares / shares.sum()).ravel()
+        is_chosen = np.arange(len(self.causes)) == cause
+        return np.outer(is_chosen, self._basis @ shares / shares.sum()).ravel()
 
     def link(self, scores: np.ndarray) -> np.ndarray:
         """A cause's risk by the horizon, were it the only one."""
@@ -451,9 +455,9 @@ class Survival(binary.Binary):
         cause = 1 if direction is None else 1 + np.abs(direction).argmax() // self.shapes
         happened, weights = np.full(len(labels), np.nan), np.ones(len(labels))
         if (given := np.flatnonzero(~np.isnan(labels[:, 0]))).size:
-            own = as_asked(labels[given], int(cause))
-            has_it, known = FollowUp(*own.T).status()
-            weights[given] = censoring_weights(own, np.ones((len(own), 1)))[:, 0]
+            asked = as_asked(labels[given], int(cause))
+            has_it, known = FollowUp(*asked.T).status()
+            weights[given] = censoring_weights(asked, np.ones((len(asked), 1)))[:, 0]
             happened[given] = np.where(known & (weights[given] > 0), has_it, np.nan)
         return happened, weights
 

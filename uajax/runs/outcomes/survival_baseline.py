@@ -38,8 +38,10 @@ class Baseline(NamedTuple):
         count = at_risk(cases, np.ones((len(cases.time), 1)), times)[:, 0]
         share = np.minimum(seen.sum(axis=0) / count, 0.999)
         steps = seen * -np.log1p(-share) / share
-        for k, own in enumerate(cuts):
-            steps[k] /= count if ratios is None else summed_ratios(cases, ratios[:, k], own, times)
+        for k, of_cause in enumerate(cuts):
+            steps[k] /= (
+                count if ratios is None else summed_ratios(cases, ratios[:, k], of_cause, times)
+            )
         after = np.cumsum(steps, axis=1)
         kept = _spread(seen.sum(axis=0).cumsum(), -np.expm1(-np.cumsum(-np.log1p(-share))))
         knots = np.outer(times[kept], [1 - 2 * _SLACK, 1 - _SLACK]).ravel()
@@ -50,7 +52,9 @@ class Baseline(NamedTuple):
 
     def at(self, times: np.ndarray | float) -> np.ndarray:
         """[..., causes], the hazard that has built up by these times."""
-        return np.stack([np.interp(times, self.times, own) for own in self.hazards], axis=-1)
+        return np.stack(
+            [np.interp(times, self.times, hazards) for hazards in self.hazards], axis=-1
+        )
 
     def exposures(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
         """[N, causes, PERIODS], the hazard that builds up in each period between two times."""
@@ -64,7 +68,7 @@ class Baseline(NamedTuple):
         """What turns logits into the risks by these times."""
         edges = np.sort(np.r_[times, self.cuts.ravel()])
         hazards = np.diff(self.at(np.r_[0, edges]), axis=0)
-        periods = np.stack([np.searchsorted(own, edges) for own in self.cuts], axis=1)
+        periods = np.stack([np.searchsorted(cuts, edges) for cuts in self.cuts], axis=1)
         log_hazards = np.log(np.maximum(hazards, _TINY), dtype=np.float32)
         return Incidence(log_hazards, basis.T[periods], np.searchsorted(edges, times).astype("i4"))
 
@@ -81,8 +85,8 @@ def period_cuts(cases: FollowUp, causes: int) -> np.ndarray:
     """[causes, PERIODS − 1], such that each period holds equally many of a cause's events."""
     cuts, levels = np.full((causes, PERIODS - 1), cases.time.max()), np.arange(1, PERIODS) / PERIODS
     for k in range(causes):
-        if (own := cases.time[cases.cause == k + 1]).size:
-            cuts[k] = np.quantile(own, levels, method="lower")
+        if (times := cases.time[cases.cause == k + 1]).size:
+            cuts[k] = np.quantile(times, levels, method="lower")
     return cuts * (1 + _SLACK)
 
 
@@ -97,12 +101,12 @@ def summed_ratios(
 def partial_likelihood(cases: FollowUp, cause: int, ratios: np.ndarray, cuts: np.ndarray) -> float:
     """The log of Cox's, for one cause and its ratios [N, PERIODS]."""
     times = cases.time[ended := np.flatnonzero(cases.cause == cause)]
-    own = ratios[ended, np.searchsorted(cuts, times)]
-    return float(np.log(own / summed_ratios(cases, ratios, cuts, times)).sum())
+    at_events = ratios[ended, np.searchsorted(cuts, times)]
+    return float(np.log(at_events / summed_ratios(cases, ratios, cuts, times)).sum())
 
 
 def _spread(*totals: np.ndarray) -> np.ndarray:
     """The places at which any of these running totals passes another step of its way."""
     levels = np.linspace(0, 1, _KNOTS + 1)
-    found = [np.searchsorted(own, levels * own[-1]) for own in totals if own.size]
+    found = [np.searchsorted(total, levels * total[-1]) for total in totals if total.size]
     return np.unique(np.array(found, int))

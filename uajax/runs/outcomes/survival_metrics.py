@@ -19,8 +19,8 @@ _MOST_LANDMARKS = 6
 
 def _followed(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The censoring weights. Past the end of follow-up nothing is known, so they are NaN."""
-    own = censoring.censoring_weights(labels, weights)
-    return np.where(own.sum(axis=0) > 0.9999 * weights.sum(axis=0), own, np.nan)
+    found = censoring.censoring_weights(labels, weights)
+    return np.where(found.sum(axis=0) > 0.9999 * weights.sum(axis=0), found, np.nan)
 
 
 def _at_horizon(metric: Metric) -> Metric:
@@ -28,9 +28,9 @@ def _at_horizon(metric: Metric) -> Metric:
     that had another cause is one without the event (Blanche et al. 2013)."""
 
     def weighted(
-        own: Callable[..., Any], scored: np.ndarray, labels: np.ndarray, weights: np.ndarray
+        function: Callable[..., Any], scored: np.ndarray, labels: np.ndarray, weights: np.ndarray
     ) -> Any:
-        return own(scored, _happened(labels).astype(float), weights=_followed(labels, weights))
+        return function(scored, _happened(labels).astype(float), weights=_followed(labels, weights))
 
     bins = metric.bins and partial(weighted, metric.bins)
     return metric._replace(function=partial(weighted, metric.function), bins=bins)
@@ -46,10 +46,8 @@ def _levels(risks: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple
     seen = _followed(labels, weights)
     counted = weights if FollowUp(*labels.T).entry is None else seen
     with np.errstate(divide="ignore", invalid="ignore"):
-        observed, expected = (
-            _happened(labels) @ seen / seen.sum(0),
-            risks @ counted / counted.sum(0),
-        )
+        observed = _happened(labels) @ seen / seen.sum(0)
+        expected = risks @ counted / counted.sum(0)
         return observed, expected, observed / expected
 
 
@@ -69,7 +67,7 @@ METRICS = {
     ),
     **{key: _at_horizon(binary.ON_HOST[key]) for key in ("auroc", "brier", "ece")},
 }
-CLINICAL = {key: _at_horizon(own) for key, own in binary.CLINICAL.items()}
+CLINICAL = {key: _at_horizon(metric) for key, metric in binary.CLINICAL.items()}
 CLINICAL["observed_expected"] = CLINICAL["observed_expected"]._replace(
     function=lambda scored, labels, weights: _levels(scored[:, 0], labels, weights)[2]
 )
@@ -95,8 +93,8 @@ def by_cause(
         for h, horizon in enumerate(horizons):
             asked = censoring.as_asked(labels, k + 1, horizon / horizons[0])
             for landmark, rows in landmarks.items():
-                own = {name: risk[rows, h, k] for name, risk in risks.items()}
-                cell = _cell(own, asked[rows], counts[rows], tail)
+                in_cell = {name: risk[rows, h, k] for name, risk in risks.items()}
+                cell = _cell(in_cell, asked[rows], counts[rows], tail)
                 table.append({"landmark": landmark, "horizon": horizon, **cell})
         found[cause] = {**table[0], "table": table}
     return found
@@ -125,20 +123,18 @@ def _cell(
     risks: Mapping[str, np.ndarray], labels: np.ndarray, counts: np.ndarray, tail: float
 ) -> dict[str, Any]:
     """Our figures on some rows, and each peer's with ours less them on the same resamples."""
-    drawn = {name: tabulated(own, labels, counts) for name, own in risks.items()}
+    drawn = {name: tabulated(risk, labels, counts) for name, risk in risks.items()}
 
-    def figures(own: np.ndarray) -> dict[str, Any]:
+    def figures(draws: np.ndarray) -> dict[str, Any]:
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # undefined ones
-            ends = np.nanquantile(own[1:], [tail, 1 - tail], axis=0).T
-        ends[np.isnan(own[0])] = np.nan
+            ends = np.nanquantile(draws[1:], [tail, 1 - tail], axis=0).T
+        ends[np.isnan(draws[0])] = np.nan
         intervals = dict(zip(TABULATED, ends.tolist(), strict=True))
-        return {**dict(zip(TABULATED, own[0].tolist(), strict=True)), "intervals": intervals}
+        return {**dict(zip(TABULATED, draws[0].tolist(), strict=True)), "intervals": intervals}
 
     ours = drawn.pop(OURS)
-    cell = {
-        "n": len(labels),
-        "positives": int(FollowUp(*labels.T).status()[0].sum()),
-        **figures(ours),
+    cell = {"n": len(labels), "positives": int(_happened(labels).sum()), **figures(ours)}
+    peers = {
+        n: {**figures(theirs), "difference": figures(ours - theirs)} for n, theirs in drawn.items()
     }
-    peers = {n: {**figures(own), "difference": figures(ours - own)} for n, own in drawn.items()}
     return cell | ({"baselines": peers} if peers else {})
