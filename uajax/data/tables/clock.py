@@ -121,8 +121,9 @@ class Clock:
                 numbers = from_hours(extent([(other, stated)], len(last))[1], stated.unit)
                 if _middle(last) > _middle(numbers) / 4 or _go_together(last - first, numbers):
                     raise UajaxError(
-                        f"{name} has no unit, and the {role} is in {stated.unit}; give --time-unit "
-                        f"{stated.unit} if {name} is too, or else its own, such as --time-unit hours",
+                        f"{name} has no unit, and the {role} is in {stated.unit}; give "
+                        f"--time-unit {stated.unit} if {name} is too, or else its own, such as "
+                        "--time-unit hours",
                         path=keyed.table.name,
                     )
 

@@ -92,6 +92,10 @@ class Values(NamedTuple):
         """For messages about these rows."""
         return self.column.table.only().take(self.row)
 
+    def is_of(self, code: str) -> np.ndarray:
+        """Which rows are of this input."""
+        return self.variable.codes == self.variable.levels.index(code)
+
     def of_type(self, planned: Mapping[str, Variable], *types: str) -> np.ndarray:
         """Which rows are of an input that has one of these types."""
         return self.variable.has(lambda code: planned[code].type in types)

@@ -192,14 +192,7 @@ def _holds_codes(code: str, spread: Spread, texts: Counter[str], found: Sequence
     if spread.low < _LONG_CODE:
         return False
     # Large measurements are either round, or differ from one case to the next.
-    held = np.concatenate(
-        [
-            (values.case + 1j * values.number)[
-                values.variable.codes == values.variable.levels.index(code)
-            ]
-            for values in holders
-        ]
-    )
+    held = np.concatenate([(v.case + 1j * v.number)[v.is_of(code)] for v in holders])
     levels, cases = np.unique(np.unique(held[~np.isnan(held)]).imag, return_counts=True)
     is_code = (levels % 100 > 0) & ((cases > 1) | (spread.low >= 100 * _LONG_CODE))
     return bool(2 * cases[is_code].sum() >= cases.sum())
