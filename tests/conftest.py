@@ -27,26 +27,34 @@ install_import_hook(
     ],
     "tests.helpers.shapes_only",
 )
+# The models here are tiny, so compiling is nearly all of the time. XLA aborts on a flag that it
+# lacks, so these are for the release that they were tried with.
 if jaxlib.__version__ == "0.10.2":
-    # Small programs compile sooner with the older code generator, and in one piece.
-    # XLA aborts on a flag that it lacks.
-    os.environ.setdefault(
-        "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-    )
+    _QUICK_TO_COMPILE = [
+        "--xla_cpu_opt_preset=FAST_COMPILE",
+        "--xla_cpu_use_fusion_emitters=false",
+        "--xla_cpu_parallel_codegen_split_count=1",
+        "--xla_disable_hlo_passes=simplify-while-loops,while-loop-invariant-code-motion",
+    ]
+    os.environ.setdefault("XLA_FLAGS", " ".join(_QUICK_TO_COMPILE))
 jax.config.update("jax_numpy_rank_promotion", "raise")
-# The models here are tiny, so compiling is nearly all of the time.
 jax.config.update("jax_disable_most_optimizations", True)
 # Tracing makes many small objects, and notes where each operation was written.
 gc.set_threshold(100_000, 20, 100)
-jax.config.update("jax_include_full_tracebacks_in_locations", False)
+jax.config.update("jax_traceback_in_locations_limit", 0)
 # The workers and the processes that tests start share what they compile, for this session alone.
 _compiled = tempfile.TemporaryDirectory()
 jax.config.update(
     "jax_compilation_cache_dir", os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _compiled.name)
 )
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+# For the processes that start from here. Idle threads of BLAS would spin beside the other worker.
 os.environ.update(
-    JAX_DISABLE_MOST_OPTIMIZATIONS="1", JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0"
+    JAX_DISABLE_MOST_OPTIMIZATIONS="1",
+    JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
+    JAX_TRACEBACK_IN_LOCATIONS_LIMIT="0",
+    OPENBLAS_NUM_THREADS="1",
+    OMP_NUM_THREADS="1",
 )
 
 settings.register_profile(
@@ -58,6 +66,35 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+# A worker takes a whole file, or the files of a line here, which use the same runs and programs.
+# The slowest come first, so that the workers end together.
+_SLOWEST = [
+    "models/test_events report/",
+    "runs/test_pipeline cli/ runs/test_environments studies/ runs/test_storage",
+    "models/test_event_options test_estimators core/test_devices",
+    "runs/test_outcomes",
+    "test_docs models/test_pure_fit",
+    "runs/test_shards",
+    "models/test_models",
+    "core/test_modules",
+    "runs/test_survival",
+    "test_promises",
+    "runs/test_scoring",
+]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    def line(item):
+        name = item.nodeid.removeprefix("tests/")
+        found = (n for n, own in enumerate(_SLOWEST) if name.startswith(tuple(own.split())))
+        return next(found, len(_SLOWEST) + name.startswith("data/"))
+
+    items.sort(key=line)
+    for item in items:
+        group = line(item) if line(item) < len(_SLOWEST) else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(str(group)))
 
 
 @pytest.fixture

@@ -51,6 +51,14 @@ def sequences(cases=6, steps=5, features=3, seed=0):
     )
 
 
+def peaks():
+    """Arrays with gaps, labelled by the highest x00. Other data for the default model has two
+    variables and 257 to 512 cases too where it can, since its programs then serve them all."""
+    rng = np.random.default_rng(0)
+    x = np.where(rng.random((300, 6, 2)) < 0.3, np.nan, rng.normal(size=(300, 6, 2))).astype("f4")
+    return x, np.nan_to_num(x[..., 0], nan=-3).max(axis=1) + 0.2 * rng.normal(size=300) > 1
+
+
 def pooling(params, keys, case, hyper):
     """A user's own model: attention pooling over the raw steps."""
     x = uajax.ops.dropout(keys.dropout, case.x, hyper.dropout, shared=(0,))
@@ -105,4 +113,4 @@ def shapes_only(function):
     """Other annotations are mypy's; checking them would hide the package's own messages."""
     hints = function.__annotations__
     function.__annotations__ = {name: h for name, h in hints.items() if "jaxtyping" in repr(h)}
-    return beartype(function)
+    return beartype(function) if function.__annotations__ else function

@@ -1,3 +1,5 @@
+"""Each fit has 100 cases for RETAIN, or 257 to 512 for the default model, so that few compile."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,10 +9,14 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 
 from uajax.estimators import UAClassifier, UARegressor
 
-RNG = np.random.default_rng(0)
-SIGNAL = RNG.normal(size=(200, 1, 2)) + 0.2 * RNG.normal(size=(200, 4, 2))
-X = np.where(RNG.random(SIGNAL.shape) < 0.3, np.nan, SIGNAL)
-Y = SIGNAL[:, :, 0].mean(axis=1)
+
+def cases(count):
+    rng = np.random.default_rng(0)
+    signal = rng.normal(size=(count, 1, 2)) + 0.2 * rng.normal(size=(count, 4, 2))
+    return np.where(rng.random(signal.shape) < 0.3, np.nan, signal), signal[:, :, 0].mean(axis=1)
+
+
+X, Y = cases(200)
 SMALL = {
     "model": "retain",
     "embedding_size": 3,
@@ -49,15 +55,19 @@ def test_the_regressor_cross_validates_and_gives_intervals():
         fitted.predict(X[..., :1])
 
 
-@pytest.mark.parametrize("options", [{}, SMALL | {"settings": {"channels": ["last"]}}])
-def test_sample_weights_move_the_risk_and_calibration_keeps_that(options):
-    y = np.arange(200) % 2
-    weights = np.where(np.arange(200) < 20, 0, 1 + 3 * y)
-    fitted = UAClassifier(**options).fit(X, y, sample_weight=weights)
-    assert fitted.predict_proba(X)[:, 1].mean() == pytest.approx(0.8, abs=0.07)
-    assert len(fitted.run_.provenance["subjects"]["fitted"]) == 180
-    with pytest.raises(ValueError, match="sample_weight must be 200 numbers"):
-        fitted.fit(X, y, sample_weight=-weights)
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [({}, 300), (SMALL | {"settings": SMALL["settings"] | {"rescale": True}}, 100)],
+    ids=["default", "retain"],
+)
+def test_sample_weights_move_the_risk_and_calibration_keeps_that(options, count):
+    x, y = cases(count + 20)[0], np.arange(count + 20) % 2
+    weights = np.where(np.arange(len(y)) < 20, 0, 1 + 3 * y)
+    fitted = UAClassifier(**options).fit(x, y, sample_weight=weights)
+    assert fitted.predict_proba(x)[:, 1].mean() == pytest.approx(0.8, abs=0.07)
+    assert len(fitted.run_.provenance["subjects"]["fitted"]) == count
+    with pytest.raises(ValueError, match=f"sample_weight must be {len(y)} numbers"):
+        fitted.fit(x, y, sample_weight=-weights)
 
 
 def long_frame():
@@ -69,13 +79,14 @@ def long_frame():
 
 def test_a_long_frame_is_matched_with_its_labels_by_id():
     frame, y = long_frame()
-    fitted = UAClassifier(**SMALL, reading={"allow_leak": "a"}).fit(frame, y)
+    fitted = UAClassifier(**SMALL, reading={"allow_leak": "a"})
+    fitted.fit(frame[frame.id > 900], y[y.index > 900])
     assert fitted.score(frame, y) > 0.85
     assert np.mean(fitted.predict(frame) == y[frame.id.unique()]) == fitted.score(frame, y)
     assert fitted.score(frame, frame.id.map(y)) == fitted.score(frame, y)
-    cases = [case for _, case in frame.groupby("id")]
-    assert fitted.score(cases, y.sort_index().to_numpy()) == fitted.score(frame, y)
-    assert cross_val_score(fitted, cases, y.sort_index(), cv=2).min() > 0.8
+    each = [case for _, case in frame.groupby("id")]
+    assert fitted.score(each, y.sort_index().to_numpy()) == fitted.score(frame, y)
+    assert cross_val_score(fitted, each, y.sort_index(), cv=2).min() > 0.8
 
 
 def test_labels_that_cannot_be_matched_with_a_frames_cases_are_refused():
@@ -88,5 +99,6 @@ def test_labels_that_cannot_be_matched_with_a_frames_cases_are_refused():
 
 def test_a_search_over_the_penalty_keeps_the_default_model():
     estimator = UAClassifier(reading={"allow_leak": "x00"})
-    search = GridSearchCV(estimator, {"penalty": [1.0, 20.0]}, cv=2).fit(X, Y > 0)
+    (x, y), split = cases(400), (np.arange(300), np.arange(300, 400))
+    search = GridSearchCV(estimator, {"penalty": [1.0, 20.0]}, cv=[split]).fit(x, y > 0)
     assert search.best_estimator_.run_.settings.model == "events" and search.best_score_ > 0.85

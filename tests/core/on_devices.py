@@ -3,6 +3,7 @@
 python -m tests.core.on_devices OUT.npz [PORT RANK]
 """
 
+import gc
 import sys
 from contextlib import nullcontext
 
@@ -34,10 +35,9 @@ def results(mesh=None, out=None):
 def default_model(mesh=None):
     """Its left-out loss and its risks."""
     import uajax
-    from tests.helpers import sequences
+    from tests.helpers import peaks
 
-    arrays = sequences(cases=60)
-    data = uajax.data.from_arrays(arrays.x, arrays.y)
+    data = uajax.data.from_arrays(*peaks())
     with jax.set_mesh(uajax.device_mesh(**mesh)) if mesh else nullcontext():
         run = uajax.train(data, progress=False)
         return np.r_[run.history.validation_loss.ravel(), run.predict(data).mean]
@@ -67,10 +67,10 @@ def a_users_program():
 
 
 if __name__ == "__main__":
+    gc.disable()  # tracing makes many small objects
     out, *cluster = sys.argv[1:]
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 2 if cluster else 4)
-    jax.config.update("jax_disable_most_optimizations", True)
     if cluster:
         address = f"127.0.0.1:{cluster[0]}"
         jax.distributed.initialize(address, 2, int(cluster[1]), coordinator_bind_address=address)

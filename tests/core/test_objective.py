@@ -84,8 +84,8 @@ def test_discrete_gradient_is_unbiased(kind, bound, draws):
 
 
 def _info(batch, hyper=Hyper()):
-    loss = jax.jit(negative_elbo, static_argnums=1)
-    return jax.tree.map(float, loss(key(), pooling, pooling_state(batch).params, batch, hyper)[1])
+    loss, params = jax.jit(negative_elbo, static_argnums=1), pooling_state(sequences()).params
+    return jax.tree.map(float, loss(key(), pooling, params, batch, hyper)[1])
 
 
 def test_beta_weights_the_gaussians_gradient_and_keeps_its_value():

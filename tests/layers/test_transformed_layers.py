@@ -1,8 +1,9 @@
 """A layer's σ and the noise scale cross the transformations inside a model."""
 
+from functools import partial
+
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
@@ -71,13 +72,12 @@ def blocks(params, keys, case, hyper, how):
 
 
 def loss_and_gradient(how):
-    params = jax.vmap(Block().init, (0, None))(jax.random.split(jax.random.key(0)), X[0])
-    params = jax.tree.map(
-        lambda leaf: leaf + jnp.linspace(0, 1, leaf.size).reshape(leaf.shape), params
-    )
+    shapes = jax.eval_shape(Block().init, key(), X[0])
+    rng = np.random.default_rng(0)
+    params = jax.tree.map(lambda leaf: rng.uniform(-0.5, 1, (2, *leaf.shape)).astype("f4"), shapes)
 
     def loss(params):
-        model = lambda *arguments: blocks(*arguments, how)  # noqa: E731
+        model = partial(blocks, how=how)
         return uajax.negative_elbo(key(), model, params, DATA, Hyper(noise_scale=2.0))
 
     return jax.jit(jax.grad(loss, has_aux=True))(params)
@@ -89,5 +89,5 @@ def test_a_scan_gives_the_loss_and_the_gradient_of_the_loop():
 
 def test_a_layer_that_cannot_be_heard_is_warned_of():
     with pytest.warns(UajaxWarning) as found:
-        loss_and_gradient("cond")
+        jax.eval_shape(lambda: loss_and_gradient("cond"))
     assert "inside a cond" in str(found[0].message)

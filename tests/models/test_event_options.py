@@ -7,13 +7,11 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import uajax
-from tests.helpers import assert_trees_equal, key
+from tests.helpers import assert_trees_equal, key, peaks
 from uajax import Batch, EventAttention, Measurements, Settings, UajaxError
 from uajax.data import Events, from_arrays
 
-RNG = np.random.default_rng(0)
-X = np.where(RNG.random((300, 6, 2)) < 0.3, np.nan, RNG.normal(size=(300, 6, 2))).astype("f4")
-Y = np.nan_to_num(X[..., 0], nan=-3).max(axis=1) + 0.2 * RNG.normal(size=300) > 1
+X, Y = peaks()
 DATA = from_arrays(X, Y, allow_leak="all")
 
 
@@ -46,7 +44,9 @@ def test_the_other_kinds_and_posteriors(attention, posterior, varies):
 
 
 def test_codes_without_values_count_by_being_measured_and_a_run_resumes(tmp_path):
-    case, time = np.nonzero(RNG.random((300, 6)) < np.where(Y, 0.5, 0.05)[:, None])
+    case, time = np.nonzero(
+        np.random.default_rng(1).random((300, 6)) < np.where(Y, 0.5, 0.05)[:, None]
+    )
     everyone = np.arange(300)
     case, time, variable = (
         np.r_[case, everyone],
@@ -74,6 +74,15 @@ def test_a_sweeps_member_is_the_run_that_train_gives():
     sweep = uajax.train_sweep(DATA, grid={"seed": [0, 2]}, progress=False)
     alone = uajax.train(DATA, Settings(seed=2), progress=False)
     assert_trees_equal(sweep.runs[1].state.params, alone.state.params)
+
+
+def test_it_is_swept_and_scored_without_epochs(tmp_path):
+    test = replace(DATA, ids=np.char.add("other", DATA.ids))
+    options = {"grid": {"penalty": [1.0, 1e4]}, "progress": False}
+    weak, strong = uajax.train_sweep(DATA, test=test, out=tmp_path, **options).table
+    assert weak["status"] == "fitted" and weak["validation_loss"] != strong["validation_loss"]
+    assert weak["epistemic"] > 0 and 0 < weak["auroc"] <= 1
+    assert weak["test_auroc"] > 0.5 and (tmp_path / "sweep.png").is_file()
 
 
 def test_an_effect_that_is_said_to_rise_never_falls():

@@ -26,14 +26,10 @@ every_model = pytest.mark.parametrize("name", MODELS)
 @cache
 def state_of(name):
     """Random values everywhere, so that no term is hidden by a zero start."""
-    state = uajax.init(key(), MODELS[name], BATCH, hyper=Hyper(dropout=0.3))
-    rng = np.random.default_rng(0)
-    return state._replace(
-        params=jax.tree.map(
-            lambda p: rng.normal(0, 0.6 if name in KINDS else 0.2, p.shape).astype("f4"),
-            state.params,
-        )
-    )
+    shapes = jax.eval_shape(lambda: uajax.init(key(), MODELS[name], BATCH)).params
+    rng, size = np.random.default_rng(0), 0.6 if name in KINDS else 0.2
+    params = jax.tree.map(lambda p: rng.normal(0, size, p.shape).astype("f4"), shapes)
+    return uajax.TrainState(params, None, 0, Hyper(dropout=0.3))
 
 
 def explain(name, batch=BATCH, state=None):

@@ -85,6 +85,13 @@ def test_a_left_out_prediction_does_not_follow_its_own_label():
     assert abs(np.mean(moved * (1 - 2 * y[:24]))) < 0.02
 
 
+def test_it_is_swept_and_scored_without_epochs():
+    grid = {"penalty": [1.0, 1e4]}
+    weak, strong = uajax.sweep(key(), MODEL, TRAIN, grid=grid, progress=False).table
+    assert weak["status"] == "fitted" and weak["validation_loss"] != strong["validation_loss"]
+    assert weak["epistemic"] > 0 and 0 < weak["auroc"] <= 1
+
+
 def test_a_risk_is_differentiable_in_the_raw_values():
     batch = jax.tree.map(lambda own: own[:8], TEST)
 

@@ -3,6 +3,7 @@
 python -m tests.runs.on_shards PORT RANK COMMAND...
 """
 
+import gc
 import json
 import sys
 
@@ -12,9 +13,9 @@ from uajax.cli import main
 from uajax.data.sharded import files
 
 if __name__ == "__main__":
+    gc.disable()  # tracing makes many small objects
     port, rank, *commands = sys.argv[1:]
     jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_disable_most_optimizations", True)
     address = f"127.0.0.1:{port}"
     jax.distributed.initialize(address, 2, int(rank), coordinator_bind_address=address)
     opened, scan = set(), files.ShardFile

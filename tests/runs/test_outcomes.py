@@ -109,8 +109,9 @@ def test_it_is_saved_whole_declines_and_is_written_as_a_table(name, model, tmp_p
 def test_the_terms_add_up_to_what_was_predicted_and_name_the_cause(name, model):
     run, test = trained(name, model), cohort(name, 200, seed=1)
     label = {"multiclass": "home", "multilabel": "b"}.get(name)
-    explained = run.explain(test, label=label, noise_samples=2)
-    drawn = run.predict(test, return_samples=True, noise_samples=2).logits.mean(axis=(0, 1))
+    draws = run.outcome.report_draws  # so that the report's program serves
+    explained = run.explain(test, label=label, noise_samples=draws)
+    drawn = run.predict(test, return_samples=True, noise_samples=draws).logits.mean(axis=(0, 1))
     expected = {
         "multiclass": lambda: drawn[:, 1] - drawn.mean(axis=1),
         "multilabel": lambda: drawn[:, 1],

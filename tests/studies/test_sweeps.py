@@ -1,5 +1,4 @@
 import csv
-from dataclasses import replace
 
 import jax
 import numpy as np
@@ -168,16 +167,3 @@ def test_the_command_writes_runs_that_equal_those_of_train(files, unseen, tmp_pa
     assert float(row["test_auroc"]) == pytest.approx(roc_auc_score(labels, risk), abs=1e-5)
     assert float(row["test_mean_risk"]) == pytest.approx(risk.mean(), abs=1e-5)
     assert min(float(row[name]) for name in ("sigma", "epistemic", "auroc", "brier")) > 0
-
-
-def test_the_default_model_is_swept_and_scored_without_epochs(tmp_path):
-    data = uajax.data.from_arrays(np.nan_to_num(DATA.x), DATA.y)
-    test = replace(data, ids=np.char.add("other", data.ids))
-    options = {"grid": {"penalty": [1.0, 1e4]}, "progress": False}
-    on_arrays = uajax.sweep(key(), uajax.EventAttention(), DATA._replace(static=None), **options)
-    on_dataset = uajax.train_sweep(data, test=test, out=tmp_path, **options)
-    for result in (on_arrays, on_dataset):
-        weak, strong = result.table
-        assert weak["status"] == "fitted" and weak["validation_loss"] != strong["validation_loss"]
-        assert weak["epistemic"] > 0 and 0 < weak["auroc"] <= 1
-    assert on_dataset.table[0]["test_auroc"] > 0.5 and (tmp_path / "sweep.png").is_file()
