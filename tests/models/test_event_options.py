@@ -112,7 +112,9 @@ def test_a_signal_in_codes_beyond_the_pooled_ones_is_found_and_split_exactly():
         for rows in (np.s_[64:], np.s_[:64])
     )
     model = EventAttention(num_variables=400)
-    terms = uajax.explain(key(), model, uajax.fit(key(), model, train)[0], test)
+    state = uajax.fit(key(), model, train)[0]
+    terms, whole = (uajax.explain(key(), model, state, test, by_reading=b) for b in (True, False))
+    np.testing.assert_allclose(whole.features.high, terms.features.high, atol=1e-4)
     assert roc_auc_score(test.y, terms.logit.mean) > roc_auc_score(test.y, logits[:64]) - 0.1 > 0.7
     np.testing.assert_allclose(
         terms.features.mean.sum(1) + terms.bias.mean, terms.logit.mean, atol=1e-3

@@ -38,6 +38,14 @@ def explained(event_run):
     return _both(event_run)[1]
 
 
+def test_the_quick_importance_is_that_of_the_whole_explanation(event_run, explained):
+    for by in ("input", "group"):
+        quick = {row["feature"]: row for row in event_run.importance(TEST, by)}
+        for row in explained.importance(by):
+            assert quick.pop(row["feature"]) == pytest.approx(row, rel=1e-3, abs=5e-3)
+        assert not quick
+
+
 def planted(readings):
     return TRUTH.effects[readings.case, readings.time.astype(int), readings.variable] > 0
 

@@ -38,7 +38,9 @@ def from_disk(
 ) -> Callable[..., PyTree] | None:
     """`program` for arrays of these shapes, from its kept trace, which is made if there is none.
     It is a function of the static values that it is `made_of`. None if it cannot be kept."""
-    if _folder is None or has_mesh() or jax.process_count() > 1:
+    if _folder is None or not jax.config.values["jax_enable_compilation_cache"]:
+        return None
+    if has_mesh() or jax.process_count() > 1:
         return None
     leaves, structure = jax.tree.flatten(arrays)
     try:
