@@ -30,7 +30,7 @@ extra:
     - "!^(context|layout|fault_loss|fit_unmeasured|takes_batches|has_linear_readout)$"
     - "!^(asks_for_events|deciding_by|has_operating_point|rescaled|ending|report_window|unusual|places|with_unit)$"
     - "!^(wording|link|titles|static_texts|when|members_by_push|intercept|being_measured|totals)$"
-    - "!^(ranked_groups|so_far|doubted|ignored|in_trend|trends|courses)$"
+    - "!^(ranked_groups|so_far|doubted|ignored|in_trend|trends|courses|title_of|at_text|with_extremes|extremes_reached)$"
     - "!^(blocks|rows_by_variable|clock|lengths|mask|originals|segments|series|step_of)$"
     - "!^(to_json|from_json)$"
 nav:

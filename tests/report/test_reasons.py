@@ -1,6 +1,9 @@
 """Groups of inputs, trends, the path in words, and curves beside what was observed."""
 
 import json
+import re
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -109,24 +112,32 @@ def test_the_path_leads_from_the_usual_risk_to_the_stated_one(grouped, explained
     path, rows = explained.path(case, risk), explained.groups(case)
     sums = expit(np.cumsum([row["mean"] for row in rows]))
     shown = [float(figure.strip("<>%")) / 100 for _, figure in path]
-    np.testing.assert_allclose(shown[:7], sums[:7], atol=0.0051)
+    np.testing.assert_allclose(shown[1:8], sums[:7], atol=0.0051)
     together = next(k for k, (words, _) in enumerate(path) if "smaller reasons" in words)
     assert shown[together] == pytest.approx(sums[-1], abs=0.0051)
     assert path[0][0].startswith("The usual risk") and shown[-1] == pytest.approx(risk, abs=0.0051)
-    assert path[1][0] == f"{rows[1]['seen']}: raises it"
+    assert shown[0] == pytest.approx(risks.mean(), abs=0.04)
+    assert path[2][0] == f"{rows[1]['seen']}: raises it"
     assert explained.path(case, 0.5)[-1] == (explained.wording.last_step, "50%")
     report.write_explanation(tmp_path / "case.txt", grouped, DATA, case)
     text = (tmp_path / "case.txt").read_text("utf-8")
-    assert path[1][0] in text and f"Risk of mortality: {path[-1][1]} " in text
+    assert path[2][0] in text and f"Risk of mortality: {path[-1][1]} " in text
+
+
+def test_a_run_without_its_average_does_not_call_the_typical_case_usual(explained):
+    path = replace(explained, averages={}).path(DATA.ids[0])
+    assert path[0][0].startswith("The risk if every input had its usual value")
+    assert path[1:] == explained.path(DATA.ids[0])[2:]
 
 
 def test_what_was_seen_is_told_with_names_units_and_trends(grouped):
-    hr, lactate = map(DATA.variables.index, ("HR", "Lactate"))
+    hr, lactate, breaths = map(DATA.variables.index, ("HR", "Lactate", "RespRate"))
     readings = [
         (0, 1.0, hr, 80.0),
         (0, 20.0, hr, 120.0),
         (0, 40.0, hr, 150.0),
         (0, 9.0, lactate, 7.5),
+        *((0, hour, breaths, 10 + hour / 6) for hour in range(0, 48, 8)),
     ]
     case = replace(
         DATA.take([0]),
@@ -135,6 +146,7 @@ def test_what_was_seen_is_told_with_names_units_and_trends(grouped):
     )
     seen = {row["group"]: row["seen"] for row in grouped.explain(case).groups(case.ids[0])}
     assert seen["HR"].startswith("HR rose from 80 to 150 /min (usual ")
+    assert re.search(r"rose from .* \(still below the usual ", seen["RespRate"])
     assert seen["Lactate"].startswith("Lactate ") and "7.5 mmol/L" in seen["Lactate"]
     assert (seen["Gender"], seen["Temp"]) == ("Gender = a name", "Temp never measured")
 
@@ -192,10 +204,42 @@ def test_a_curve_marks_where_it_disagrees_with_what_was_observed(explained):
     rows = [r for r in contrary.curves() if (r["feature"], r["against"]) == ("Lactate", "value")]
     assert rows[-1]["disagrees"] and rows[-1]["observed"] == 0 < rows[-1]["mean"]
     report.plot_learnt(ax := Figure().add_subplot(), contrary, "Lactate")
-    assert len(ax.patches) == sum(row["disagrees"] for row in rows)
+    is_grey = [len(set(bar.get_edgecolor()[:3])) == 1 for bar in ax.containers[0]]
+    assert is_grey[-len(rows) :] == [row["disagrees"] for row in rows]
     unlabelled = replace(explained, observed=np.full(len(DATA), np.nan))
     assert not any(row["disagrees"] for row in unlabelled.curves())
     report.plot_learnt(Figure().add_subplot(), unlabelled, "Lactate", against="trend")
+
+
+def test_a_curve_has_what_was_predicted_for_its_cases(explained):
+    rows = [row for row in explained.curves(explained.observed) if row["feature"] == "Lactate"]
+    assert [row["predicted"] for row in rows] == pytest.approx([row["observed"] for row in rows])
+
+
+def test_an_extreme_that_goes_with_the_opposite_outcome_is_shown_as_an_offset(
+    grouped, explained, visit, tmp_path
+):
+    k = explained.features.index("Lactate")
+    highest = np.nan_to_num(explained.courses.highest[:, k])
+    n = np.where(highest >= np.sort(highest)[-20], explained.totals[:, k], -np.inf).argmax()
+    case = DATA.ids[n]
+    (reason,) = (words for words, _ in explained.path(case) if words.startswith("Lactate"))
+    assert reason.endswith("raises it")
+
+    contrary = replace(DATA, labels=1.0 * (highest < np.median(highest)))
+    report.write_report(tmp_path / "report.html", grouped, contrary)
+    page = visit(tmp_path / "report.html", f"#case={case}")
+    (reason,) = (words for words in page.texts("#path span") if words.startswith("Lactate"))
+    told = re.search(r"offsets.* the (\d+) cases with (Lactate ≥ (\S+) mmol/L), 0% was obs", reason)
+    assert int(told[1]) == np.sum(highest >= float(told[3])) and "raise" not in reason
+    assert any(row.startswith(f"{told[2]}\t0.0%") for row in page.texts("#offsets tr"))
+    assert any(told[2] in name for name in page.texts("summary:has(.offset) .name"))
+    assert page.all('.chart[aria-label*="Lactate"] .mark.offset')
+
+
+def test_a_table_of_importance_needs_no_plotting():
+    code = "import sys, uajax.report.explanation; print({'matplotlib', 'jinja2'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
 def test_few_cases_give_no_curve(grouped, tmp_path):

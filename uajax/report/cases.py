@@ -7,7 +7,6 @@ import shlex
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -25,8 +24,8 @@ class Browser:
     """What `browser.js` reads. Cases are added in parts, which may be of different models."""
 
     rows: list[tuple[str, str, float, str, int, int]] = field(default_factory=list)
-    models: list[dict[str, Any]] = field(default_factory=list)
-    blocks: list[dict[str, Any]] = field(default_factory=list)
+    models: list[dict[str, object]] = field(default_factory=list)
+    blocks: list[dict[str, object]] = field(default_factory=list)
     brief: int = 0
 
     def add(self, explained: Explained, account: Account, command: Sequence[str] = ()) -> None:
@@ -41,10 +40,13 @@ class Browser:
                 row = (str(explained.ids[n]), account.captions[n], float(account.order[n]))
                 self.rows.append((*row, str(kinds[n]), len(self.blocks), place))
             texts = [_texts(explained, account, n, command) for n in cases]
-            block = {"model": len(self.models), "texts": _pack(json.dumps(texts).encode())}
+            block: dict[str, object] = {
+                "model": len(self.models),
+                "texts": _pack(json.dumps(texts).encode()),
+            }
             if not command:
                 numbers = _numbers(explained, cases, 10.0 ** -(digits + 1))
-                block["numbers"] = {name: _floats(own) for name, own in numbers.items()}
+                block["numbers"] = {name: _floats(column) for name, column in numbers.items()}
             self.blocks.append(block)
         self.models.append(_model(explained, digits))
         self.brief += len(explained.ids) * bool(command)
@@ -56,13 +58,13 @@ def _digits(explained: Explained) -> int:
     return 2 if explained.wording.is_share else max(2 - math.floor(math.log10(size)), 0)
 
 
-def _model(explained: Explained, digits: int) -> dict[str, Any]:
+def _model(explained: Explained, digits: int) -> dict[str, object]:
     return {
         "titles": explained.titles,
         "units": [explained.units.get(name, "") for name in explained.inputs],
         "usual": explained.usual.tolist(),
         "groups": explained.group_names,
-        "members": [own.tolist() for own in explained.members],
+        "members": [members.tolist() for members in explained.members],
         "steps": from_hours(explained.hours, explained.time_unit).tolist(),
         "timeUnit": explained.time_unit,
         "digits": digits,
@@ -71,10 +73,10 @@ def _model(explained: Explained, digits: int) -> dict[str, Any]:
 
 def _texts(
     explained: Explained, account: Account, n: int, command: Sequence[str]
-) -> dict[str, Any]:
+) -> dict[str, object]:
     at = None if explained.at is None else from_hours(float(explained.at[n]), explained.time_unit)
-    texts = {
-        "when": "" if explained.at is None else f" at {explained.when(explained.at[n])}",
+    texts: dict[str, object] = {
+        "when": explained.at_text(n),
         "at": at,
         "summary": account.sentences[n],
         "path": reasons.path(explained, n, float(account.order[n])),
@@ -82,11 +84,16 @@ def _texts(
     }
     if command:
         time = [] if explained.at is None else ["--time", f"{explained.at[n]:.10g}"]
-        own = [f"--id={explained.ids[n]}", *time, "--out", "case.html"]
-        return texts | {"command": shlex.join([*command, *own])}
+        flags = [f"--id={explained.ids[n]}", *time, "--out", "case.html"]
+        return texts | {"command": shlex.join([*command, *flags])}
     doubts = account.doubts[n : n + 1] if explained.readings else ()
     return texts | {
         "notes": [*reasons.notes(explained, n), *doubts],
+        "extremes": [
+            (k, extreme.side, extreme.sign, reasons.observed_text(explained, extreme))
+            for k, extremes in explained.extremes_reached[n].items()
+            for extreme in extremes
+        ],
         "static": [column[n] for column in explained.static_texts],
     }
 
@@ -95,8 +102,8 @@ def _numbers(explained: Explained, cases: range, step: float) -> dict[str, np.nd
     """A block's arrays. A term is three of them, in whole `step`s, which compress well."""
     terms, rows = explained.terms, slice(cases.start, cases.stop)
 
-    def of(name: str, term: Term, where: Any) -> dict[str, np.ndarray]:
-        mean, low, high = (own[where] / step for own in term[:3])
+    def of(name: str, term: Term, where: slice | np.ndarray) -> dict[str, np.ndarray]:
+        mean, low, high = (column[where] / step for column in term[:3])
         mean = np.round(mean)
         # Outwards from 0, so that an interval which leaves out zero still does.
         low, high = (np.sign(end) * np.maximum(np.round(np.abs(end)), 1) for end in (low, high))
@@ -111,12 +118,12 @@ def _numbers(explained: Explained, cases: range, step: float) -> dict[str, np.nd
     bounds = np.array([cases.start, cases.stop], readings.case.dtype)
     places = np.arange(*np.searchsorted(readings.case, bounds))
     case, time, variable, _ = readings.where(places)
-    places, own = places[np.lexsort((time, variable, case))], terms.measurements
+    places = places[np.lexsort((time, variable, case))]
     flags = (explained.doubted, explained.ignored, explained.in_trend)
     return {
         **numbers,
-        **of("measured", own.measured, rows),
-        **of("mark", own.contributions, places),
+        **of("measured", terms.measurements.measured, rows),
+        **of("mark", terms.measurements.contributions, places),
         "count": np.bincount(case - cases.start, minlength=len(cases)),
         "variable": readings.variable[places],
         "time": from_hours(readings.time[places], explained.time_unit),
@@ -132,4 +139,4 @@ def _floats(values: np.ndarray) -> str:
 
 
 def _pack(content: bytes) -> str:
-    return base64.b64encode(zlib.compress(content, 4)).decode()
+    return base64.b64encode(zlib.compress(content, 1)).decode()

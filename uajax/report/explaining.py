@@ -1,8 +1,8 @@
-"""Explaining every case of a report, a part at a time, so that any number fits in memory."""
+"""Explaining every case of a report, a piece at a time, so that any number fits in memory."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from uajax._runtime.batching import take
 from uajax.data.dataset import Dataset
 from uajax.report.cases import Browser
 from uajax.runs.explained import Explained
+from uajax.runs.extremes import Extreme, find_extremes
 from uajax.runs.judged import Decided
 from uajax.runs.outcomes.base import Account
 from uajax.runs.run import Run
@@ -29,11 +30,47 @@ class Predicted(NamedTuple):
 
 
 class Explanations(NamedTuple):
-    """The cases whose whole records fit a page, the same for its curves, and all cases' browser."""
+    """What a page says of a model and its cases.
 
-    whole: list[Explained]
-    for_curves: list[Explained]
-    browser: Browser | None
+    Attributes:
+        whole: the cases whose whole records fit the page.
+        for_curves: the same, all explained for one target.
+        extremes: those among them.
+        browser: of all cases.
+    """
+
+    whole: Sequence[Explained]
+    for_curves: Sequence[Explained]
+    extremes: Sequence[Extreme]
+    browser: Browser | None = None
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """Cases that are explained together, each at the row of its prediction that is shown."""
+
+    part: Predicted
+    cases: np.ndarray
+    is_whole: bool
+    prediction: Prediction
+    final: Decided
+    time: np.ndarray | None
+    labels: np.ndarray | None
+
+    def explain(
+        self, label: str | None, seed: int, samples: int | None
+    ) -> tuple[Explained, Account]:
+        run, data, *_ = self.part
+        explained = run.explain(
+            data if len(self.cases) == len(data) else data.take(self.cases),
+            label=label,
+            time=self.time,
+            seed=seed,
+            samples=samples,
+            noise_samples=run.outcome.report_draws,
+        )
+        account = account_of(run, self.prediction, self.final, label, self.labels)
+        return replace(explained, stated=account.order), account
 
 
 def explain_all(
@@ -41,34 +78,26 @@ def explain_all(
 ) -> Explanations:
     """Past `MOST_MARKS` a random share of the cases keep their records, and the others their main
     reasons. Without `cases` only that share is explained."""
-    found = Explanations([], [], Browser() if cases else None)
     share = MOST_MARKS / sum(len(part.data) * _marks_each(part)[0] for part in parts)
-    for part in parts:
-        run, data, prediction, folder = part
-        run = _grouped_as(run, parts[0].run)
-        rows, outcome = run.rows(data), run.outcome
-        shown = outcome.shown_rows(prediction, rows.case)
-        everything = (prediction._replace(logits=None, weights=None), rows)
-        final = run.decide(data, prediction)
-        command = ["uajax", "explain", folder, "DATA", *([f"--label={label}"] if label else [])]
-        curves_label = label or outcome.curve_labels[0]
-        for chosen, is_whole in _pieces(part, share, seed):
-            if not (is_whole or cases):
-                break
-            (own, own_rows), own_final = take((everything, final), shown[chosen])
-            piece = data.take(chosen)
-            options: dict[str, Any] = {"time": own_rows.time, "seed": seed, "samples": samples}
-            options["noise_samples"] = outcome.report_draws
-            explained = run.explain(piece, label=label, **options)
-            if found.browser:
-                told = account_of(run, own, own_final, label, own_rows.labels)
-                found.browser.add(explained, told, () if is_whole else command)
-            if is_whole:
-                found.whole.append(explained)
-                if curves_label != label:
-                    explained = run.explain(piece, label=curves_label, **options)
-                found.for_curves.append(explained)
-    return found
+    parts = [part._replace(run=_grouped_as(part.run, parts[0].run)) for part in parts]
+    pieces = [piece for part in parts for piece in _pieces(part, share, seed)]
+    kept = [piece for piece in pieces if piece.is_whole]
+    whole, accounts = zip(*(piece.explain(label, seed, samples) for piece in kept), strict=True)
+    for_curves = whole
+    if label is None and (first := parts[0].run.outcome.curve_labels[0]) is not None:
+        for_curves = tuple(piece.explain(first, seed, samples)[0] for piece in kept)
+    extremes = find_extremes(for_curves)
+    if not cases:
+        return Explanations(whole, for_curves, extremes)
+    browser, flags = Browser(), [f"--label={label}"] if label else []
+    for explained, account in zip(whole, accounts, strict=True):
+        browser.add(explained.with_extremes(extremes), account)
+    for piece in pieces:
+        if not piece.is_whole:
+            explained, account = piece.explain(label, seed, samples)
+            command = ["uajax", "explain", piece.part.folder, "DATA", *flags]
+            browser.add(explained.with_extremes(extremes), account, command)
+    return Explanations(whole, for_curves, extremes, browser)
 
 
 def _grouped_as(run: Run, first: Run) -> Run:
@@ -87,14 +116,18 @@ def _marks_each(part: Predicted) -> tuple[float, float]:
     return totals + marks, totals + marks + cells
 
 
-def _pieces(part: Predicted, share: float, seed: int) -> Iterator[tuple[np.ndarray, bool]]:
-    """The cases to explain together, and whether they keep their records; those that do, first."""
-    order = np.random.default_rng(seed).permutation(len(part.data))
+def _pieces(part: Predicted, share: float, seed: int) -> Iterator[_Piece]:
+    """A random `share` of the cases keep their records."""
+    run, data, prediction, _ = part
+    rows, final = run.rows(data), run.decide(data, prediction)
+    by_row = (prediction._replace(logits=None, weights=None), final, rows.time, rows.labels)
+    shown = run.outcome.shown_rows(prediction, rows.case)
+    order = np.random.default_rng(seed).permutation(len(data))
     room = max(int(share * len(order)), 1)
     for cases, is_whole in ((order[:room], True), (order[room:], False)):
         count = min(int(np.ceil(len(cases) * _marks_each(part)[1] / _MARKS_AT_ONCE)), len(cases))
-        for piece in np.array_split(np.sort(cases), count) if count else ():
-            yield piece, is_whole
+        for together in np.array_split(np.sort(cases), count) if count else ():
+            yield _Piece(part, together, is_whole, *take(by_row, shown[together]))
 
 
 def account_of(
@@ -107,11 +140,11 @@ def account_of(
     """The outcome's account of the cases, with the reason for each that was declined."""
     made, reasons, notes = final
     labels = np.full(made.shape, np.nan) if labels is None else labels
-    told = run.outcome.account(prediction, made, labels, run.conformal, label)
+    account = run.outcome.account(prediction, made, labels, run.conformal, label)
     if made.ndim > 1:
         reasons = reasons[:, run.outcome.position(label or run.outcome.names[0])]
     sentences = [
-        own + (why and f" Declined because {why}.") + (note and f" Note that {note}.")
-        for own, why, note in zip(told.sentences, reasons, notes, strict=True)
+        sentence + (why and f" Declined because {why}.") + (note and f" Note that {note}.")
+        for sentence, why, note in zip(account.sentences, reasons, notes, strict=True)
     ]
-    return told._replace(sentences=sentences)
+    return account._replace(sentences=sentences)

@@ -19,8 +19,8 @@ def fonts_for(figure: Figure) -> Iterator[None]:
     for text in figure.findobj(Text):
         if not (letters := {letter for letter in text.get_text() if not letter.isascii()}):
             continue
-        own = _codes(font_manager.findfont(text.get_fontproperties()))
-        families = {_family_with(ord(letter)) for letter in letters if ord(letter) not in own}
+        present = _codes(font_manager.findfont(text.get_fontproperties()))
+        families = {_family_with(ord(letter)) for letter in letters if ord(letter) not in present}
         text.set_fontfamily([*text.get_fontfamily(), *sorted(filter(None, families))])
         lacking |= None in families
     if lacking:

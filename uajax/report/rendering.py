@@ -4,11 +4,10 @@ import base64
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
 import jinja2
 from jinja2.utils import htmlsafe_json_dumps
@@ -18,26 +17,17 @@ import uajax
 from uajax._runtime.files import to_json, write_atomically
 from uajax.core.contract import resolve
 from uajax.report.cases import Browser
-from uajax.report.style import png
+from uajax.report.style import figure_of, png
 from uajax.report.words import rule_text
 from uajax.runs.measures.alerts import BY_STAY
 from uajax.runs.outcomes.base import Outcome
 from uajax.runs.run import Run
 from uajax.runs.templates import OWN, describe
 
-_ASSETS = files("uajax.report") / "assets"
 
-
-def figure_of(plot: Callable[..., None], *args: Any, rows: int = 0, **options: Any) -> Figure:
-    """A figure that `plot` has drawn on, tall enough for `rows` names."""
-    figure = Figure(figsize=(5.6, max(3.9, 0.8 + 0.22 * rows)), layout="constrained")
-    plot(figure.add_subplot(), *args, **options)
-    return figure
-
-
-def image(plot: Callable[..., None], *args: Any, **options: Any) -> str:
-    """The same as a data URL."""
-    return data_url(figure_of(plot, *args, **options))
+def image(plot: Callable[..., None], *args: object, rows: int = 0, **options: object) -> str:
+    """`figure_of`, as a data URL."""
+    return data_url(figure_of(plot, *args, rows=rows, **options))
 
 
 def data_url(figure: Figure) -> str:
@@ -45,51 +35,65 @@ def data_url(figure: Figure) -> str:
     return "data:image/png;base64," + base64.b64encode(png(figure)).decode()
 
 
-def write_page(path: Path, run: Run, browser: Browser | None, **content: Any) -> None:
-    """Write the page; the sections whose content is not given are left out."""
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    formats = {
-        "number": ".3f",
-        "signed": "+.3f",
-        "percent": ".1%",
-        "amount": run.outcome.words.amount_format,
-    }
-    environment.filters.update({name: _formatter(own) for name, own in formats.items()})
-    environment.filters["as_json"] = lambda own: htmlsafe_json_dumps(
-        vars(own), partial(to_json, indent=None)
+def write_page(
+    path: Path,
+    run: Run,
+    browser: Browser | None,
+    result: Mapping[str, object] | None = None,
+    **sections: object,
+) -> None:
+    """Write the page; the sections that are not given are left out."""
+    loader = jinja2.FunctionLoader(_asset)
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(
+        shown=_shown,
+        number=partial(_shown, pattern=".3f"),
+        signed=partial(_shown, pattern="+.3f"),
+        percent=partial(_shown, pattern=".1%"),
+        amount=partial(_shown, pattern=run.outcome.words.amount_format),
     )
     view = "readings" if run.attends_to_readings else "tiles"
-    template, css, *scripts = (
-        (_ASSETS / name).read_text(encoding="utf-8")
-        for name in ("page.html", "page.css", "common.js", f"{view}.js", "case.js", "browser.js")
-    )
-    script = "\n".join(scripts)
-    page = environment.from_string(template).render(
+    script = "\n".join(map(_asset, ("common.js", f"{view}.js", "case.js", "browser.js")))
+    page = environment.get_template("page.html").render(
         run=run,
+        result=result,
         rule=rule_text(run),
-        tables=_tables(run.outcome, content.get("result", {})),
+        tables=_tables(run.outcome, result or {}),
         model=_model_text(run),
         words=run.outcome.words,
         per_step=resolve(run.model).per_step,
         version=uajax.__version__,
         browser=browser,
+        browser_json=browser and htmlsafe_json_dumps(vars(browser), partial(to_json, indent=None)),
         view=view,
-        css=css,
+        css=_asset("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        **content,
+        **sections,
     )
     write_atomically(path, page)
 
 
-def _tables(outcome: Outcome, result: dict[str, Any]) -> dict[str, list[tuple[str, str, str]]]:
+def _asset(name: str) -> str:
+    return (files("uajax.report") / "assets" / name).read_text(encoding="utf-8")
+
+
+def _shown(value: float, pattern: str) -> str:
+    return "–" if math.isnan(value) else format(value, pattern)
+
+
+def _tables(
+    outcome: Outcome, result: Mapping[str, object]
+) -> dict[str, list[tuple[str, str, str]]]:
     """The metrics' keys, names and meanings, by the table that they go in."""
     tables = defaultdict(list)
-    for key, own in outcome.metrics.items():
-        tables["minor" if own.minor else "main"].append((key, own.name, own.meaning))
-    for key, own in outcome.clinical.items():
+    for key, metric in outcome.metrics.items():
+        tables["minor" if metric.minor else "main"].append((key, metric.name, metric.meaning))
+    for key, metric in outcome.clinical.items():
         is_level = key.startswith(("calibration", "observed"))
-        tables["calibration" if is_level else "alerts"].append((key, own.name, own.meaning))
+        tables["calibration" if is_level else "alerts"].append((key, metric.name, metric.meaning))
     tables["alerts"] += [(key, *words) for key, words in BY_STAY.items() if key in result]
     return dict(tables)
 
@@ -98,7 +102,3 @@ def _model_text(run: Run) -> str:
     if run.settings and run.settings.model != OWN:
         return f"{run.settings.model} with {run.settings.attention} attention"
     return f"the model {describe(run.model)['name']}"
-
-
-def _formatter(pattern: str) -> Callable[[float], str]:
-    return lambda value: "–" if math.isnan(value) else format(value, pattern)

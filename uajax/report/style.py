@@ -1,17 +1,21 @@
 """Colours that stay apart under colour blindness (Okabe and Ito), and what all figures share."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
+from uajax._runtime.files import write_atomically
 from uajax.report.fonts import fonts_for
 
 BLUE, VERMILION, GREEN, PURPLE, ORANGE = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"
-GREY = "#666666"
+GREY, FAINT = "#666666", "#b5b5b5"
 LINES: tuple[dict[str, Any], ...] = tuple(
     {"color": colour, "linestyle": dashes}
     for colour, dashes in zip(
@@ -23,11 +27,29 @@ LINES: tuple[dict[str, Any], ...] = tuple(
 LOWERS_RAISES = LinearSegmentedColormap.from_list("lowers_raises", [BLUE, "#efefef", VERMILION])
 
 
+def colours_of(contributions: np.ndarray) -> np.ndarray:
+    """The colour of raising or of lowering, for each."""
+    return np.where(contributions > 0, VERMILION, BLUE)
+
+
+def figure_of(plot: Callable[..., None], *args: object, rows: int = 0, **options: object) -> Figure:
+    """A figure that `plot` has drawn on, tall enough for `rows` names."""
+    figure = Figure(figsize=(5.6, max(3.9, 0.8 + 0.22 * rows)), layout="constrained")
+    plot(figure.add_subplot(), *args, **options)
+    return figure
+
+
+def write_png(path: Path, figure: Figure) -> None:
+    """Write a figure as a picture."""
+    write_atomically(path, png(figure))
+
+
 def png(figure: Figure) -> bytes:
     """A figure as a picture."""
     buffer = io.BytesIO()
-    with fonts_for(figure):
-        figure.savefig(buffer, format="png", dpi=150)
+    figure.set_dpi(150)
+    with fonts_for(figure):  # `savefig` would draw it twice
+        FigureCanvasAgg(figure).print_png(buffer)
     return buffer.getvalue()
 
 

@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from uajax._runtime.files import write_atomically
 from uajax.core.progress import History
 from uajax.report import style
 
@@ -31,7 +30,7 @@ def write_sweep_plot(
         _plot_values(figure.add_subplot(lines, columns, place), name, rows)
     if has_curves:
         _plot_curves(figure.add_subplot(lines, columns, panels), rows, histories)
-    write_atomically(path, style.png(figure))
+    style.write_png(path, figure)
 
 
 def _plot_values(ax: Axes, name: str, rows: _Rows) -> None:

@@ -40,7 +40,7 @@ def summary(run: Run, result: Mapping[str, Any], answers: Answers, made: np.ndar
             "said “I don’t know” for the rest.",
         ]
     key = next(key for key in _RANKS if key in result)
-    low, high = (f"{own:.0%}" for own in result["intervals"][key])
+    low, high = (f"{end:.0%}" for end in result["intervals"][key])
     good = _RANKS[key].format(f"{result[key]:.0%}", unit=unit) + f" (95% interval {low} to {high})"
     if key == "accuracy":
         base = np.bincount(y.astype(int)).max() / len(y)
@@ -97,6 +97,8 @@ def _found(unit: str, result: Mapping[str, Any], y: np.ndarray, made: np.ndarray
         f"{missed:,} and said “I don’t know” for {unsure:,}. Of the "
         f"{int(np.sum(y == 0)):,} without it, {np.sum(made[y == 0] == 1):,} were false alarms."
     )
+    if decisions["score"] == "reach" and "threshold" in result:
+        text += f" An alarm means a risk above the usual {percent(result['threshold'])}."
     if decisions["score"] == "interval":
         text += (
             f" If it must answer, an alert at a risk of {percent(result['threshold'])} finds "
@@ -123,8 +125,8 @@ def rule_text(run: Run) -> str:
         return "The model declines every case, since the bound on errors could not be met."
     if run.rule.score == "reach":
         return (
-            f"{run.outcome.threshold_text(run.rule.points)}. The model says “I don’t know” for the "
-            "cases whose 90% intervals leave the answer most in doubt."
+            f"{_threshold_text(run)} The model says “I don’t know” for the cases whose 90% "
+            "intervals leave the answer most in doubt."
         )
     if min(below, above) == math.inf:
         return "The model answers every case with what it finds likeliest."
@@ -139,6 +141,15 @@ def rule_text(run: Run) -> str:
     return (
         f"The model answers {answer} if its {SCORES[run.rule.score]} is at most {below:.3g}, and "
         f"“I don’t know” otherwise.{always}"
+    )
+
+
+def _threshold_text(run: Run) -> str:
+    if not run.outcome.clinical:
+        return f"{run.outcome.threshold_text(run.rule.points)}."
+    return (
+        f"The answer “{run.outcome.name}” means a risk above the usual "
+        f"{percent(run.rule.points[0])}, and not that the outcome is likely."
     )
 
 

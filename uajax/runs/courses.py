@@ -61,7 +61,7 @@ def in_trend(
     with_value = contributions * np.sign(readings.value - medians[readings.variable])
     late = np.bincount(cell, with_value * (progress >= 0.5), size)
     opposes = (progress < 0.5) & (with_value * late[cell] < 0)
-    early, total = (np.bincount(cell, np.abs(contributions) * own, size) for own in (opposes, 1))
+    early, total = (np.bincount(cell, np.abs(contributions) * by, size) for by in (opposes, 1))
     return opposes & ((_NOTABLE * total < early) & (early < np.abs(late)))[cell]
 
 

@@ -62,7 +62,17 @@ def decide(
             warn("too few cases for this conformal level, so the sets or intervals exclude nothing")
     figures = {"cases": cases, **_figures(outcome, tried, answers, s)}
     provenance = {**run.provenance, "rule": json.loads(to_json(figures))}
+    provenance["averages"] = _averages(outcome, unseen)
     return replace(run, rule=rule, conformal=conformal, provenance=provenance)
+
+
+def _averages(outcome: Outcome, answers: Answers) -> dict[str, float]:
+    """The mean risk or prediction of each target, from which an explanation's path starts."""
+    each = _each(outcome, answers)
+    means = np.hstack([np.average(part.prediction.mean, 0, part.weights) for part in each])
+    labels = outcome.names if len(means) > 1 else (None,)
+    targets = (outcome.direction(label, lambda: answers.prediction.mean)[1] for label in labels)
+    return dict(zip(map(str, targets), means.tolist(), strict=True))
 
 
 def score_of(s: Settings, outcome: Outcome) -> str:

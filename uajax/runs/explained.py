@@ -1,8 +1,8 @@
 """An explanation in the data's own terms: names, units, hours, and what was really measured."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from uajax.errors import UajaxError, name_some
 from uajax.ops.doubt import DOUBTED
 from uajax.runs import learnt, reasons
 from uajax.runs.courses import Courses, in_trend
+from uajax.runs.extremes import Extreme, find_extremes
 from uajax.runs.learnt import BEING_MEASURED
 from uajax.runs.outcomes.base import Words
 
@@ -35,6 +36,7 @@ _BY_MEASUREMENT = (
 _BY_GROUP = ("group", "seen", "mean", "low", "high", "sign_share", "sure", "so_far", "sure_of")
 _NAMED_MEMBERS = 4
 _MANY_HOURS = 1_000
+Row = dict[str, str | float | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +72,10 @@ class Explained:
             cases, else NaN; if the model attends to measurements.
         sure_across_cohorts: whether the intervals allow for having trained on other patients, as
             those of the Laplace posterior do. If not, "sure" says less than it seems to.
+        averages: for a target, the mean risk or prediction of the training cases, if it is known.
+        stated: [N], each case's risk or prediction of its target, if it was given.
+        extremes: the values that go with another outcome than usual. By default they are found
+            among these cases.
     """
 
     terms: Explanation
@@ -95,6 +101,9 @@ class Explained:
     readings: Events | None = None
     unusual: np.ndarray | None = None
     sure_across_cohorts: bool = False
+    averages: Mapping[str, float] = field(default_factory=dict)
+    stated: np.ndarray | None = None
+    extremes: Sequence[Extreme] | None = None
 
     @classmethod
     def of(
@@ -134,7 +143,7 @@ class Explained:
         """The row of the case with this id."""
         return find_case(self.ids, case_id)
 
-    def groups(self, case_id: str) -> list[dict[str, Any]]:
+    def groups(self, case_id: str) -> list[Row]:
         """One case's terms with a row for the bias, and then for each group, strongest first.
 
         A group's `mean`, `low` and `high` are those of the sum of all its members' terms. `seen`
@@ -157,7 +166,7 @@ class Explained:
         """
         return reasons.path(self, self.index(case_id), stated)
 
-    def table(self, case_id: str) -> list[dict[str, Any]]:
+    def table(self, case_id: str) -> list[Row]:
         """One case's terms as rows, whose `mean`s add up to its mean logit or prediction."""
         n, terms = self.index(case_id), self.terms
         rows, hours = [], self.hours + (0 if self.at is None else self.at[n])
@@ -182,14 +191,14 @@ class Explained:
                 row["time"] = float(earliest) if row["time"] == hours[0] else row["time"]
         return [{name: row.get(name) for name in _COLUMNS} for row in rows + self._other_rows(n)]
 
-    def measurements(self, case_id: str) -> list[dict[str, Any]]:
+    def measurements(self, case_id: str) -> list[Row]:
         """One case's terms with a row for each reading; the `mean`s add up as those of `table` do.
 
         A reading's row has its `time`, `value`, contribution (`mean`, `low`, `high`), `sigma` and
         `fault_chance`. After them come each variable's term of being measured, with the
         `unmeasured_variance` that measuring it more could remove, the static inputs and the bias.
         """
-        n, own, readings = self.index(case_id), self.terms.measurements, self.readings
+        n, terms, readings = self.index(case_id), self.terms.measurements, self.readings
         places, rows = self.places(n), []
         assert readings is not None
         for i in places[np.lexsort((readings.time[places], readings.variable[places]))]:
@@ -197,33 +206,35 @@ class Explained:
                 "time": self._in_table(readings.time[i]),
                 "value": float(readings.value[i]),
                 "source": "measured",
-                "sigma": float(own.sigma[i]),
-                "fault_chance": float(own.fault_chance[i]),
-                "attention": float(own.weights[i]),
+                "sigma": float(terms.sigma[i]),
+                "fault_chance": float(terms.fault_chance[i]),
+                "attention": float(terms.weights[i]),
                 "in_trend": int(self.in_trend[i]),
             }
             rows.append(
-                self._row(own.contributions, (i,), cell | self._about(n, readings.variable[i]))
+                self._row(terms.contributions, (i,), cell | self._about(n, readings.variable[i]))
             )
         return [
             {name: row.get(name) for name in _BY_MEASUREMENT} for row in rows + self._other_rows(n)
         ]
 
-    def importance(self, by: str = "input") -> list[dict[str, Any]]:
+    def importance(self, by: str = "input") -> list[Row]:
         """Each "input" or "group" by its mean absolute contribution over the cases, largest first.
 
         `low` and `high` are a 95% interval of that mean; `sure` is the share of cases in which
         its own interval leaves out zero.
         """
-        return learnt.importance([self], by)
+        return [row._asdict() for row in learnt.importance([self], by)]
 
-    def curves(self) -> list[dict[str, Any]]:
+    def curves(self, stated: np.ndarray | None = None) -> list[Row]:
         """What the model learnt, as rows. Cases are binned by an input's level, and by its trend.
 
         A bin has the `mean` contribution of the input and of its group, and the `observed` outcome
         of its `cases`, which are at least 20. Cases with different `targets` are kept apart.
+        With `stated` [N], the means from `Run.predict`, it also has what was `predicted` for them.
         """
-        return learnt.curves([self])
+        cases = self if stated is None else replace(self, stated=stated)
+        return [point._asdict() for point in learnt.curves([cases])]
 
     def notes(self, case_id: str) -> list[str]:
         """What a reader of one case should be told beside its terms, a sentence each."""
@@ -238,23 +249,36 @@ class Explained:
             )
         return np.arange(*np.searchsorted(self.readings.case, np.array([n, n + 1], np.int32)))
 
+    def title_of(self, name: str) -> str:
+        """An input's name for a reader. One that only another model has keeps its own."""
+        return self.titles[self.inputs.index(name)] if name in self.inputs else name
+
     def with_unit(self, name: str) -> str:
-        """An input's name for a reader."""
-        title = self.titles[self.inputs.index(name)]
+        """An input's title, with its unit."""
+        title = self.title_of(name)
         return f"{title} ({unit})" if (unit := self.units.get(name)) else title
 
     def when(self, hour: float) -> str:
         """A time for a reader, such as "day 30"."""
         return f"{self.time_unit[:-1]} {reasons.value_text(from_hours(hour, self.time_unit))}"
 
+    def at_text(self, n: int) -> str:
+        """Such as " at hour 30", if there is a prediction at each step."""
+        return "" if self.at is None else f" at {self.when(self.at[n])}"
+
+    def with_extremes(self, extremes: Sequence[Extreme]) -> "Explained":
+        """The same cases, told beside the extremes of others."""
+        told = replace(self, extremes=extremes)
+        vars(told)["courses"] = self.courses  # which would take long to find again
+        return told
+
     def _in_table(self, hour: float) -> float:
         return float(hour if self.wording.in_hours else from_hours(hour, self.time_unit))
 
     def members_by_push(self, n: int, g: int) -> list[int]:
         """A group's inputs, first those that push case n furthest in the group's direction."""
-        members = self.members[g]
-        push = self.totals[n, members] * np.sign(self.terms.groups.mean[n, g])
-        return members[np.argsort(-push, kind="stable")].tolist()
+        direction = self.terms.groups.mean.item(n, g)
+        return sorted(self.members[g].tolist(), key=lambda k: -direction * self.totals.item(n, k))
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
@@ -280,13 +304,13 @@ class Explained:
     @property
     def intercept(self) -> Term:
         """[N], the term that no input accounts for."""
-        return own.intercept if (own := self.terms.measurements) else self.terms.bias
+        return self.terms.measurements.intercept if self.terms.measurements else self.terms.bias
 
     @cached_property
     def being_measured(self) -> np.ndarray:
         """[N, F], the mean term of whether, how often and how lately a variable was measured."""
-        own = self.terms.measurements
-        return own.measured.mean if own else np.zeros_like(self.terms.features.mean)
+        terms = self.terms.measurements
+        return terms.measured.mean if terms else np.zeros_like(self.terms.features.mean)
 
     @cached_property
     def totals(self) -> np.ndarray:
@@ -300,7 +324,7 @@ class Explained:
 
     @cached_property
     def so_far(self) -> np.ndarray:
-        """[N, 1 + groups], the usual risk or prediction, and that after each ranked group."""
+        """[N, 1 + groups], the figure without any contribution, and after each ranked group."""
         ranked = np.take_along_axis(self.terms.groups.mean, self.ranked_groups, axis=1)
         return self.link(np.c_[self.intercept.mean, ranked].cumsum(axis=1))
 
@@ -339,16 +363,28 @@ class Explained:
             readings = self.readings.where(~self.ignored)
         return Courses.of(readings, len(self.ids), len(self.features))
 
-    def _other_rows(self, n: int) -> list[dict[str, Any]]:
-        own, rows = self.terms.measurements, []
-        for f in range(len(self.features) if own else 0):
+    @cached_property
+    def extremes_reached(self) -> list[dict[int, list[Extreme]]]:
+        """For each case, the extremes that it reached, by variable."""
+        reached: list[dict[int, list[Extreme]]] = [{} for _ in self.ids]
+        for extreme in find_extremes([self]) if self.extremes is None else self.extremes:
+            if extreme.feature in self.features:
+                k = self.features.index(extreme.feature)
+                cases = extreme.holds_in(self.courses, k) & (self.targets == extreme.target)
+                for n in np.flatnonzero(cases).tolist():
+                    reached[n].setdefault(k, []).append(extreme)
+        return reached
+
+    def _other_rows(self, n: int) -> list[Row]:
+        terms, rows = self.terms.measurements, []
+        for f in range(len(self.features) if terms else 0):
             cell = {
                 "source": BEING_MEASURED,
                 "unit": None,
-                "unmeasured_variance": float(own.unmeasured[n, f]),
+                "unmeasured_variance": float(terms.unmeasured[n, f]),
             }
             cell["unusual"] = int(self.unusual is not None and not np.isnan(self.unusual[n, f]))
-            rows.append(self._row(own.measured, (n, f), self._about(n, f) | cell))
+            rows.append(self._row(terms.measured, (n, f), self._about(n, f) | cell))
         for g, column in enumerate(self.static.values()):
             value, about = column[n].item(), self._about(n, len(self.features) + g)
             cell = {"value": value, "source": "static" if value == value != "" else "missing"}
@@ -356,28 +392,21 @@ class Explained:
         rows.append(self._row(self.intercept, (n,), {"feature": "(bias)", "source": "model"}))
         return rows + self._noise_rows(n)
 
-    def _noise_rows(self, n: int) -> list[dict[str, Any]]:
+    def _noise_rows(self, n: int) -> list[Row]:
         noise, cell = self.terms.output_noise, {"feature": "(output noise)", "source": "model"}
         return [self._row(noise, (n,), cell)] if noise.noise_variance[n] or noise.mean[n] else []
 
-    def _about(self, n: int, k: int) -> dict[str, Any]:
+    def _about(self, n: int, k: int) -> Row:
         """An input's name and unit, and its group's term."""
         name, g = self.inputs[k], self.group_of[k]
-        group = (self.group_names[g], *(float(own[n, g]) for own in self.terms.groups[:3]))
+        group = (self.group_names[g], *(float(column[n, g]) for column in self.terms.groups[:3]))
         about = {"feature": name, "unit": self.units.get(name)}
         return about | dict(zip(_OF_GROUP, group, strict=True))
 
-    def _row(self, term: Term, index: tuple[int, ...], cell: dict[str, Any]) -> dict[str, Any]:
-        row = {
-            field: float(getattr(term, field)[index]) for field in _COLUMNS if field in Term._fields
-        }
-        sure = {
-            "sure": int(row["low"] > 0 or row["high"] < 0),
-            "sure_of": "other training cases"
-            if self.sure_across_cohorts
-            else "these training cases",
-        }
-        return {**sure, **row, **cell}
+    def _row(self, term: Term, index: tuple[int, ...], cell: Row) -> Row:
+        row = {name: float(getattr(term, name)[index]) for name in _COLUMNS if name in Term._fields}
+        sure_of = f"{'other' if self.sure_across_cohorts else 'these'} training cases"
+        return {"sure": int(row["low"] > 0 or row["high"] < 0), "sure_of": sure_of, **row, **cell}
 
 
 def _title(data: Dataset, name: str) -> str:

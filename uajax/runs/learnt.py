@@ -4,11 +4,11 @@ was observed. The cases may come in parts, each explained by a model of its own.
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-import jax
 import numpy as np
 
+from uajax._runtime.batching import concatenate, take
 from uajax.core.summaries import Term
 from uajax.errors import UajaxError
 
@@ -21,140 +21,207 @@ _EDGES = np.array([0.01, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97, 0.99])  # finer 
 _LEVELS = ("mean", "lowest", "highest", "last")
 _BETTER = 1.1  # how much more of an effect another level must account for, to replace the mean
 _NOTABLE, _LARGE = 0.1, 0.5  # of a curve's largest effect
-_Z = 1.96
-Row = dict[str, Any]
+_Z95 = 1.96
+_Share = TypeVar("_Share", float, np.ndarray)
 
 
-def importance(parts: Sequence["Explained"], by: str) -> list[Row]:
+class Importance(NamedTuple):
+    """A row of `Explained.importance`."""
+
+    feature: str
+    importance: float
+    low: float
+    high: float
+    sure: float
+    group: str
+
+
+def importance(parts: Sequence["Explained"], by: str) -> list[Importance]:
     """`Explained.importance`."""
     if by not in ("input", "group"):
         raise UajaxError(f"importance is by input or by group, not by {by!r}")
-    sizes, sure, groups = defaultdict(list), defaultdict(list), {}
+    sizes, sure, group_of = defaultdict(list), defaultdict(list), {}
     for part in parts:
-        terms, names = part.terms, part.group_names
-        group_of, count = [names[g] for g in part.group_of], len(part.features)
-        listed: list[tuple[Term, Sequence[str], list[str]]] = [(terms.groups, names, names)]
-        if by == "input":
-            listed = [(terms.features, part.features, group_of)]
-            listed.append((terms.static, tuple(part.static), group_of[count:]))
-            if terms.measurements:
-                asked = [f"{name} ({BEING_MEASURED})" for name in part.features]
-                listed.append((terms.measurements.measured, asked, group_of))
-        for term, own, of in listed:
-            for k, (name, is_sure) in enumerate(zip(own, term.sure.T, strict=True)):
-                sizes[name].append(np.abs(term.mean[:, k], dtype=float))
+        for term, names, groups in _named_terms(part, by):
+            columns = zip(
+                names, np.abs(term.mean.T, dtype=float), term.sure.T, groups, strict=False
+            )
+            for name, size, is_sure, group_of[name] in columns:
+                sizes[name].append(size)
                 sure[name].append(is_sure)
-                groups[name] = of[k]
-    rows: list[Row] = []
-    for name, each in sizes.items():
-        size = np.concatenate(each)
-        mean, margin = size.mean(), _Z * size.std() / math.sqrt(len(size) - 1 or math.nan)
-        figures = {"importance": mean, "low": np.maximum(mean - margin, 0), "high": mean + margin}
-        figures["sure"] = np.concatenate(sure[name]).mean()
-        row = {key: float(figure) for key, figure in figures.items()}
-        rows.append({"feature": name, **row, "group": groups[name]})
-    return sorted(rows, key=lambda row: -row["importance"])
+    rows = []
+    for name, of_parts in sizes.items():
+        size, share = np.concatenate(of_parts), float(np.concatenate(sure[name]).mean())
+        mean, margin = size.mean(), _Z95 * size.std() / math.sqrt(len(size) - 1 or math.nan)
+        low, high = float(np.maximum(mean - margin, 0)), float(mean + margin)
+        rows.append(Importance(name, float(mean), low, high, share, group_of[name]))
+    return sorted(rows, key=lambda row: -row.importance)
 
 
-class _Cases(NamedTuple):
-    """One input in many cases. Each of `sides` is a way to put them along an axis."""
+def _named_terms(part: "Explained", by: str) -> Iterator[tuple[Term, Sequence[str], list[str]]]:
+    """Terms, with the name and the group of each column."""
+    terms, groups = part.terms, [part.group_names[g] for g in part.group_of]
+    if by == "group":
+        yield terms.groups, part.group_names, part.group_names
+        return
+    yield terms.features, part.features, groups
+    yield terms.static, tuple(part.static), groups[len(part.features) :]
+    if terms.measurements:
+        names = [f"{name} ({BEING_MEASURED})" for name in part.features]
+        yield terms.measurements.measured, names, groups
 
-    effects: dict[str, np.ndarray]
-    observed: np.ndarray
-    weights: np.ndarray
-    sides: dict[str, np.ndarray]
+
+class Effects(NamedTuple):
+    """The contributions of an input's values and of its being measured, and those of its group."""
+
+    mean: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    measured: np.ndarray
+    group_mean: np.ndarray
+    group_low: np.ndarray
+    group_high: np.ndarray
 
     @property
     def total(self) -> np.ndarray:
-        return self.effects["mean"] + self.effects["measured"]
+        return self.mean + self.measured
 
 
-def curves(parts: Sequence["Explained"], most: int | None = None) -> list[Row]:
-    """`Explained.curves`, for the `most` first inputs of each target that have a curve."""
-    rank = {row["feature"]: place for place, row in enumerate(importance(parts, "group"))}
+class Cases(NamedTuple):
+    """One input in many cases. Each of `axes` is a way to sort them."""
+
+    effects: Effects
+    stated: np.ndarray
+    observed: np.ndarray
+    weights: np.ndarray
+    axes: dict[str, np.ndarray]
+
+    @classmethod
+    def of(cls, parts: Sequence["Explained"], name: str, target: str) -> "Cases":
+        """Those that are explained for this target."""
+        having = [part for part in parts if name in part.inputs]
+        return concatenate([take(_cases_of(part, name), part.targets == target) for part in having])
+
+
+def _cases_of(part: "Explained", name: str) -> Cases:
+    k, variables, terms = part.inputs.index(name), len(part.features), part.terms
+    if k < variables:
+        term, place, measured = terms.features, k, part.being_measured[:, k]
+        axes = {key: column[:, k] for key, column in part.courses._asdict().items()}
+        axes["change"] = axes.pop("late") - axes.pop("early")
+    else:
+        term, place, measured = terms.static, k - variables, np.zeros(len(part.ids))
+        axes = {"value": part.static[name], "text": np.array(part.static_texts[place])}
+    of_values = [column[:, place] for column in term[:3]]
+    of_group = [column[:, part.group_of[k]] for column in terms.groups[:3]]
+    effects = Effects(*np.array([*of_values, measured, *of_group], float))
+    stated = np.full(len(part.ids), np.nan) if part.stated is None else part.stated
+    return Cases(effects, stated, part.observed, part.observed_weights, axes)
+
+
+def targets_of(parts: Sequence["Explained"]) -> list[str]:
+    """What the cases are explained for."""
+    return list(dict.fromkeys(str(name) for part in parts for name in np.unique(part.targets)))
+
+
+def strongest_inputs(parts: Sequence["Explained"]) -> list[str]:
+    """By the importance of their values and of their being measured, together."""
     strength: dict[str, float] = defaultdict(float)
     for row in importance(parts, "input"):
-        strength[row["feature"].removesuffix(f" ({BEING_MEASURED})")] += row["importance"]
+        strength[row.feature.removesuffix(f" ({BEING_MEASURED})")] += row.importance
+    return sorted(strength, key=lambda name: -strength[name])
+
+
+class Point(NamedTuple):
+    """A row of `Explained.curves`. `docs/commands.md` describes the fields."""
+
+    target: str
+    feature: str
+    unit: str | None
+    group: str
+    against: str
+    readings: str
+    at: float | str
+    cases: int
+    mean: float
+    low: float
+    high: float
+    measured: float
+    group_mean: float
+    group_low: float
+    group_high: float
+    predicted: float
+    observed: float
+    observed_low: float
+    observed_high: float
+    disagrees: int = 0
+
+    @property
+    def is_sure(self) -> bool:
+        return self.group_low > 0 or self.group_high < 0
+
+
+def curves(parts: Sequence["Explained"], most: int | None = None) -> list[Point]:
+    """`Explained.curves`, for the `most` first inputs of each target that have a curve."""
+    rank = {row.feature: place for place, row in enumerate(importance(parts, "group"))}
     about = {
-        name: {"feature": name, "unit": part.units.get(name), "group": part.group_names[g]}
+        name: (name, part.units.get(name), part.group_names[g])
         for part in parts
         for name, g in zip(part.inputs, part.group_of, strict=True)
     }
-    strongest = sorted(about, key=lambda name: -strength[name])
-    rows, is_share = [], parts[0].wording.is_share
-    for target in dict.fromkeys(target for part in parts for target in np.unique(part.targets)):
-        found: list[list[Row]] = []
+    rows, strongest, is_share = [], strongest_inputs(parts), parts[0].wording.is_share
+    for target in targets_of(parts):
+        found: list[list[Point]] = []
         for name in strongest:
-            if own := _curves_of(_gather(parts, name, target), is_share):
-                found.append([{"target": str(target), **about[name], **row} for row in own])
+            if points := _points(Cases.of(parts, name, target), (target, *about[name]), is_share):
+                found.append(points)
             if len(found) == most:
                 break
-        rows += [row for own in sorted(found, key=lambda own: rank[own[0]["group"]]) for row in own]
+        for points in sorted(found, key=lambda points: rank[points[0].group]):
+            rows += points
     return rows
 
 
-def _gather(parts: Sequence["Explained"], name: str, target: str) -> _Cases:
-    each = [_cases_of(part, name, part.targets == target) for part in parts if name in part.inputs]
-    return jax.tree.map(lambda *columns: np.concatenate(columns), *each)
+def _points(cases: Cases, about: tuple[str | None, ...], is_share: bool) -> list[Point]:
+    """Those of all the curves of one input."""
+    found = []
+    for against, readings, x, bins in _binnings(cases):
+        points = []
+        for member in bins:
+            at = str(x[member[0]]) if x.dtype.kind == "U" else float(np.median(x[member]))
+            means = (float(column[member].mean()) for column in (*cases.effects, cases.stated))
+            seen = observed_mean(cases.observed[member], cases.weights[member], is_share)
+            points.append(
+                Point._make((*about, against, readings, at, len(member), *means, *seen, 0))
+            )
+        found += points if against == "absence" else _compared(points)
+    return found if any(point.against in ("value", "category") for point in found) else []
 
 
-def _cases_of(part: "Explained", name: str, chosen: np.ndarray) -> _Cases:
-    k, count, terms = part.inputs.index(name), len(part.features), part.terms
-    term, place = (terms.features, k) if k < count else (terms.static, k - count)
-    effects = {"measured": part.being_measured[:, k] if k < count else np.zeros(len(part.ids))}
-    for field in ("mean", "low", "high"):
-        effects[field] = getattr(term, field)[:, place]
-        effects[f"group_{field}"] = getattr(terms.groups, field)[:, part.group_of[k]]
-    if k < count:
-        sides = {key: column[:, k] for key, column in part.courses._asdict().items()}
-        sides["change"] = sides.pop("late") - sides.pop("early")
-    else:
-        sides = {"value": part.static[name], "text": np.array(part.static_texts[place])}
-    return _Cases(
-        {key: column[chosen].astype(float) for key, column in effects.items()},
-        part.observed[chosen],
-        part.observed_weights[chosen],
-        {key: column[chosen] for key, column in sides.items()},
-    )
-
-
-def _curves_of(cases: _Cases, is_share: bool) -> list[Row]:
-    rows = []
-    for against, readings, x, bins in _axes(cases):
-        points = [
-            {"against": against, "readings": readings, **_point(cases, x, member, is_share)}
-            for member in bins
-        ]
-        if against != "absence":
-            _compare(points)
-        rows += points
-    return rows if any(row["against"] in ("value", "category") for row in rows) else []
-
-
-def _axes(cases: _Cases) -> Iterator[tuple[str, str, np.ndarray, list[np.ndarray]]]:
+def _binnings(cases: Cases) -> Iterator[tuple[str, str, np.ndarray, list[np.ndarray]]]:
     """Each curve's kind, what its x is, that x, and the cases in each of its bins."""
-    sides, total = cases.sides, cases.total
-    if "text" in sides:
-        x, texts = sides["value"], sides["text"]
+    axes = cases.axes
+    if "text" in axes:
+        x, texts = axes["value"], axes["text"]
         if x.dtype.kind == "U" or len(np.unique(x)) <= 3:
             bins = [np.flatnonzero(texts == text) for text in np.unique(texts)]
-            if len(bins := [own for own in bins if len(own) >= FEWEST_CASES]) > 1:
+            if len(bins := [member for member in bins if len(member) >= FEWEST_CASES]) > 1:
                 yield "category", "all", texts, bins
         elif bins := _bins(x):
             yield "value", "all", x, bins
         return
-    levels = {key: _bins(sides[key]) for key in _LEVELS}
-    fits = {key: _accounted(total, own) for key, own in levels.items()}
+    levels = {key: _bins(axes[key]) for key in _LEVELS}
+    fits = {key: _accounted(cases.effects.total, bins) for key, bins in levels.items()}
     best = max(fits, key=lambda key: fits[key] * (_BETTER if key == "mean" else 1))
     if not levels[best]:  # it has one value, as a code has
-        if bins := _bins(sides["number"].astype(float)):
-            yield "value", "number", sides["number"], bins
+        if bins := _bins(axes["number"].astype(float)):
+            yield "value", "number", axes["number"], bins
         return
-    yield "value", best, sides[best], levels[best]
-    if len(absent := np.flatnonzero(sides["number"] == 0)) >= FEWEST_CASES:
-        yield "absence", "none", sides[best], [absent]
-    if bins := _bins(sides["change"]):
-        yield "trend", "late less early", sides["change"], bins
+    yield "value", best, axes[best], levels[best]
+    if len(absent := np.flatnonzero(axes["number"] == 0)) >= FEWEST_CASES:
+        yield "absence", "none", axes[best], [absent]
+    if bins := _bins(axes["change"]):
+        yield "trend", "late less early", axes["change"], bins
 
 
 def _bins(x: np.ndarray) -> list[np.ndarray]:
@@ -178,54 +245,47 @@ def _accounted(effect: np.ndarray, bins: list[np.ndarray]) -> float:
     """The variance of an effect that lies between the bins."""
     if not bins:
         return -1.0
-    means, sizes = [effect[own].mean() for own in bins], [len(own) for own in bins]
-    return float(np.cov(means, fweights=sizes, bias=True))
+    means = [effect[member].mean() for member in bins]
+    return float(np.cov(means, fweights=list(map(len, bins)), bias=True))
 
 
-def _point(cases: _Cases, x: np.ndarray, member: np.ndarray, is_share: bool) -> Row:
-    at = str(x[member[0]]) if x.dtype.kind == "U" else float(np.median(x[member]))
-    order = ("mean", "low", "high", "measured", "group_mean", "group_low", "group_high")
-    effects = {key: float(cases.effects[key][member].mean()) for key in order}
-    rates = _observed(cases.observed[member], cases.weights[member], is_share)
-    observed = dict(zip(("observed", "observed_low", "observed_high"), rates, strict=True))
-    return {"at": at, "cases": len(member), **effects, **observed, "disagrees": 0}
-
-
-def _observed(y: np.ndarray, weights: np.ndarray, is_share: bool) -> tuple[float, float, float]:
-    """The mean outcome and its 95% interval, if enough cases have a known one."""
+def observed_mean(
+    y: np.ndarray, weights: np.ndarray, is_share: bool, z: float = _Z95
+) -> tuple[float, float, float]:
+    """The mean outcome and its interval, if enough cases have a known one."""
     y, weights = y[known := ~np.isnan(y)], weights[known]
     if len(y) < FEWEST_CASES / 2:
         return math.nan, math.nan, math.nan
     mean, size = float(np.average(y, weights=weights)), weights.sum() ** 2 / (weights @ weights)
-    margin = _Z * math.sqrt(np.average((y - mean) ** 2, weights=weights) / size)
-    low, high = wilson(mean, size) if is_share else (mean - margin, mean + margin)
+    margin = z * math.sqrt(np.average((y - mean) ** 2, weights=weights) / size)
+    low, high = wilson(mean, size, z) if is_share else (mean - margin, mean + margin)
     return mean, float(low), float(high)
 
 
-def wilson(share: Any, cases: Any) -> tuple[Any, Any]:
-    """The 95% interval of a share of so many cases."""
-    pull = _Z**2 / cases
+def wilson(share: _Share, cases: _Share, z: float = _Z95) -> tuple[_Share, _Share]:
+    """The interval of a share of so many cases, by default at 95%."""
+    pull = z**2 / cases
     margin = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
     return (share + pull / 2 - margin) / (1 + pull), (share + pull / 2 + margin) / (1 + pull)
 
 
-def overall(points: Sequence[Row]) -> float:
-    """What was observed in all the cases of a curve."""
-    known = [row for row in points if not math.isnan(row["observed"])]
-    cases = sum(row["cases"] for row in known)
-    return sum(row["observed"] * row["cases"] for row in known) / (cases or math.nan)
+def overall(points: Sequence[Point]) -> float:
+    """What was observed in all the cases of these points."""
+    known = [point for point in points if not math.isnan(point.observed)]
+    cases = sum(point.cases for point in known)
+    return sum(point.observed * point.cases for point in known) / (cases or math.nan)
 
 
-def _compare(points: list[Row]) -> None:
-    """Mark the points whose effect is opposed to what was observed, if the latter is sure, or the
-    effect both sure and large."""
-    effects = np.array([row["mean"] + row["measured"] for row in points])
-    centred = effects - np.average(effects, weights=[row["cases"] for row in points])
-    usual, largest = overall(points), np.abs(centred).max()
-    for row, effect, against_others in zip(points, effects, centred, strict=True):
-        seen = np.sign(row["observed"] - usual)
-        opposed = -max(seen * effect, seen * against_others)
-        is_seen = row["observed_low"] > usual or row["observed_high"] < usual
-        is_sure = row["low"] + row["measured"] > 0 or row["high"] + row["measured"] < 0
-        least = _NOTABLE if is_seen else _LARGE if is_sure else math.inf
-        row["disagrees"] = int(opposed > least * (largest or math.inf))
+def _compared(points: list[Point]) -> list[Point]:
+    """With a mark where the group's effect is opposed to what was observed, if the latter is sure,
+    or the effect both sure and large."""
+    effects = np.array([point.group_mean for point in points])
+    centred = effects - np.average(effects, weights=[point.cases for point in points])
+    usual, largest, marked = overall(points), np.abs(centred).max(), []
+    for point, against_others in zip(points, centred, strict=True):
+        seen = np.sign(point.observed - usual)
+        opposed = -max(seen * point.group_mean, seen * against_others)
+        is_seen = point.observed_low > usual or point.observed_high < usual
+        least = _NOTABLE if is_seen else _LARGE if point.is_sure else math.inf
+        marked.append(point._replace(disagrees=int(opposed > least * (largest or math.inf))))
+    return marked

@@ -1,17 +1,19 @@
 """One case's explanation in plain words."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from uajax.errors import name_some
+from uajax.runs.extremes import Extreme
 
 if TYPE_CHECKING:
     from uajax.runs.explained import Explained
 
 _FEWEST_REASONS, _MOST_REASONS = 6, 12
-_NAMED_MEMBERS = 2
+_NOTABLE_PUSH = 0.25  # of that of a group's first member, for a second to be named
 _LARGE_CHANGE = 0.25  # of the range that holds 95% of the training readings
 SAME_COHORT = (
     "“Sure” holds for these training cases only: this posterior does not allow for having "
@@ -30,34 +32,94 @@ def value_text(value: float | str) -> str:
 
 def path(explained: "Explained", n: int, stated: float | None) -> list[tuple[str, str]]:
     """`Explained.path`, for case n."""
-    wording, term = explained.wording, explained.terms.groups
-    order, figures = explained.ranked_groups[n], explained.so_far[n]
-    sizes = term.mean[n, order]
+    wording, order = explained.wording, explained.ranked_groups[n]
+    sizes, figures = explained.terms.groups.mean[n, order], explained.so_far[n].tolist()
     # A path that names little of what moved the risk would mislead.
     is_enough = np.abs(sizes.sum() - sizes.cumsum()[_FEWEST_REASONS - 1 :]) <= abs(sizes[0])
-    count = min(_FEWEST_REASONS + np.argmax([*is_enough, True]), _MOST_REASONS)
-    main, rest = order[: min(count, np.count_nonzero(sizes))], sizes[count:]
-    what = wording.figure + "".join(explained.targets[n].partition(" of ")[1:])
-    steps = [(f"The usual {what}, in a case that is average in every input", figures[0])]
-    for place, g in enumerate(main, start=1):
-        verb = "raise" if term.mean[n, g] > 0 else "lower"
-        does = f"{verb}s" if term.low[n, g] > 0 or term.high[n, g] < 0 else f"may {verb}"
-        steps.append((f"{group_text(explained, n, g)}: {does} it", figures[place]))
+    count = min(_FEWEST_REASONS + [*is_enough.tolist(), True].index(True), _MOST_REASONS)
+    main, rest = order[: min(count, np.count_nonzero(sizes))].tolist(), sizes[count:]
+    steps = _start(explained, n, figures[0])
+    steps += [(_reason(explained, n, g), figures[place]) for place, g in enumerate(main, start=1)]
     if rest.any():
-        ways = f"{np.sum(rest > 0)} up, {np.sum(rest < 0)} down"
+        ways = f"{np.count_nonzero(rest > 0)} up, {np.count_nonzero(rest < 0)} down"
         steps.append((f"The smaller reasons ({ways}) together move it", figures[-1]))
     if stated is not None and wording.amount(stated) != wording.amount(figures[-1]):
         steps.append((wording.last_step, stated))
     return [(text, wording.amount(figure)) for text, figure in steps]
 
 
+def _start(explained: "Explained", n: int, typical: float) -> list[tuple[str, float]]:
+    """The steps to the figure of a case whose contributions are all 0."""
+    wording, target = explained.wording, str(explained.targets[n])
+    what = wording.figure + "".join(target.partition(" of ")[1:])
+    if (average := explained.averages.get(target)) is None:
+        return [(f"The {what} if every input had its usual value, as in few cases", typical)]
+    steps = [(f"The usual {what}: the average of the cases that the model learnt from", average)]
+    if wording.amount(typical) != wording.amount(average):
+        verb = "raise" if typical > average else "lower"
+        steps.append((f"Few cases are usual in every input, which would {verb} it", typical))
+    return steps
+
+
+def _reason(explained: "Explained", n: int, g: int) -> str:
+    mean, low, high = (column.item(n, g) for column in explained.terms.groups[:3])
+    named, verb = _named_members(explained, n, g), "raise" if mean > 0 else "lower"
+    seen = _members_text(explained, n, g, named)
+    if extreme := _opposed(explained, n, named[0], mean):
+        return f"{seen}: only offsets other reasons. {observed_text(explained, extreme)}"
+    does = f"{verb}s" if low > 0 or high < 0 else f"may {verb}"
+    is_odd = mean < 0 and explained.wording.is_share and _is_outside(explained, n, named[0])
+    return f"{seen}: {'with the other inputs counted, ' * is_odd}{does} it"
+
+
+def _opposed(explained: "Explained", n: int, k: int, effect: float) -> Extreme | None:
+    """An extreme of input k in case n that goes with the opposite of this effect."""
+    extremes = explained.extremes_reached[n].get(k, ())
+    return next((extreme for extreme in extremes if extreme.sign * effect < 0), None)
+
+
+def _is_outside(explained: "Explained", n: int, k: int) -> bool:
+    """Whether a variable's mean lies beyond nearly all of its training readings."""
+    if k >= len(explained.features):
+        return False
+    (low, _, high), mean = explained.usual[k].tolist(), explained.courses.mean.item(n, k)
+    return mean < low or mean > high
+
+
+def extreme_text(explained: "Explained", extreme: Extreme) -> str:
+    """Such as "Temp ≥ 39 °C"."""
+    title, unit = explained.title_of(extreme.feature), explained.units.get(extreme.feature, "")
+    if not extreme.side:
+        return title
+    return f"{title} {'≥' if extreme.side > 0 else '≤'} {value_text(extreme.limit)} {unit}".strip()
+
+
+def observed_text(explained: "Explained", extreme: Extreme) -> str:
+    """A sentence on what was observed in the cases with this extreme."""
+    seen, overall = map(explained.wording.amount, (extreme.observed, extreme.overall))
+    return (
+        f"In the {extreme.cases:,} cases with {extreme_text(explained, extreme)}, {seen} was "
+        f"observed, against {overall} in all"
+    )
+
+
 def group_text(explained: "Explained", n: int, g: int) -> str:
     """What was seen of a group's inputs, from those that push most in its direction."""
-    members = explained.members_by_push(n, g)
-    named = [_input_text(explained, n, k) for k in members[:_NAMED_MEMBERS]]
-    more = len(members) - len(named)
+    return _members_text(explained, n, g, _named_members(explained, n, g))
+
+
+def _named_members(explained: "Explained", n: int, g: int) -> list[int]:
+    """The member that pushes most, and the next if it pushes notably and is no mere offset."""
+    named = explained.members_by_push(n, g)[:2]
+    first, last = (explained.totals.item(n, k) for k in (named[0], named[-1]))
+    is_notable = last * first > _NOTABLE_PUSH * first**2
+    return named if is_notable and not _opposed(explained, n, named[-1], last) else named[:1]
+
+
+def _members_text(explained: "Explained", n: int, g: int, named: Sequence[int]) -> str:
+    more = len(explained.members[g]) - len(named)
     related = f" and {more} related input{'s' * (more > 1)}" if more else ""
-    return ", with ".join(named) + related
+    return ", with ".join([_input_text(explained, n, k) for k in named]) + related
 
 
 def _input_text(explained: "Explained", n: int, k: int) -> str:
@@ -65,27 +127,29 @@ def _input_text(explained: "Explained", n: int, k: int) -> str:
     if k >= len(explained.features):
         text = explained.static_texts[k - len(explained.features)][n]
         return f"{title} = {text} {'' if text == 'unknown' else unit}".strip()
-    count, mean, lowest, highest, last, early, late = (own[n, k] for own in explained.courses)
-    low, median, high = explained.usual[k]
+    count, mean, lowest, highest, last, early, late = [c.item(n, k) for c in explained.courses]
+    low, median, high = explained.usual[k].tolist()
     is_code = low == high == 1 and not (lowest < 1 or highest > 1)
     verb = "recorded" if is_code else "measured"
-    if not explained.measured[n, :, k].any():
-        return f"{title} never {verb}"
     if not count:
-        return f"{title} has only readings that look wrong"
+        was_measured = explained.measured[n, :, k].any()
+        return f"{title} {'has only readings that look wrong' if was_measured else f'never {verb}'}"
     often = f"{title} {verb} {'once' if count == 1 else f'{count} times'}"
     if is_code:
         return often
     least, most, usual = value_text(lowest), value_text(highest), f"usual {value_text(median)}"
     amount = f"{least if least == most else f'{least} to {most}'} {unit}".strip()
-    if abs(explained.being_measured[n, k]) > abs(explained.terms.features.mean[n, k]):
+    if abs(explained.being_measured.item(n, k)) > abs(explained.terms.features.mean.item(n, k)):
         return f"{often} ({amount})"
     # A mean gets about two digits of the usual range: GCS 15, Temp 37.2, pH 7.38.
     digits = max(1 - math.floor(math.log10(high - low or highest - lowest or 1)), 0)
-    start, end, middle = (value_text(round(float(own), digits)) for own in (early, late, mean))
+    start, end, middle = [value_text(round(value, digits)) for value in (early, late, mean)]
     change = abs(late - early)
     is_large = change > max(_LARGE_CHANGE * (high - low), (highest - lowest) / 2)
     if start != end and (is_large or (explained.trends[n, k] and change > (highest - lowest) / 4)):
+        # Or "Urine rose: raises it" would blame the rise, where the level is the reason.
+        if early < late < median or early > late > median:
+            usual = f"still {'below' if late < median else 'above'} the {usual}"
         moved = f"{'rose' if late > early else 'fell'} from {start} to {end} {unit}".strip()
         return f"{title} {moved} ({usual})"
     typical = f"mean {middle}, last {value_text(last)}; " if count > 2 and least != most else ""
@@ -105,13 +169,14 @@ def notes(explained: "Explained", n: int) -> list[str]:
             )
         places = explained.places(n)
         doubted, ignored = explained.doubted[places], explained.ignored[places]
-        if (own := places[doubted & ~ignored]).size:
+        if (believed := places[doubted & ~ignored]).size:
             told.append(
                 "Possibly wrong, but mostly believed; the interval also holds the answer without "
-                f"{'it' if own.size == 1 else 'them'}: {_readings_text(explained, own)}."
+                f"{'it' if believed.size == 1 else 'them'}: {_readings_text(explained, believed)}."
             )
-        if (own := places[ignored]).size:
-            told.append(f"Doubted, and mostly ignored: {_readings_text(explained, own)}.")
+        if ignored.any():
+            listed = _readings_text(explained, places[ignored])
+            told.append(f"Doubted, and mostly ignored: {listed}.")
     return told if explained.sure_across_cohorts else [*told, SAME_COHORT]
 
 

@@ -123,7 +123,8 @@ class Run:
         outcome, shift = self.outcome.at_horizon(horizon)
         ratio = np.exp(shift.flat[0])
         rule = self.rule.moved(lambda risk: float(-np.expm1(ratio * np.log1p(-risk))))
-        return replace(self.rescaled(1.0, shift, outcome), rule=rule)
+        provenance = self.provenance | {"averages": {}}  # they were risks by another time
+        return replace(self.rescaled(1.0, shift, outcome), rule=rule, provenance=provenance)
 
     def accepting_shift(self, *names: str) -> "Run":
         """The run that takes these variables as they come, however unlike the training values."""
@@ -313,6 +314,7 @@ class Run:
             wording=self.outcome.words,
             link=lambda scores: self.outcome.link(scores / self.temperature),
             group_of=group_of,
+            averages=self.provenance.get("averages", {}),
             observed=observed,
             observed_weights=weights,
             sure_across_cohorts=is_laplace or as_fitted(self.state.params).root is not None,

@@ -41,9 +41,9 @@ function list() {
   byId("previous").setAttribute("aria-disabled", !first);
   byId("next").setAttribute("aria-disabled", first + PAGE >= found.length);
   byId("list").replaceChildren();
-  for (const own of listed) {
-    const attributes = { value: own.id, role: "option", "aria-selected": own === row, tabindex: own === (row ?? listed[0]) ? 0 : -1 };
-    add(byId("list"), "button", `${own.id} · ${own.caption}`, attributes).onclick = () => go(own);
+  for (const item of listed) {
+    const attributes = { value: item.id, role: "option", "aria-selected": item === row, tabindex: item === (row ?? listed[0]) ? 0 : -1 };
+    add(byId("list"), "button", `${item.id} · ${item.caption}`, attributes).onclick = () => go(item);
   }
   if (hadFocus) byId("list").querySelector('[tabindex="0"]')?.focus();
 }
@@ -59,10 +59,10 @@ async function show(row, otherwise) {
   if (!row) return;
   byId("link").setAttribute("href", `#case=${encodeURIComponent(row.id)}`);
   const opening = (state.opening = openCase(row));
-  const own = await opening;
+  const opened = await opening;
   if (state.row !== row || state.opening !== opening) return;
-  byId("title").append(own.when);
-  drawCase(own);
+  byId("title").append(opened.when);
+  drawCase(opened);
   byId("case").setAttribute("aria-busy", false);
 }
 

@@ -1,29 +1,30 @@
 // One case: the path to its risk, and then its record by groups of inputs.
-function drawCase(own) {
-  byId("summary").textContent = own.summary;
-  for (const [words, figure] of own.path) {
+function drawCase(opened) {
+  byId("summary").textContent = opened.summary;
+  for (const [words, figure] of opened.path) {
     const step = add(byId("path"), "li");
     add(step, "span", words);
     add(step, "strong", figure);
   }
-  for (const note of own.notes ?? []) add(byId("notes"), "li", note);
-  byId("command").textContent = own.command ?? "";
-  byId("elsewhere").hidden = !own.command;
-  byId("record").hidden = Boolean(own.command);
-  if (!own.command) drawRecord(own);
+  for (const note of opened.notes ?? []) add(byId("notes"), "li", note);
+  byId("command").textContent = opened.command ?? "";
+  byId("elsewhere").hidden = !opened.command;
+  byId("record").hidden = Boolean(opened.command);
+  if (!opened.command) drawRecord(opened);
 }
 
-function drawRecord(own) {
-  const { model, place, term } = own;
-  const [variables, view] = [model.usual.length, makeView(own, byId("scale"))];
+function drawRecord(opened) {
+  const { model, place, term } = opened;
+  const [variables, view] = [model.usual.length, makeView(opened, byId("scale"))];
   const groups = model.groups.map((name, g) => ({ name, members: model.members[g], ...term("group", place * model.groups.length + g) }));
   const largest = most([1e-6, ...groups.flatMap((group) => [-group.low, group.high])]);
-  byId("target").textContent = own.target;
-  if (own.at === null && model.steps.at(-1) <= 0) add(byId("scale"), "span", "Times count back from the prediction.");
+  byId("target").textContent = opened.target;
+  if (opened.at === null && model.steps.at(-1) <= 0) add(byId("scale"), "span", "Times count back from the prediction.");
 
-  function addTerm(parent, name, figure) {
-    add(parent, "span", name, { class: "name" });
-    add(parent, "span", interval(figure, model.digits), { class: figure.sure ? "figure sure" : "figure" });
+  function addTerm(parent, name, figure, isNews = true) {
+    const named = add(parent, "span", name, { class: "name" });
+    if (figure.offsets && isNews) add(named, "span", `${figure.offsets}.`, { class: "observed" });
+    add(parent, "span", interval(figure, model.digits), { class: `figure ${figure.offsets ? "offset" : figure.sure ? "sure" : ""}` });
   }
 
   function addBar(parent, group) {
@@ -38,24 +39,28 @@ function drawRecord(own) {
   function termsOf(k) {
     const [title, unit] = [model.titles[k], model.units[k]];
     if (k >= variables) {
-      const text = own.static[k - variables];
-      return [{ name: `${title}: ${text} ${text === "unknown" ? "" : unit}`.trim(), ...term("static", place * own.static.length + k - variables) }];
+      const text = opened.static[k - variables];
+      return [{ name: `${title}: ${text} ${text === "unknown" ? "" : unit}`.trim(), ...term("static", place * opened.static.length + k - variables) }];
     }
-    const values = { name: unit ? `${title} (${unit})` : title, chart: k, ...term("values", place * variables + k) };
+    const values = { name: unit ? `${title} (${unit})` : title, input: k, chart: k, ...term("values", place * variables + k) };
+    values.offsets = opened.observedAgainst(k, values.mean);
     if (!view.count) return [values];
-    const verb = model.usual[k].every((value) => value === 1) ? "recorded" : "measured"; // a code has no value
+    const isCode = model.usual[k].every((value) => value === 1); // which has no value
+    const verb = isCode ? "recorded" : "measured";
     const often = [`never ${verb}`, `${verb} once`][view.count(k)] ?? `${verb} ${view.count(k)} times`;
-    const measured = { name: `That ${title} was ${often}`, ...term("measured", place * variables + k) };
+    const measured = { input: k, name: `That ${title} was ${often}`, ...term("measured", place * variables + k) };
+    if (isCode) measured.offsets = opened.observedAgainst(k, measured.mean);
     return view.count(k) || values.mean ? [values, measured] : [measured];
   }
 
   const total = (terms) => terms.reduce((sum, { mean }) => sum + mean, 0);
   groups.sort((a, b) => Math.abs(b.mean) - Math.abs(a.mean));
-  let opened = 0;
+  let unfolded = 0;
   for (const group of groups) {
     const details = add(byId("map"), "details");
     const summary = add(details, "summary", "", { "data-whose": byId("title").textContent });
     const members = group.members.map(termsOf).sort((a, b) => (total(b) - total(a)) * group.mean);
+    group.offsets = opened.observedAgainst(members[0][0].input, group.mean);
     const hasParts = members.flat().length > 1 || "chart" in members[0][0];
     addTerm(summary, hasParts ? group.name : members[0][0].name, group);
     if (!hasParts) {
@@ -68,13 +73,13 @@ function drawRecord(own) {
       if (members.length > 1) add(details, "p", "These move together, so their parts are less well known than their sum.", { class: "key" });
       for (const part of members.flat()) {
         const member = add(details, "div", "", { class: "member" });
-        addTerm(add(member, "div", "", { class: "term" }), part.name, part);
+        addTerm(add(member, "div", "", { class: "term" }), part.name, part, part.offsets !== group.offsets);
         if ("chart" in part) view.draw(member, part.chart, part);
       }
     };
     details.ontoggle = details.fill;
     // A lone variable has no parts that could mislead, so the strongest ones start open.
-    if (members.length === 1 && "chart" in members[0][0] && opened++ < 3) unfold(details);
+    if (members.length === 1 && "chart" in members[0][0] && unfolded++ < 3) unfold(details);
   }
 }
 

@@ -29,17 +29,24 @@ async function openCase({ block, place }) {
     const [mean, low, high] = ["Mean", "Low", "High"].map((end) => columns[name + end][i] / 10 ** (model.digits + 1));
     return { mean, low, high, sure: low > 0 || high < 0 };
   }
-  return { ...(await unpack(texts).json())[place], model, place, columns, term };
+  const told = (await unpack(texts).json())[place];
+  // What was observed in the cases that share an extreme of variable k, if an effect goes against it.
+  // A single reading counts only if it lies on the extreme's side of the usual value.
+  function observedAgainst(k, effect, value) {
+    const isOnSide = (side) => value === undefined || side * (value - model.usual[k][1]) >= 0;
+    return told.extremes.find(([variable, side, sign]) => variable === k && sign * effect < 0 && isOnSide(side))?.[3];
+  }
+  return { ...told, model, place, columns, term, observedAgainst };
 }
 
 const percent = (x) => `${(100 * x).toFixed(x > 0 && x < 0.1 ? 1 : 0)}%`;
-const signed = (x, digits) => (x < 0 ? "−" : "+") + Math.abs(x).toFixed(digits);
+const signed = (x, digits) => (+x.toFixed(digits) ? (x < 0 ? "−" : "+") : "") + Math.abs(x).toFixed(digits);
 const interval = (t, d) => `${signed(t.mean, d)} (${signed(t.low, d)} to ${signed(t.high, d)})`;
 const short = (x) => String(Math.abs(x) >= 100 && Math.abs(x) < 1e6 ? Math.round(x) : +x.toPrecision(3));
 const amount = (model, f, value) => `${+value.toPrecision(4)} ${model.units[f]}`.trim();
 const most = (numbers) => numbers.reduce((a, b) => Math.max(a, b), -Infinity);
 const least = (numbers) => numbers.reduce((a, b) => Math.min(a, b), Infinity);
-const direction = (term) => `${term.mean > 0 ? "up" : "down"}${term.sure ? " full" : ""}`;
+const direction = (term) => `${term.offsets ? "offset" : term.mean > 0 ? "up" : "down"}${term.sure ? " full" : ""}`;
 
 function add(parent, tag, text = "", attributes = {}) {
   const space = tag === "svg" ? "http://www.w3.org/2000/svg" : parent.namespaceURI;

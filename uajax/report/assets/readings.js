@@ -1,11 +1,12 @@
 // A variable as its real readings on a time axis, each marked by its contribution.
-function makeView({ model, place, columns, term, at }, scale) {
+function makeView({ model, place, columns, term, at, observedAgainst }, scale) {
   const [HIGH, EDGE, SLIGHT] = [64, 11, 1.6];
   const first = columns.count.slice(0, place).reduce((a, b) => a + b, 0);
   const all = Array.from({ length: columns.count[place] }, (_, k) => {
     const [i, flags] = [first + k, columns.flags[first + k]];
     const reading = { f: columns.variable[i], time: columns.time[i], value: columns.value[i] };
-    return { ...term("mark", i), ...reading, doubted: flags & 1, ignored: flags & 2, inTrend: flags & 4 };
+    const mark = term("mark", i);
+    return { ...mark, ...reading, offsets: observedAgainst(reading.f, mark.mean, reading.value), doubted: flags & 1, ignored: flags & 2, inTrend: flags & 4 };
   });
   const end = at ?? model.steps.at(-1);
   const start = least([end + model.steps[0] - model.steps.at(at === null ? -1 : 1), ...all.map((r) => r.time)]);
@@ -21,7 +22,7 @@ function makeView({ model, place, columns, term, at }, scale) {
 
   function describe(r) {
     const doubt = r.ignored ? ", doubted and mostly ignored" : r.doubted ? ", possibly wrong but mostly believed" : "";
-    const trend = r.inTrend ? ", which counts only as the start of the trend" : "";
+    const trend = r.inTrend ? ", which counts only as the start of the trend" : r.offsets ? ", which only offsets other inputs" : "";
     return `${model.titles[r.f]} ${amount(model, r.f, r.value)} at ${model.timeUnit.slice(0, -1)} ${short(r.time)}${doubt}${trend}`;
   }
 
@@ -36,9 +37,9 @@ function makeView({ model, place, columns, term, at }, scale) {
   }
 
   function draw(parent, f, total) {
-    const own = all.filter((r) => r.f === f);
-    if (!own.length) return;
-    const believed = own.filter((r) => !r.ignored);
+    const readings = all.filter((r) => r.f === f);
+    if (!readings.length) return;
+    const believed = readings.filter((r) => !r.ignored);
     const span = [...model.usual[f], ...believed.map((r) => r.value)];
     const [low, high] = [least(span), most(span)];
     const share = (v) => (high > low ? Math.min(Math.max((v - low) / (high - low), -0.1), 1.1) : 0.5);
@@ -51,9 +52,9 @@ function makeView({ model, place, columns, term, at }, scale) {
     const stretched = add(svg, "svg", "", { viewBox: `0 0 100 ${HIGH}`, preserveAspectRatio: "none" });
     add(stretched, "polyline", "", { points: believed.map((r) => `${x(r.time)},${y(r.value)}`).join(" ") });
     if (believed.some((r) => r.inTrend && radiusOf(r.mean) >= SLIGHT)) addTrend(svg, believed, y, total);
-    const strongest = most(own.map((r) => (r.inTrend ? 0 : Math.abs(r.mean))));
+    const strongest = most(readings.map((r) => (r.inTrend ? 0 : Math.abs(r.mean))));
     let labelled = false;
-    for (const r of own) {
+    for (const r of readings) {
       const [cx, cy, radius] = [`${x(r.time)}%`, y(r.value), r.inTrend || r.ignored ? 0 : radiusOf(r.mean)];
       r.what = describe(r);
       r.node = add(svg, "circle", "", { cx, cy, r: Math.max(radius, SLIGHT), class: `mark ${radius < SLIGHT ? "slight" : direction(r)}` });
@@ -65,7 +66,7 @@ function makeView({ model, place, columns, term, at }, scale) {
       }
     }
     addAxis(chart, start, end, model.timeUnit);
-    explore(chart, `Readings of ${model.titles[f]}`, own, model.digits);
+    explore(chart, `Readings of ${model.titles[f]}`, readings, model.digits);
   }
 
   return { draw, count: (f) => all.filter((r) => r.f === f).length };

@@ -29,31 +29,31 @@ def subgroups(
     patients. For a binary outcome, `missed_positives` is the share of its `positives` that were
     answered 0.
     """
-    return of_rows(run, data, Judged.of(run, prediction, run.rows(data), data), seed)
+    return subgroups_of(run, data, Judged.of(run, prediction, run.rows(data), data), seed)
 
 
-def of_rows(run: Run, data: Dataset, judged: Judged, seed: int) -> list[dict[str, Any]]:
+def subgroups_of(run: Run, data: Dataset, judged: Judged, seed: int) -> list[dict[str, Any]]:
     """`subgroups`, for rows that may be of several runs."""
     outcome, rows = run.outcome, judged.rows
     options: dict[str, Any] = bootstrap_options(data, rows) | {"resamples": _RESAMPLES}
     answers, groups = outcome.answers(judged.prediction, rows.labels), []
     for name, cases in _groups(data):
         member = cases[rows.case]
-        own = take(answers, member[answers.rows])
-        if (count := len(np.unique(rows.case[member]))) < SMALLEST or not len(own.rows):
+        of_group = take(answers, member[answers.rows])
+        if (count := len(np.unique(rows.case[member]))) < SMALLEST or not len(of_group.rows):
             continue
         values, ends = score(
             seed_key(seed), outcome, outcome.headline, judged.scored, member=member, **options
         )
         means = [
-            float(np.average(part, weights=own.weights)) if outcome.has_mean else None
-            for part in (own.labels, own.prediction.mean)
+            float(np.average(part, weights=of_group.weights)) if outcome.has_mean else None
+            for part in (of_group.labels, of_group.prediction.mean)
         ]
-        group = {"name": name, **outcome.summarise(own.of(judged.made), own), "n": count}
+        group = {"name": name, **outcome.summarise(of_group.of(judged.made), of_group), "n": count}
         group |= {"observed": means[0], "predicted": means[1], "score": float(values[0])}
         group |= {"interval": ends[0].tolist(), "calibration": float(values[1])}
         if "missed_positives" in group:  # whose steps are not independent, so cases are counted
-            group["positives"] = len(np.unique(rows.case[own.rows[own.labels == 1]]))
+            group["positives"] = len(np.unique(rows.case[of_group.rows[of_group.labels == 1]]))
         groups.append(group)
     return groups
 

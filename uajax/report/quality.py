@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 from uajax import _checks
 from uajax.core.progress import History
 from uajax.decisions import RiskCoverage
-from uajax.metrics import reliability_bins
+from uajax.errors import UajaxError
 from uajax.report import style
 from uajax.runs.learnt import wilson
+from uajax.runs.measures import risks
 
 
 def plot_reliability(
@@ -32,15 +33,15 @@ def plot_reliability(
     that make up for censoring, count in the frequencies but not in the sizes.
     """
     p = _checks.probabilities(probs)
-    top = p.ndim > 1
+    y = _checks.class_labels(labels, p.shape[:1], p.shape[1] if (top := p.ndim > 1) else 2)
+    if num_bins < 1:
+        raise UajaxError(f"num_bins is {num_bins}; give 1 or more")
     zoom = next(z for z in (20, 10, 5, 2, 1) if z == 1 or z * p.max() < 1)
-    options: dict[str, Any] = {"num_bins": zoom * num_bins, "kind": "top" if top else "positive"}
-    bins = reliability_bins(p, y := _checks.flat(labels, "labels"), **options)
-    if weights is not None:
-        bins = reliability_bins(p, y, weights=np.asarray(weights), **options)._replace(
-            cases=bins.cases
-        )
-    predicted, observed, cases = (np.asarray(part)[np.asarray(bins.cases) > 0] for part in bins)
+    p, y = (p.max(axis=1), p.argmax(axis=1) == y) if top else (p, y)
+    counts = np.ones(len(y)) if weights is None else _checks.for_each(weights, "weights", y.shape)
+    bins = risks.bins(p, y, weights=np.c_[counts, np.ones(len(y))], count=zoom * num_bins)
+    columns = np.array([bins.confidence[0], bins.frequency[0], bins.cases[1]])
+    predicted, observed, cases = columns[:, columns[2] > 0]
     low, high = wilson(observed, cases)
     ax.plot([0, 1], [0, 1], color=style.GREY, linestyle=":", label="perfect calibration")
     ax.vlines(predicted, low, high, color=style.BLUE, linewidth=1)
@@ -72,9 +73,10 @@ def plot_intervals(ax: Axes, mean: ArrayLike, ends: ArrayLike, labels: ArrayLike
     ax.plot(x, x, color=style.GREY, linestyle=":", label="perfect calibration")
     ax.plot(x, observed, "o-", color=style.BLUE, markersize=4, label="model")
     latest = -np.inf
-    for left, top, own in zip(x, high, share, strict=True):
+    for left, top, held_there in zip(x, high, share, strict=True):
         if left - latest > 0.06 * np.ptp(x):  # or the numbers would overlap
-            ax.text(left, top, f"{own:.0%}", fontsize=7, color=style.GREY, ha="center", va="bottom")
+            text = f"{held_there:.0%}"
+            ax.text(left, top, text, fontsize=7, color=style.GREY, ha="center", va="bottom")
             latest = left
     ax.legend(frameon=False, loc="upper left", fontsize="small")
     style.label(ax, "mean prediction", "mean observed value")
@@ -96,10 +98,10 @@ def plot_decision_curve(
     rate = max(float(np.average(y, weights=counts)), 1e-3)
     limits = np.linspace(0, min(max(5 * rate, 2 * (threshold or 0)), 0.9), 100)[1:]
     gains = ((y - (1 - y) * t / (1 - t), t) for t in limits)
-    own, everyone = (
+    alerted, everyone = (
         100 * np.array([[counts @ (g * (p >= t)), counts @ g] for g, t in gains]).T / counts.sum()
     )
-    ax.plot(limits, own, color=style.BLUE, label="act on the model's alerts")
+    ax.plot(limits, alerted, color=style.BLUE, label="act on the model's alerts")
     ax.plot(limits, everyone, color=style.VERMILION, linestyle="--", label="act on everyone")
     ax.axhline(0, color=style.GREY, linestyle=":", label="act on no one")
     if threshold is not None:

@@ -1,0 +1,16 @@
+from .case_figures import plot_attention as plot_attention
+from .case_figures import plot_contributions as plot_contributions
+from .case_figures import plot_readings as plot_readings
+from .case_figures import plot_totals as plot_totals
+from .explanation import write_explanation as write_explanation
+from .learnt import plot_importance as plot_importance
+from .learnt import plot_learnt as plot_learnt
+from .page import write_report as write_report
+from .quality import plot_decision_curve as plot_decision_curve
+from .quality import plot_declining as plot_declining
+from .quality import plot_intervals as plot_intervals
+from .quality import plot_reliability as plot_reliability
+from .quality import plot_risk_coverage as plot_risk_coverage
+from .quality import plot_subgroups as plot_subgroups
+from .quality import plot_training as plot_training
+from .strata import subgroups as subgroups
