@@ -88,7 +88,9 @@ class ListingPreprocessor(Preprocessor):
         steps = np.arange(lengths.max())
         return self._rows(data, np.where(steps < lengths[:, None], steps, -1), static)[0]
 
-    def _last_steps(self, data: Dataset, lengths: np.ndarray) -> tuple[Batch, Events]:
+    def last_steps(self, data: Dataset, lengths: np.ndarray) -> tuple[Batch, Events]:
+        """The `batch` and the `readings` of `ending`."""
+        self.report(data)
         return self._rows(data, lengths[:, None] + np.arange(-self.steps, 0), self._static(data))
 
     def _rows(
@@ -119,8 +121,7 @@ class ListingPreprocessor(Preprocessor):
         return hours.astype(np.float32)
 
     def ending(self, data: Dataset, lengths: np.ndarray) -> Ending:
-        self.report(data)
-        batch, readings = self._last_steps(data, lengths)
+        batch, readings = self.last_steps(data, lengths)
         shape, first = (len(data), self.steps, len(self.scales)), lengths - self.steps
         step = np.maximum(self.step_of(readings.time) - first[readings.case], 0)
         cell = np.ravel_multi_index((readings.case, step, readings.variable), shape)

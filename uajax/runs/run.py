@@ -20,7 +20,7 @@ from uajax.data.dataset import Dataset
 from uajax.data.grouping import group_numbers
 from uajax.data.listing import ListingPreprocessor
 from uajax.data.mismatch import refuse_changed
-from uajax.data.preprocessing import Preprocessor
+from uajax.data.preprocessing import Ending, Preprocessor
 from uajax.data.sharded.source import Shards
 from uajax.data.sharded.store import Stored
 from uajax.decisions import Rule
@@ -264,8 +264,10 @@ class Run:
         samples: int | None,
         seed: int,
         level: float,
+        by_reading: bool,
         **options: Any,
     ) -> Explained:
+        """Unless it is `by_reading`, the result has only whole inputs' terms, and their names."""
         preprocessor, data = self._checked_for(data), self.outcome.inputs(data)
         lengths, clock = preprocessor.lengths(data), preprocessor.clock
         if time is not None:
@@ -282,7 +284,10 @@ class Run:
                     path=data.source,
                 )
             lengths = chosen
-        ending = preprocessor.ending(data, lengths)
+        if by_reading or not isinstance(preprocessor, ListingPreprocessor):
+            ending = preprocessor.ending(data, lengths)
+        else:
+            ending = Ending(preprocessor.last_steps(data, lengths)[0], np.empty(0), np.empty(0))
         batch = ending.batch
 
         def mean() -> np.ndarray:
@@ -294,9 +299,16 @@ class Run:
         arguments = (seed_key(seed), self.model, self.state, batch)
         inputs = [*preprocessor.scales, *preprocessor.descriptors]
         group_of = group_numbers(inputs, preprocessor.groups)
-        terms = explain(*arguments, level=level, direction=direction, groups=group_of, **options)
+        terms = explain(
+            *arguments,
+            level=level,
+            direction=direction,
+            groups=group_of,
+            by_reading=by_reading,
+            **options,
+        )
         shape = terms.contributions.mean.shape[1:]
-        if shape != ending.values.shape[1:] and options.get("by_reading", True):
+        if by_reading and shape != ending.values.shape[1:]:
             raise NoContributionsError(
                 f"the model's contributions have shape {shape}; to be named they need one for each "
                 f"step and variable, {ending.values.shape[1:]}"
