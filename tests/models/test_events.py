@@ -42,7 +42,10 @@ def test_the_quick_importance_is_that_of_the_whole_explanation(event_run, explai
     for by in ("input", "group"):
         quick = {row["feature"]: row for row in event_run.importance(TEST, by)}
         for row in explained.importance(by):
-            assert quick.pop(row["feature"]) == pytest.approx(row, rel=1e-3, abs=5e-3)
+            found = quick.pop(row["feature"])
+            assert found["group"] == row["group"]
+            assert found["high"] == pytest.approx(row["high"], rel=1e-3)
+            assert found["sure"] == pytest.approx(row["sure"], abs=5e-3)
         assert not quick
 
 

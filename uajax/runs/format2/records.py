@@ -37,7 +37,8 @@ class StoredPreprocessor(ListingPreprocessor):
             data, case, first, lengths[case], static, self._ids(data, case, first)
         )[0]
 
-    def _last_steps(self, data: Dataset, lengths: np.ndarray) -> tuple[Batch, Events]:
+    def last_steps(self, data: Dataset, lengths: np.ndarray) -> tuple[Batch, Events]:
+        self.report(data)
         case = np.arange(len(data))
         ids = self._ids(data, case, (lengths - 1) // self.steps * self.steps)  # those that predict
         return self._records(data, case, lengths - self.steps, lengths, self._static(data), ids)
