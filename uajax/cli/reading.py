@@ -23,7 +23,7 @@ def files_read(args: Namespace) -> dict[str, list[Path]]:
     files = Files(args.data, args.static or [], args.labels or True, args.dictionary or [])
     if plan := args.data[0] if is_plan(args.data[0]) else args.plan:
         files = completed(files, load_plan(plan)[1], plan)
-    return files._asdict() | {"labels": [] if files.labels is True else [files.labels]}
+    return {**files._asdict(), "labels": [files.labels] if isinstance(files.labels, Path) else []}
 
 
 def check_size(args: Namespace, remedy: str) -> None:

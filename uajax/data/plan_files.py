@@ -44,9 +44,9 @@ def completed(given: Files, named: Mapping[str, list[Path]], path: Path) -> File
     is_open = isinstance(given.labels, bool) and named.get("labels")
     return Files(
         given.data,
-        given.static or named.get("static", []),
+        given.static or [*named.get("static", [])],
         named["labels"][0] if is_open else given.labels,
-        given.dictionary or named.get("dictionary", []),
+        given.dictionary or [*named.get("dictionary", [])],
     )
 
 
@@ -87,7 +87,7 @@ def _dumped(value: object, key: str, indent: str, flat: bool = False) -> str:
         lines = [
             f"{_dumped(k, '', '')}: {_dumped(v, k, inner, are_flat)}" for k, v in value.items()
         ]
-    elif key == "tables" and value and not flat:
+    elif key == "tables" and isinstance(value, list) and value and not flat:
         lines = [_dumped(table, "", inner) for table in value]
     else:
         return json.dumps(value, ensure_ascii=False)

@@ -114,4 +114,6 @@ def _source(given: Given) -> Source:
 def _sources(given: Given | Sequence[Given] | None) -> list[Source]:
     if given is None:
         return []
-    return [*map(_source, given if isinstance(given, list | tuple) else [given])]  # type: ignore[list-item]
+    if isinstance(given, str) or not isinstance(given, Sequence):
+        return [_source(given)]
+    return [*map(_source, given)]

@@ -84,19 +84,19 @@ def train(
         raise UajaxError("train takes a Dataset; give a Batch to fit, or use data.from_arrays")
     settings = settings or (saved.settings if saved else Settings())
     if isinstance(model, str):
-        settings, model = settings.changed(model=model), None
+        settings = settings.changed(model=model)
     data, validation = training_parts(data, validation)
-    if is_module_class(model):  # so that each member starts from weights of its own
-        params = partial(_built, model)
-        model = params(seed_key(0))
-    if model is not None:
-        job = prepare(data, settings := settle(for_custom_model(settings), data), validation)
-        job = job.for_custom(model, params)
-    else:
+    if model is None or isinstance(model, str):
         settings = settle(settings, data)
         if isinstance(data, Stored) and settings.model != "events":
             raise UajaxError(_ONLY_EVENTS, path=data.source)
         job = prepare(data, settings, validation)
+    else:
+        if is_module_class(model):  # so that each member starts from weights of its own
+            params = partial(_built, model)
+            model = params(seed_key(0))
+        settings = settle(for_custom_model(settings), data)
+        job = prepare(data, settings, validation).for_custom(model, params)
     if optimizer is not None:
         if settings.model == "events" and settings.pooling != "learnt":
             raise UajaxError("the default model needs an optimizer only with pooling='learnt'")
@@ -108,8 +108,11 @@ def train(
         finished = folder and saved and _finished_run(folder, saved, job, header)
         return finished or _in_closed_form(job, header, folder, callback)
     members = job.members()
-    if model is not None:
-        header["model"] = {**describe(model), "shapes": pack(members.states.params)[0]["shapes"]}
+    if job.custom:
+        header["model"] = {
+            **describe(job.model),
+            "shapes": pack(members.states.params)[0]["shapes"],
+        }
     training = Resumable.open(
         members,
         folder and folder / CHECKPOINT,
