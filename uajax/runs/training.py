@@ -93,8 +93,7 @@ def train(
         job = prepare(data, settings, validation)
     else:
         if is_module_class(model):  # so that each member starts from weights of its own
-            params = partial(_built, model)
-            model = params(seed_key(0))
+            params, model = partial(_built, model), _built(model, seed_key(0))
         settings = settle(for_custom_model(settings), data)
         job = prepare(data, settings, validation).for_custom(model, params)
     if optimizer is not None:
