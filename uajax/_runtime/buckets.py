@@ -37,13 +37,16 @@ def buckets(lengths: Int[np.ndarray, " N"], steps: Int[np.ndarray, " N"] | None)
         sizes = np.maximum(lengths, steps * per_step)
     rung = np.ceil(np.log(np.maximum(sizes / _FEWEST_SLOTS, 1)) / np.log(_GROWTH) - 1e-9)
     found: list[Bucket] = []
-    for own in np.unique(rung)[::-1]:
-        cases, slots = np.flatnonzero(rung == own), _FEWEST_SLOTS * _GROWTH ** int(own)
+    for level in np.unique(rung)[::-1]:
+        cases, slots = np.flatnonzero(rung == level), _FEWEST_SLOTS * _GROWTH ** int(level)
         if found and len(cases) * _cost(*found[-1][1:3]) <= _SMALL:
             found[-1] = found[-1]._replace(cases=np.r_[found[-1].cases, cases])
         else:
             found.append(Bucket(cases, slots, max(slots // per_step, 1) if per_step else 1, 0))
-    return [own._replace(chunk=chunk_size(len(own.cases), own.slots, own.steps)) for own in found]
+    return [
+        bucket._replace(chunk=chunk_size(len(bucket.cases), bucket.slots, bucket.steps))
+        for bucket in found
+    ]
 
 
 def _cost(slots: int, steps: int) -> int:
@@ -60,7 +63,7 @@ def chunk_size(cases: int, slots: int, steps: int) -> int:
 def on_host_unless_traced(batch: Batch) -> Batch:
     """Then selecting and padding cases compiles nothing."""
     return jax.tree.map(
-        lambda own: own if isinstance(own, jax.core.Tracer) else np.asarray(own), batch
+        lambda leaf: leaf if isinstance(leaf, jax.core.Tracer) else np.asarray(leaf), batch
     )
 
 
@@ -69,7 +72,7 @@ def buckets_of(batch: Batch, *, per_step: bool) -> list[Bucket]:
     cases, slots = batch.x.value.shape
     real = batch.x.value if batch.mask is None else batch.mask
     steps = batch.times.shape[1] if per_step else 1
-    if any(isinstance(own, jax.core.Tracer) for own in (real, batch.times)):
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in (real, batch.times)):
         chunk = min(chunk_size(cases, slots, steps), cases)
         return [Bucket(np.arange(cases), slots, steps, chunk)]
     real = np.isfinite(real) if batch.mask is None else np.asarray(real, bool)
@@ -90,23 +93,23 @@ def resized(batch: Batch, bucket: Bucket, *, per_step: bool) -> Batch:
         xp = array.__array_namespace__()
         return xp.pad(array[:, :width], missing, constant_values=blank)
 
-    x, mask = jax.tree.map(lambda own: fitted(own, bucket.slots), (batch.x, batch.mask))
+    x, mask = jax.tree.map(lambda leaf: fitted(leaf, bucket.slots), (batch.x, batch.mask))
     if batch.mask is None and not np.issubdtype(batch.x.value.dtype, np.floating):
         x = x._replace(value=fitted(batch.x.value.astype("float32"), bucket.slots))
     names = ("times", "y", "label_mask") if per_step else ()
     of_steps = {name: getattr(batch, name) for name in names}
     return batch._replace(
-        x=x, mask=mask, **jax.tree.map(lambda own: fitted(own, bucket.steps), of_steps)
+        x=x, mask=mask, **jax.tree.map(lambda leaf: fitted(leaf, bucket.steps), of_steps)
     )
 
 
 def padded_alike(batches: Sequence[Batch]) -> list[Batch]:
     """Batches of `Measurements`, with as many slots and labelled steps as the widest."""
-    per_step = all(np.shape(own.y)[:2] == np.shape(own.times) != () for own in batches)
-    slots = max(own.x.value.shape[1] for own in batches)
-    steps = max(own.times.shape[1] for own in batches) if per_step else 1
+    per_step = all(np.shape(batch.y)[:2] == np.shape(batch.times) != () for batch in batches)
+    slots = max(batch.x.value.shape[1] for batch in batches)
+    steps = max(batch.times.shape[1] for batch in batches) if per_step else 1
     widest = Bucket(np.arange(0), slots, steps, 0)
-    return [resized(own, widest, per_step=per_step) for own in batches]
+    return [resized(batch, widest, per_step=per_step) for batch in batches]
 
 
 def map_buckets(
@@ -133,9 +136,9 @@ def map_buckets(
         bucket, rows = item
         cases = resized(take(batch, filled(rows).ravel()), bucket, per_step=per_step)
         if traced:
-            stacked = jax.tree.map(lambda own: own.reshape(*rows.shape, *own.shape[1:]), cases)
+            stacked = jax.tree.map(lambda leaf: leaf.reshape(*rows.shape, *leaf.shape[1:]), cases)
             found = jax.tree.map(
-                lambda own: jax.lax.collapse(own, 0, 2), jax.lax.map(function, stacked)
+                lambda leaf: jax.lax.collapse(leaf, 0, 2), jax.lax.map(function, stacked)
             )
         else:
             found = jax.device_get(function(cases))

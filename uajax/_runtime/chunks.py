@@ -81,8 +81,8 @@ def map_chunks(
     batch = jax.tree.map(jnp.asarray if traced else np.asarray, batch)
     rows = filled(chunked(np.arange(cases), chunk))
 
-    def one(own: np.ndarray) -> PyTree:
-        return function(*shared, take(batch, own))
+    def one(numbers: np.ndarray) -> PyTree:
+        return function(*shared, take(batch, numbers))
 
     if traced:
         results = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), jax.lax.map(one, rows))
@@ -110,7 +110,7 @@ def sum_chunks(
     if traced:
         return scan(rows)
     sums, stacks = zip(*map_in_threads(scan, np.split(rows, threads)), strict=True)
-    return jax.tree.map(lambda *own: sum(own), *sums), concatenate(list(stacks))
+    return jax.tree.map(lambda *leaves: sum(leaves), *sums), concatenate(list(stacks))
 
 
 def _scan_chunks(
@@ -118,8 +118,8 @@ def _scan_chunks(
 ) -> tuple[PyTree, PyTree]:
     kernel = partial(each, shared, **static)
 
-    def add(total: PyTree, own: Array) -> tuple[PyTree, PyTree]:
-        summed, stacked = kernel(own)
+    def add(total: PyTree, numbers: Array) -> tuple[PyTree, PyTree]:
+        summed, stacked = kernel(numbers)
         return jax.tree.map(jnp.add, total, summed), stacked
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(kernel, rows[0])[0])

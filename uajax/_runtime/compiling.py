@@ -34,9 +34,9 @@ def tuned(kernel: Callable[..., _T], **static: object) -> Callable[..., _T]:
     A pytree that `holds_arrays`, such as a run's baseline hazards, is passed as data all the same,
     so that new values need no new program.
     """
-    data = {name: own for name, own in static.items() if getattr(own, "holds_arrays", False)}
+    data = {name: value for name, value in static.items() if getattr(value, "holds_arrays", False)}
     if data:
-        rest = {name: own for name, own in static.items() if name not in data}
+        rest = {name: value for name, value in static.items() if name not in data}
         return partial(tuned(_with_data, of=kernel, **rest), data)
 
     def call(*arrays: PyTree) -> _T:

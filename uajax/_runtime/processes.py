@@ -24,7 +24,7 @@ def from_each(value: Any) -> list[Any]:
     raw = np.frombuffer(_encoded(value), np.uint8)
     sizes = _stacked(np.array(len(raw)))
     padded = _stacked(np.pad(raw, (0, sizes.max() - len(raw))))
-    return [_decoded(own[:size].tobytes()) for own, size in zip(padded, sizes, strict=True)]
+    return [_decoded(sent[:size].tobytes()) for sent, size in zip(padded, sizes, strict=True)]
 
 
 def _encoded(value: Any) -> bytes:
@@ -42,5 +42,5 @@ def _decoded(raw: bytes) -> Any:
     arrays = archives.unpack(raw)
     return json.loads(
         arrays["json"].tobytes(),
-        object_hook=lambda own: arrays[own[" array"]] if " array" in own else own,
+        object_hook=lambda node: arrays[node[" array"]] if " array" in node else node,
     )

@@ -153,7 +153,7 @@ class Traced:
 
     def whole(self, function: Function, *arrays: PyTree, **static: object) -> PyTree:
         return jax.tree.map(
-            lambda *leaves: jnp.concatenate([jax.lax.collapse(own, 0, 2) for own in leaves]),
+            lambda *leaves: jnp.concatenate([jax.lax.collapse(leaf, 0, 2) for leaf in leaves]),
             *self.map(function, *arrays, **static)._groups,
         )
 
@@ -203,7 +203,7 @@ class Held:
         if not self._options[0]:
             return [tree]
         leaves, structure = jax.tree.flatten(jax.tree.map(np.asarray, tree))
-        return [jax.tree.unflatten(structure, own) for own in from_each(leaves)]
+        return [jax.tree.unflatten(structure, theirs) for theirs in from_each(leaves)]
 
     def _bound(self, function: Function, arrays: PyTree, static: dict[str, object]) -> Function:
         arrays = put(arrays)
@@ -242,7 +242,7 @@ class Held:
         for number, piece in enumerate(pieces):
             ready = [shelf[place] for place in waiting.pop(number, [])]
             for rows in piece:
-                due = np.array([last.get(own, number) for own in rows.subject.tolist()])
+                due = np.array([last.get(subject, number) for subject in rows.subject.tolist()])
                 for later in np.unique(due[due > number]).tolist():
                     waiting[later].append(len(shelf))
                     shelf.append(take(rows, due == later))

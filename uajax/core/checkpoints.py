@@ -64,7 +64,7 @@ class Resumable(NamedTuple):
         """Replace the checkpoint in one step."""
         if self.path is not None:
             leaves = jax.tree.leaves_with_path(progress)
-            write_checkpoint(self.path, self.header, {_name(place): own for place, own in leaves})
+            write_checkpoint(self.path, self.header, {_name(place): leaf for place, leaf in leaves})
 
     def train(
         self,

@@ -90,8 +90,8 @@ class Resolved(Contract):
 
     def __init__(self, model: Model) -> None:
         self.form = form_of(model)
-        own = self.form.model
-        vars(self).update({name: getattr(own, name) for name in _MEMBERS if hasattr(own, name)})
+        given = self.form.model
+        vars(self).update({name: getattr(given, name) for name in _MEMBERS if hasattr(given, name)})
         self.posterior = Around(self.weight_posterior)
 
     @property
@@ -140,8 +140,8 @@ class Resolved(Contract):
         """The output for one case in one sample. Without a σ, it gets that of its layers."""
         if isinstance(params, Fitted):
             plainly = plainly or params.step is not None
-            own = partial(self.apply, keys=keys, case=case, hyper=hyper, plainly=plainly)
-            return apply_fitted(own, params)
+            of_params = partial(self.apply, keys=keys, case=case, hyper=hyper, plainly=plainly)
+            return apply_fitted(of_params, params)
         mode: Mode = "sampling" if self.mc_dropout and not plainly else "plainly"
         mode = "training" if training else mode
         call = partial(self.form.call, params, keys, case, hyper, mode=mode)

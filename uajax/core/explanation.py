@@ -171,7 +171,11 @@ def explain(
     term = partial(summarise, members=members, level=level, keep=return_samples, nested=nested)
 
     def summary(found: Terms) -> Terms:
-        return found if is_gaussian else _summarised(found, term, lambda own: own.mean(axis=(0, 1)))
+        return (
+            found
+            if is_gaussian
+            else _summarised(found, term, lambda values: values.mean(axis=(0, 1)))
+        )
 
     if has_measurements(batch):
         found = _by_length(partial(kernel, *put((key, ensemble, each))), summary, batch, chunk)
@@ -192,8 +196,8 @@ def _summarised(
     found: Terms, term: Callable[..., Term], mean: Callable[..., Any], *more: Terms
 ) -> Terms:
     return {
-        name: mean(own) if name in _MEANS else term(own, *(other[name] for other in more))
-        for name, own in found.items()
+        name: mean(values) if name in _MEANS else term(values, *(other[name] for other in more))
+        for name, values in found.items()
     }
 
 
@@ -205,7 +209,11 @@ def _by_length(
     def listed(found: Terms, chunk: Batch, cases: slice) -> tuple[Terms, Terms, np.ndarray]:
         found, real = take(summary(found), cases), real_slots(take(chunk, cases))
         of_slots = {name: found.pop(name) for name in list(found) if name.startswith("slots.")}
-        return found, {name: _at(own, real) for name, own in of_slots.items()}, real.sum(axis=1)
+        return (
+            found,
+            {name: _at(values, real) for name, values in of_slots.items()},
+            real.sum(axis=1),
+        )
 
     parts = map_buckets(kernel, batch, most, listed, per_step=False, traced=False)
     cases, (of_cases, of_slots, counts) = concatenate(parts)
@@ -215,21 +223,21 @@ def _by_length(
     return take(of_cases, order) | take(of_slots, places)
 
 
-def _at(own: Term | np.ndarray, real: np.ndarray) -> Term | np.ndarray:
+def _at(values: Term | np.ndarray, real: np.ndarray) -> Term | np.ndarray:
     """The real slots of [N, slots, ...], and of samples [N, S, R, slots, ...]."""
-    if isinstance(own, Term) and own.samples is not None:
-        own = own._replace(samples=np.moveaxis(own.samples, 3, 1))
-    return take(own, real)
+    if isinstance(values, Term) and values.samples is not None:
+        values = values._replace(samples=np.moveaxis(values.samples, 3, 1))
+    return take(values, real)
 
 
 def _explanation(found: Terms, *, is_listed: bool) -> Explanation:
     """With samples in their documented order."""
     named: dict[str, Terms] = {"": {}, "measurements": {}, "slots": {}}
-    for name, own in found.items():
-        if isinstance(own, Term) and own.samples is not None:
-            own = own._replace(samples=cases_third(own.samples))
+    for name, values in found.items():
+        if isinstance(values, Term) and values.samples is not None:
+            values = values._replace(samples=cases_third(values.samples))
         kind, _, field = name.rpartition(".")
-        named[kind][field] = own
+        named[kind][field] = values
     measurements = None
     if named["measurements"]:
         of_slots = dict.fromkeys(MeasurementTerms._fields[:_OF_SLOTS])
@@ -287,7 +295,7 @@ def gaussian_kernel(
     def term(at_mean: Array, drawn: Array) -> Term:
         return summarise_gaussian(at_mean[0], drawn[:, 0], level)
 
-    return _summarised(at_mean, term, lambda own: own.mean(axis=(0, 1)), drawn)
+    return _summarised(at_mean, term, lambda values: values.mean(axis=(0, 1)), drawn)
 
 
 def _terms(
@@ -305,11 +313,11 @@ def _terms(
     found = {name: getattr(outputs, name) for name in _AS_THEY_ARE}
     found |= {"static": outputs.static_contributions, "logit": outputs.logits}
     found["features"] = of_variables = outputs.contributions.sum(axis=3)
-    if (own := outputs.measurements) is not None:
-        for number, (name, term) in enumerate(own._asdict().items()):
+    if (measurements := outputs.measurements) is not None:
+        for number, (name, term) in enumerate(measurements._asdict().items()):
             if term is not None:
                 found[f"{'slots' if number < _OF_SLOTS else 'measurements'}.{name}"] = term
-        of_variables += own.measured
+        of_variables += measurements.measured
     if groups is not None:
         inputs = jnp.concatenate([of_variables, outputs.static_contributions], axis=3)
         if inputs.shape[3] != len(groups):
@@ -342,9 +350,11 @@ def _chosen(per_step: bool, outputs: Output, case: Batch) -> Output:
         chosen = {name: getattr(terms, name) for name in names}
         return terms._replace(**jax.tree.map(lambda term: term @ case.y, chosen))
 
-    if (own := outputs.measurements) is not None:
-        own = along(own, "contributions", "measured", "intercept")
-        outputs = outputs._replace(measurements=own._replace(unmeasured=own.unmeasured @ case.y**2))
+    if (measurements := outputs.measurements) is not None:
+        measurements = along(measurements, "contributions", "measured", "intercept")
+        outputs = outputs._replace(
+            measurements=measurements._replace(unmeasured=measurements.unmeasured @ case.y**2)
+        )
     return along(outputs, "logits", "bias", "output_noise", "contributions", "static_contributions")
 
 

@@ -63,8 +63,8 @@ def of_chosen(
     leaves, structure = jax.tree.flatten(params)
 
     def of(chosen: list[Any]) -> Any:
-        own = [old if new is None else new for old, new in zip(leaves, chosen, strict=True)]
-        return function(jax.tree.unflatten(structure, own))
+        merged = [old if new is None else new for old, new in zip(leaves, chosen, strict=True)]
+        return function(jax.tree.unflatten(structure, merged))
 
     return of, [None if m is None else jnp.asarray(x) for x, m in zip(leaves, marks, strict=True)]
 
@@ -94,7 +94,7 @@ def with_line(params: PyTree, slope: ArrayLike, shift: ArrayLike) -> Fitted:
     """An ensemble's parameters whose logits are slope · logits + shift."""
     fitted, (slope, shift) = as_fitted(params), np.broadcast_arrays(slope, shift)
     shape = (len(jax.tree.leaves(params)[0]), *slope.shape)
-    old_slope, old_shift = (np.asarray(own).T for own in fitted.line or (1.0, 0.0))
+    old_slope, old_shift = (np.asarray(part).T for part in fitted.line or (1.0, 0.0))
     line = slope[..., None] * old_slope, slope[..., None] * old_shift + shift[..., None]
-    new_slope, new_shift = (np.broadcast_to(own.T, shape).astype(np.float32) for own in line)
+    new_slope, new_shift = (np.broadcast_to(part.T, shape).astype(np.float32) for part in line)
     return fitted._replace(line=(new_slope, new_shift))

@@ -68,14 +68,18 @@ def laplace(
     hyper = ensemble.hyper._replace(dropout=0 * ensemble.hyper.dropout)
     members = [take(ensemble._replace(hyper=hyper), n) for n in range(count_members(ensemble))]
     if resolve(model).solve is None:
-        found = [_around(key, objective, own, train, where, prior_precision) for own in members]
+        found = [
+            _around(key, objective, member, train, where, prior_precision) for member in members
+        ]
     elif where is not None or prior_precision is not None or is_feed(train):
         raise UajaxError("this model's posterior is that of its readout; give it one Batch alone")
     else:
-        found = [_solved(key, objective, own, as_batch(train)) for own in members]
+        found = [_solved(key, objective, member, as_batch(train)) for member in members]
     if not np.ndim(state.step):
         return TrainState(found[0], None, state.step, take(hyper, 0))
-    return TrainState(jax.tree.map(lambda *own: jnp.stack(own), *found), None, state.step, hyper)
+    return TrainState(
+        jax.tree.map(lambda *leaves: jnp.stack(leaves), *found), None, state.step, hyper
+    )
 
 
 def _solved(key: Array, objective: Objective, state: TrainState, batch: Batch) -> PyTree:
@@ -210,6 +214,6 @@ def _root(total: Float[Array, "P P"], marks: list[Any], precision: Array | None)
         variance = 1 / jnp.float32(precision)
     root, rows = posterior_root(total, variance * ones), []
     for leaf in marks:
-        own, root = jnp.split(root, [0 if leaf is None else leaf.size])
-        rows.append(None if leaf is None else own.reshape(*leaf.shape, -1))
+        block, root = jnp.split(root, [0 if leaf is None else leaf.size])
+        rows.append(None if leaf is None else block.reshape(*leaf.shape, -1))
     return rows

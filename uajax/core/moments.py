@@ -72,15 +72,15 @@ class Tally(NamedTuple):
         zeros = jax.tree.map(jnp.zeros_like, like)
         return cls(zeros, zeros.mean, zeros.mean)
 
-    def add(self, new: Moments, count: Array, own: Array, before: Array) -> "Tally":
+    def add(self, new: Moments, count: Array, of_member: Array, before: Array) -> "Tally":
         """Merge `count` draws that follow `before` others, `own` of them the same member's."""
         old, own_mean, squares = self
-        count, own, before = (n.astype(new.mean.dtype) for n in (count, own, before))
-        share, own_share = count / (before + count), count / (own + count)
+        count, of_member, before = (n.astype(new.mean.dtype) for n in (count, of_member, before))
+        share, own_share = count / (before + count), count / (of_member + count)
         merged = jax.tree.map(lambda a, b: a + (b - a) * share.astype(a.dtype), old, new)
         between = share * (1 - share) * (new.mean - old.mean) ** 2
-        squares += count * new.scatter + own * own_share * (new.mean - own_mean) ** 2
-        own_mean = jnp.where(own == 0, new.mean, own_mean + (new.mean - own_mean) * own_share)
+        squares += count * new.scatter + of_member * own_share * (new.mean - own_mean) ** 2
+        own_mean = jnp.where(of_member == 0, new.mean, own_mean + (new.mean - own_mean) * own_share)
         return Tally(merged._replace(variance=merged.variance + between), own_mean, squares)
 
     def prediction(self, likelihood: Likelihood, members: int, each: int | Array) -> Prediction:

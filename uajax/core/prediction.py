@@ -115,15 +115,19 @@ def _by_length(
     def like_batch(found: Prediction, chunk: Batch, real: slice) -> Prediction:
         found, samples = take(found, real), {}
         for name in ("logits", "weights"):
-            samples[name] = own = getattr(found, name)
-            if own is not None and per_step:
-                samples[name] = with_steps(own, batch.times.shape[1], 3)
-            elif own is not None and name == "weights" and own.shape[3:] == chunk.x.value.shape[1:]:
-                samples[name] = with_steps(own, batch.x.value.shape[1], 3)
+            samples[name] = values = getattr(found, name)
+            if values is not None and per_step:
+                samples[name] = with_steps(values, batch.times.shape[1], 3)
+            elif (
+                values is not None
+                and name == "weights"
+                and values.shape[3:] == chunk.x.value.shape[1:]
+            ):
+                samples[name] = with_steps(values, batch.x.value.shape[1], 3)
         if not per_step:
             return found._replace(**samples)
         rest = found._replace(logits=None, weights=None, draws=None)
-        rest = jax.tree.map(lambda own: with_steps(own, batch.times.shape[1], 1), rest)
+        rest = jax.tree.map(lambda values: with_steps(values, batch.times.shape[1], 1), rest)
         return rest._replace(draws=found.draws, **samples)
 
     traced = is_traced((shared, batch))
@@ -149,13 +153,13 @@ def predict_grid(
     It is one vmapped call, with the same random numbers for all pairs. Every field of the result
     has two leading axes, [noise scales, dropout rates].
     """
-    scales, rates = (np.ravel(own).astype(np.float32) for own in (noise_scale, dropout))
+    scales, rates = (np.ravel(values).astype(np.float32) for values in (noise_scale, dropout))
     if not (scales.size and rates.size):
         raise UajaxError("give at least one noise scale and one dropout rate")
     for scale, rate in product(scales.tolist(), rates.tolist()):
         _check_rates(rate, scale)
     axes = {"noise_scale": scales, "dropout": rates}
-    warn_if_unread(model, state, batch, [name for name, own in axes.items() if len(own) > 1])
+    warn_if_unread(model, state, batch, [name for name, values in axes.items() if len(values) > 1])
 
     def one(scale: Any, rate: Any) -> Prediction:
         return predict(key, model, state, batch, noise_scale=scale, dropout=rate, **options)
@@ -215,7 +219,7 @@ def predict_kernel(
         return merged, (outputs.logits, outputs.weights) if keep else (None, None)
 
     (tally, doubt), kept = scan_draws(step, start, key, resolved, ensemble, batch, plan, each)
-    logits, weights = jax.tree.map(lambda own: jnp.moveaxis(own, 2, 0), kept or (None, None))
+    logits, weights = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 2, 0), kept or (None, None))
     result = tally.prediction(scoring, count_members(ensemble), each)
     if (
         shared := resolved.shared_draws

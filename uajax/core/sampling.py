@@ -77,7 +77,9 @@ def draw_batch(
                 keys = _folded(jax.random.fold_in(of_draw, case.ids), jnp.arange(noise_samples + 1))
                 dropout, noise = keys[0], keys[1:]
             # Only the noise key is mapped, so what does not use it, like an LSTM, runs once.
-            drawn = jax.vmap(lambda own: apply(weights, Keys(dropout, own), case, hyper))(noise)
+            drawn = jax.vmap(lambda of_noise: apply(weights, Keys(dropout, of_noise), case, hyper))(
+                noise
+            )
             return _in_pairs(drawn, hyper) if model.draws_unmeasured and not training else drawn
 
         return jax.vmap(one_case, axis_name=CASES)(cases)
@@ -112,7 +114,7 @@ def mean_over_steps(
 ) -> Float[Array, "*draws N"]:
     """The mean over the real steps or slots, or 0 if none is. Values of other places all count."""
     masks = (real_steps(batch), batch.mask)
-    mask = next((own for own in masks if np.shape(own)[-1:] == values.shape[-1:]), None)
+    mask = next((given for given in masks if np.shape(given)[-1:] == values.shape[-1:]), None)
     if mask is None:
         return jnp.mean(values, axis=-1)
     real = jnp.broadcast_to(mask.astype(bool), values.shape)

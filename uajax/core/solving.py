@@ -39,7 +39,7 @@ def solve(
     with one_blas_thread():
         found = solver(key, cases, likelihood, hyper, params=params, with_labels=with_labels)
         if not is_traced(found) and not all(
-            np.isfinite(own).all() for own in jax.tree.leaves(found[0])
+            np.isfinite(leaf).all() for leaf in jax.tree.leaves(found[0])
         ):
             raise DivergedError(
                 "the fit is not finite; check that the labels suit the likelihood, that real "
@@ -100,4 +100,4 @@ def history_of(left_out: LeftOut) -> History:
     mean = xp.sum(xp.where(weight > 0, weight * left_out.sigma, 0))
     std = xp.sqrt(xp.sum(xp.where(weight > 0, weight * (left_out.sigma - mean) ** 2, 0)))
     figures = left_out.loss, validation, mean, std, validation
-    return History(*(xp.asarray(own, "float32")[None] for own in figures))
+    return History(*(xp.asarray(figure, "float32")[None] for figure in figures))

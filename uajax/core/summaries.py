@@ -53,7 +53,9 @@ def summarise(
         _of_block(flat[..., start : start + width], members, level, nested)
         for start in range(0, max(flat.shape[2], 1), width)
     ]
-    fields = (np.concatenate(own).reshape(drawn.shape[2:]) for own in zip(*blocks, strict=True))
+    fields = (
+        np.concatenate(pieces).reshape(drawn.shape[2:]) for pieces in zip(*blocks, strict=True)
+    )
     return Term(*fields, samples=np.moveaxis(drawn, 2, 0) if keep else None)  # type: ignore[misc]
 
 
@@ -85,7 +87,9 @@ def _of_block(
     ordered.sort()
     tail = int((len(flat) - 1) * (1 - level) / 2)  # rounded outwards
     counter = np.min_scalar_type(len(flat))  # bytes add up fastest
-    above, below = (own.view(np.uint8).sum(axis=0, dtype=counter) for own in (flat > 0, flat < 0))
+    above, below = (
+        marks.view(np.uint8).sum(axis=0, dtype=counter) for marks in (flat > 0, flat < 0)
+    )
     agree = (above * (mean > 0) + below * (mean < 0)).astype(mean.dtype)
     ends = ordered[:, tail].copy(), ordered[:, -1 - tail].copy()
     return mean, *ends, agree / len(flat), *_split_variance(drawn, members, nested)

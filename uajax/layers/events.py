@@ -44,7 +44,7 @@ def with_surveys(variables: PyTree, batch: Batch) -> PyTree:
     """A module's arrays, in which each layer that had seen no cases has seen these."""
     if not isinstance(variables, Mapping):
         return variables
-    found = {name: with_surveys(own, batch) for name, own in variables.items()}
+    found = {name: with_surveys(inner, batch) for name, inner in variables.items()}
     if SURVEY in found:
         old = found[SURVEY]
         new = surveyed(batch, len(old["scatter"]), old)
@@ -65,12 +65,12 @@ def pool_events(
     scales = Scales(*(arrays[name] for name in Scales._fields))
     habits = Habits(*(arrays[name] for name in Habits._fields))
     places = jnp.arange(len(habits.scatter), dtype=jnp.float32)
-    own = Survey(scales, habits, places, places, places[:0])
+    known = Survey(scales, habits, places, places, places[:0])
 
     def one(case: Batch) -> Array:
         if np.ndim(case.x.value) > 1:
             return jax.vmap(one)(case)
-        series, readings, doubt = read(own, case, causal=False)
+        series, readings, doubt = read(known, case, causal=False)
         terms = pooling.terms(heads + pooling.HEADS, readings, 1, len(places))
         trust = believed(doubt.mu)
         if key is not None:

@@ -142,8 +142,8 @@ def load_params(fresh: Any, trained: Any) -> Any:
         {'out': 1, 'sigma_bias': 0}
     """
     new, old = flatten_dict(unfreeze(fresh)), flatten_dict(unfreeze(trained))
-    own = heads.sigma_shapes(0, 0, 0)
-    wrong = [path for path in new if path not in old and path[-1] not in own]
+    of_sigma = heads.sigma_shapes(0, 0, 0)
+    wrong = [path for path in new if path not in old and path[-1] not in of_sigma]
     wrong += [path for path in old if path not in new or _shapes(old[path]) != _shapes(new[path])]
     if wrong:
         raise UajaxError(

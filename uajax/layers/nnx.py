@@ -144,7 +144,7 @@ class EventPooling(nnx.Module):
             else events.surveyed(like, num_variables)
         )
         self.event_survey = nnx.Dict(
-            {name: nnx.Variable(jnp.asarray(own)) for name, own in arrays.items()}
+            {name: nnx.Variable(jnp.asarray(array)) for name, array in arrays.items()}
         )
         self.noise_rngs = None if rngs is None else _own_stream(rngs)
 
@@ -158,7 +158,7 @@ class EventPooling(nnx.Module):
         """`mask` is [slots], True at real measurements. Leading axes of cases are kept."""
         if noise_rng is None and self.noise_rngs is not None:
             noise_rng = self.noise_rngs()
-        arrays = {name: own[...] for name, own in self.event_survey.items()}
+        arrays = {name: array[...] for name, array in self.event_survey.items()}
         return events.pool_events(noise_rng, self.heads[...], arrays, measurements, mask)
 
 

@@ -43,12 +43,14 @@ class Laplace:
     def sample(self, key: Array, number: Array, params: PyTree) -> PyTree:
         if "posterior" not in params:
             return params
-        own, drawn = jax.lax.stop_gradient(params["posterior"]), {}
+        posterior, drawn = jax.lax.stop_gradient(params["posterior"]), {}
         epsilon = mirrored_normal(key, number, params["readout"].shape)
-        drawn["readout"] = params["readout"] + jnp.einsum("cfg,gc->fc", own["root"], epsilon)
+        drawn["readout"] = params["readout"] + jnp.einsum("cfg,gc->fc", posterior["root"], epsilon)
         if "codes" in params:
-            epsilon = mirrored_normal(jax.random.fold_in(key, 2**31), number, own["codes"].shape)
-            drawn["codes"] = params["codes"] + own["codes"] * epsilon
+            epsilon = mirrored_normal(
+                jax.random.fold_in(key, 2**31), number, posterior["codes"].shape
+            )
+            drawn["codes"] = params["codes"] + posterior["codes"] * epsilon
         return params | drawn
 
 

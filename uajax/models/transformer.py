@@ -59,14 +59,14 @@ class Transformer(Additive):
         width = self.hidden_size
         h = nn.Dense(width)(v) + nn.Dense(width, use_bias=False)(inputs.hats(time))
         for layer in range(self.layers):
-            own = jax.random.fold_in(key, jnp.uint32(_FIRST_LAYER_KEY + layer))
-            mixed = self._self_attend(own, nn.LayerNorm()(h), mask, sigma)
+            of_layer = jax.random.fold_in(key, jnp.uint32(_FIRST_LAYER_KEY + layer))
+            mixed = self._self_attend(of_layer, nn.LayerNorm()(h), mask, sigma)
             h += keep[2 * layer][None] * nn.Dense(width)(mixed)
             inner = nn.gelu(nn.Dense(2 * width)(nn.LayerNorm()(h)))
             h += keep[2 * layer + 1][None] * nn.Dense(width)(inner)
         # Small states, like an LSTM's, keep the start close to an additive model.
         h = nn.LayerNorm(scale_init=nn.initializers.constant(0.2))(h)
-        return [h * own[None] for own in keep[-2:]]
+        return [h * mask_of_score[None] for mask_of_score in keep[-2:]]
 
     def _self_attend(
         self, key: Array, h: Float[Array, "T H"], mask: Bool[Array, " T"], sigma: Float[Array, " T"]
@@ -79,8 +79,8 @@ class Transformer(Additive):
         def one_query(query: Array, rank: Array) -> Array:
             seen = mask & (ranks <= rank) if self.per_step else mask
             mu = jnp.sum(query[None] * k, axis=-1) / shape[1] ** 0.5
-            own = jax.random.fold_in(key, rank)
-            z = gaussian_scores(own, mu, sigma[:, None], mask=seen, per_channel=True)
+            of_step = jax.random.fold_in(key, rank)
+            z = gaussian_scores(of_step, mu, sigma[:, None], mask=seen, per_channel=True)
             weights = squash_scores(z, mask=seen, per_channel=True)
             return jax.vmap(pool, 1)(weights[..., None], v).ravel()
 

@@ -146,8 +146,8 @@ def _map_blocks(function: Callable[..., PyTree], args: PyTree, length: int) -> t
     leaves, structure = jax.tree.flatten(args)
 
     def one(blocks: list[Array | None]) -> PyTree:
-        own = [whole if x is None else x for x, whole in zip(blocks, leaves, strict=True)]
-        return function(*jax.tree.unflatten(structure, own))
+        merged = [whole if x is None else x for x, whole in zip(blocks, leaves, strict=True)]
+        return function(*jax.tree.unflatten(structure, merged))
 
     blocks = [jnp.moveaxis(x[:, :, rows], 2, 0) if x.shape[2] > 1 else None for x in leaves]
     results = jax.lax.map(jax.checkpoint(one, prevent_cse=False), blocks)

@@ -111,7 +111,7 @@ def _derivatives(
         # A case's steps say much the same, so together they count as one label.
         weight /= jnp.maximum(jnp.sum(weight > 0, axis=1, keepdims=True), 1)
         flat = jax.tree.map(
-            lambda own: jax.lax.collapse(own, 0, 2), (logits, cases.y, cases.known, weight)
+            lambda leaf: jax.lax.collapse(leaf, 0, 2), (logits, cases.y, cases.known, weight)
         )
         found = derivatives(log_likelihood, *flat)
         return found[0].reshape(logits.shape), found[1].reshape(logits.shape)
@@ -126,8 +126,8 @@ def _sums(
     slope, bend = _derivatives(cases, weights, log_likelihood)
     squared = cases._replace(codes=cases.codes._replace(features=cases.codes.features**2))
     (gradient,), (curvature,) = (
-        jax.vjp(lambda w, own=own: _logits(own, w), weights)[1](values)
-        for own, values in ((cases, slope), (squared, bend))
+        jax.vjp(lambda w, coded=coded: _logits(coded, w), weights)[1](values)
+        for coded, values in ((cases, slope), (squared, bend))
     )
     return gradient, curvature
 
@@ -136,9 +136,9 @@ def _new_direction(fit: CodeFit, gradient: Array, curvature: Array, number: Arra
     gamma = (curvature * fit.variance / (1 + curvature * fit.variance))[:-1]
     squares = fit.weights[:-1] ** 2
     level = (squares.sum(axis=0) + _START) / (gamma.sum(axis=0) + 1)
-    own = (squares + _FIRMNESS * level) / (gamma + _FIRMNESS)
+    of_code = (squares + _FIRMNESS * level) / (gamma + _FIRMNESS)
     is_due = (number % 4 == 3) & (number < _STEPS - 6)
-    variance = jnp.where(is_due, fit.variance.at[:-1].set(jnp.clip(own, 1e-8, 9)), fit.variance)
+    variance = jnp.where(is_due, fit.variance.at[:-1].set(jnp.clip(of_code, 1e-8, 9)), fit.variance)
     gradient -= fit.weights / variance
     inverse = 1 / (curvature + 1 / variance)
     keep = _dot(inverse * gradient, gradient - fit.gradient) / (

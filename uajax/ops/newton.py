@@ -84,8 +84,8 @@ def derivatives(
     """Each row's weighted gradient of the log-likelihood in its logits, and its curvature."""
 
     def one(at: Array, y: Array, known: Array) -> tuple[Array, Array]:
-        def gradient(own: Array) -> tuple[Array, Array]:
-            return (found := jax.grad(log_likelihood)(own, at, y, known)), found
+        def gradient(point: Array) -> tuple[Array, Array]:
+            return (found := jax.grad(log_likelihood)(point, at, y, known)), found
 
         hessian, slope = jax.jacfwd(gradient, has_aux=True)(at)
         return slope, jax.nn.relu(-jnp.diag(hessian))
@@ -147,7 +147,7 @@ def _sums(
     gradient = slope.T @ rows.x
     along = slope[..., None] * jnp.einsum("nf,cfk->nck", rows.x, probes)
     by_subject = jax.ops.segment_sum(along, rows.subject, len(along))
-    curvature = jax.lax.map(lambda own: laplace.curvature(rows.x, own), bend.T)
+    curvature = jax.lax.map(lambda bends: laplace.curvature(rows.x, bends), bend.T)
     return _Sums(gradient, curvature, jnp.sum(along**2), jnp.sum(by_subject**2), rows.weight.sum())
 
 
@@ -231,8 +231,8 @@ def left_out(
     def by_subject(values: Array) -> Array:
         return jax.ops.segment_sum(values, rows.subject, len(values))[rows.subject]
 
-    def one(own: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        root, slope, bend = own
+    def one(of_logit: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        root, slope, bend = of_logit
         whitened = rows.x @ root
         posterior = whitened[:, : len(root)]
         direction = by_subject(slope[:, None] * whitened)

@@ -147,8 +147,8 @@ def so_far(
     def merge(old: _Running, new: _Running) -> tuple[_Running, _Running]:
         both = jnp.maximum(old[1], new[1])
         first, second = (
-            own * jnp.exp(later * (at - both)[:, :1] - earlier * (at - both)[:, 1:])
-            for own, at in (old, new)
+            part * jnp.exp(later * (at - both)[:, :1] - earlier * (at - both)[:, 1:])
+            for part, at in (old, new)
         )
         merged = first + second, both
         return merged, merged
@@ -194,15 +194,15 @@ def contrasts(heads: int) -> Float[np.ndarray, "entries entries"]:
 
 
 def attention(
-    own: Terms, trust: Float[Array, " M"], sums: Float[Array, "P W"]
+    terms: Terms, trust: Float[Array, " M"], sums: Float[Array, "P W"]
 ) -> Float[Array, " M"]:
     """α, averaged over the heads, for terms of one step."""
     shares = jnp.pad(1 / _parts(sums)[1][..., 0], ((0, 1), (0, 0)))
-    return trust * jnp.mean(own.mass * pick(shares, own.cell), axis=1)
+    return trust * jnp.mean(terms.mass * pick(shares, terms.cell), axis=1)
 
 
 def contributions(
-    own: Terms,
+    terms: Terms,
     trust: Float[Array, " M"],
     sums: Float[Array, "P W"],
     summary: Float[Array, "P entries"],
@@ -237,8 +237,8 @@ def contributions(
     factors = jnp.pad(jnp.concatenate([of_heads, jnp.stack(rest, 1)], 1), ((0, 1), (0, 0), (0, 0)))
 
     def add(found: Array, term: tuple[Array, Array]) -> tuple[Array, None]:
-        return found + term[0][:, None] * pick(term[1], own.cell), None
+        return found + term[0][:, None] * pick(term[1], terms.cell), None
 
     # A term at a time: gathering all factors for every reading would take W times the memory.
     start = jnp.zeros((trust.shape[0], slopes.shape[2]), trust.dtype)
-    return trust[:, None] * jax.lax.scan(add, start, (own.values.T, factors.swapaxes(0, 1)))[0]
+    return trust[:, None] * jax.lax.scan(add, start, (terms.values.T, factors.swapaxes(0, 1)))[0]

@@ -46,8 +46,10 @@ class Survey(NamedTuple):
     @classmethod
     def of_params(cls, params: dict[str, PyTree]) -> "Survey":
         """The inverse of `as_params`."""
-        own = jax.tree.map(jnp.asarray, params)
-        return cls(**own | {"scales": Scales(**own["scales"]), "habits": Habits(**own["habits"])})
+        arrays = jax.tree.map(jnp.asarray, params)
+        return cls(
+            **arrays | {"scales": Scales(**arrays["scales"]), "habits": Habits(**arrays["habits"])}
+        )
 
     def share_of_window(self, time: Array) -> Array:
         """t, which for evenly spread training times runs from 0 to 1."""
@@ -60,24 +62,24 @@ def read(survey: Survey, case: Batch, *, causal: bool) -> tuple[Series, Readings
 
     Their steps are those that `case.times` ends. If `causal`, none is judged by a later one.
     """
-    own, scales = series.as_series(case.x, case.mask, len(survey.place)), survey.scales
-    median, spread = pick(scales.median, own.variable), pick(scales.spread, own.variable)
-    levels = series.level(scales, own.variable, own.value)
-    time = jnp.clip(survey.share_of_window(own.time), -1e3, 1e3)
-    doubted = doubt.doubt(survey.habits, own, levels, time, causal=causal)
-    if own.error is not None:
-        doubted = doubt.with_stated_error(doubted, own.error * _MAD / spread)
-    score = series.look_up(scales.scores, own.variable, levels)
-    distance = jnp.clip((own.value - median) / spread, -_LARGEST_AMOUNT, _LARGEST_AMOUNT)
+    ordered, scales = series.as_series(case.x, case.mask, len(survey.place)), survey.scales
+    median, spread = pick(scales.median, ordered.variable), pick(scales.spread, ordered.variable)
+    levels = series.level(scales, ordered.variable, ordered.value)
+    time = jnp.clip(survey.share_of_window(ordered.time), -1e3, 1e3)
+    doubted = doubt.doubt(survey.habits, ordered, levels, time, causal=causal)
+    if ordered.error is not None:
+        doubted = doubt.with_stated_error(doubted, ordered.error * _MAD / spread)
+    score = series.look_up(scales.scores, ordered.variable, levels)
+    distance = jnp.clip((ordered.value - median) / spread, -_LARGEST_AMOUNT, _LARGEST_AMOUNT)
     (before, follows), chance_before = (
-        own.neighbour(score, -1),
-        own.neighbour(doubted.chance, -1)[0],
+        ordered.neighbour(score, -1),
+        ordered.neighbour(doubted.chance, -1)[0],
     )
     pair = jnp.where(follows, (1 - doubted.chance) * (1 - chance_before), 0)
-    place = pick(survey.place, own.variable).astype(jnp.int32)
+    place = pick(survey.place, ordered.variable).astype(jnp.int32)
     readings = Readings(
-        place=jnp.where(own.real, place, len(survey.pooled)),
-        step=step_of(own.time, case.times),
+        place=jnp.where(ordered.real, place, len(survey.pooled)),
+        step=step_of(ordered.time, case.times),
         time=time,
         score=score,
         amount=(median + distance * spread) / (jnp.abs(median) + spread),
@@ -85,7 +87,7 @@ def read(survey: Survey, case: Batch, *, causal: bool) -> tuple[Series, Readings
         pair=pair,
         jump=pair * jnp.abs(score - before),
     )
-    return own, readings, doubted
+    return ordered, readings, doubted
 
 
 def step_of(time: Float[Array, " M"], ends: Float[Array, " T"] | None) -> Int[Array, " M"]:

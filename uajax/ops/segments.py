@@ -64,7 +64,9 @@ def attend_segments(
     z = jnp.where(real[:, None], mu if mu.ndim == 2 else mu[:, None], _NO_MASS)
     if key is not None:
         is_one = jax.random.key_data(key).ndim == 1
-        epsilon = normal(key, real.shape) if is_one else jax.vmap(lambda own: normal(own, ()))(key)
+        epsilon = (
+            normal(key, real.shape) if is_one else jax.vmap(lambda each: normal(each, ()))(key)
+        )
         z = reparameterise(z, epsilon.astype(mu.dtype)[:, None], sigma)
 
     top = jnp.full((num_segments, z.shape[1]), _NO_MASS, z.dtype)
@@ -78,4 +80,6 @@ def attend_segments(
     total = jnp.where(sums[..., -1] > 0, sums[..., -1], 1)
     weights = jnp.where(real[:, None], mass / total[segments], 0)
     results = sums[..., :-1] / total[..., None], weights, top + jnp.log(total)
-    return tuple(own if mu.ndim == 2 else own[:, 0] for own in results[: 2 + return_residual])
+    return tuple(
+        result if mu.ndim == 2 else result[:, 0] for result in results[: 2 + return_residual]
+    )

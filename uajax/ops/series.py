@@ -104,7 +104,7 @@ def as_series(measurements: Measurements, mask: Array | None, num_variables: int
     if error is not None:
         error = jnp.asarray(error, jnp.float32)
         error = jnp.where(real & jnp.isfinite(error), jnp.abs(error), 0)[order]
-    time, variable, value = (pick(own, order) for own in (time, keys[0], value))
+    time, variable, value = (pick(column, order) for column in (time, keys[0], value))
     real = variable < num_variables
     return Series(time, jnp.where(real, variable, 0), value, error, real, order)
 

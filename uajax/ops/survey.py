@@ -105,19 +105,24 @@ def _median_and_spread(search: _Search) -> Scales:
 def _sums(batch: Batch, scales: Scales, *, variables: int, causal: bool) -> dict[str, Array]:
     @jax.jit  # vmap is quicker over a traced program than over Python
     def one(case: Batch) -> tuple[Array, Array]:
-        own = series.as_series(case.x, case.mask, variables)
-        levels = series.level(scales, own.variable, own.value)
-        distance, compared, _ = doubt.against_neighbours(own, levels, causal=causal)
-        terms = jnp.minimum(distance, 1.5), compared, own.real & (own.value == 0), own.first
-        return own.variable, case.weights * jnp.stack(terms, axis=1)
+        ordered = series.as_series(case.x, case.mask, variables)
+        levels = series.level(scales, ordered.variable, ordered.value)
+        distance, compared, _ = doubt.against_neighbours(ordered, levels, causal=causal)
+        terms = (
+            jnp.minimum(distance, 1.5),
+            compared,
+            ordered.real & (ordered.value == 0),
+            ordered.first,
+        )
+        return ordered.variable, case.weights * jnp.stack(terms, axis=1)
 
     variable, terms = jax.vmap(one)(batch)
     columns = _columns(batch, variables)
     (column, value, of_value), _, (_, static, weight) = columns
     hashes = sums_at(of_value, doubt.value_hash(column, value), variables * series.BINS)
     of_values, of_times, of_static = (
-        series.histogram(own, series.level(scales, own, numbers), weights, len(scales.median))
-        for own, numbers, weights in columns
+        series.histogram(places, series.level(scales, places, numbers), weights, len(scales.median))
+        for places, numbers, weights in columns
     )
     return {
         "hashes": hashes.reshape(variables, -1),
