@@ -100,6 +100,7 @@ def against_release(checkout: Path, rounds: int) -> tables.Table:
         timed(predict, 1)  # fills the caches
         times["`predict` for one patient, warm"] = timed(predict, rounds)
         times["`report` of set B, cold"] = timed(report, 1)
+        times["`report` of set B, warm"] = timed(report, 1)
     return {job: _compared(own) for job, own in times.items()}
 
 
