@@ -32,7 +32,7 @@ SMALL["settings"] = {"channels": ["last"], "input_dropout": 0.0, "rescale": Fals
 def test_a_grid_search_prefers_the_classifier_that_can_learn():
     y = np.where(np.median(Y) < Y, "ill", "well")
     grid = {"learning_rate": np.array([1e-9, 0.03])}
-    estimator = UAClassifier(**SMALL, reading={"allow_leak": "x00"})
+    estimator = UAClassifier(**SMALL)
     search = GridSearchCV(estimator, grid, cv=2, scoring="neg_log_loss", refit=False)
     assert search.fit(X, y).best_params_ == {"learning_rate": 0.03}
     best = clone(search.estimator).fit(X[:100], y[:100], groups=np.arange(100))
@@ -46,7 +46,7 @@ def test_a_grid_search_prefers_the_classifier_that_can_learn():
 
 
 def test_the_regressor_cross_validates_and_gives_intervals():
-    estimator = UARegressor(**SMALL, reading={"allow_leak": "x00"})
+    estimator = UARegressor(**SMALL)
     assert cross_val_score(estimator, X, Y, cv=2).min() > 0.7
     fitted = estimator.fit(X[:100], Y[:100])
     low, high = fitted.predict_interval(X[100:]).T
@@ -98,7 +98,7 @@ def test_labels_that_cannot_be_matched_with_a_frames_cases_are_refused():
 
 
 def test_a_search_over_the_penalty_keeps_the_default_model():
-    estimator = UAClassifier(reading={"allow_leak": "x00"})
+    estimator = UAClassifier()
     (x, y), split = cases(400), (np.arange(300), np.arange(300, 400))
     search = GridSearchCV(estimator, {"penalty": [1.0, 20.0]}, cv=[split]).fit(x, y > 0)
     assert search.best_estimator_.run_.settings.model == "events" and search.best_score_ > 0.85

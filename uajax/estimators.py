@@ -32,8 +32,7 @@ class _Estimator(BaseEstimator):
 
     None stands for the model's default. A setting that only RETAIN has needs `model="retain"`.
 
-    `reading` is a dict of options for `uajax.data.read`, which reads a data frame. Its
-    `allow_leak` holds for arrays too.
+    `reading` is a dict of options for `uajax.data.read`, which reads a data frame.
 
     After `fit`, `run_` is the `uajax.Run`, which explains, declines and can be saved.
     """
@@ -123,8 +122,7 @@ class _Estimator(BaseEstimator):
             data = replace(cases, labels=y.astype(float), subjects=subjects)
             self.n_steps_in_, self.n_features_in_ = None, len(data.variables)
         else:
-            allowed = (self.reading or {}).get("allow_leak")
-            data = _rounded(from_arrays(cases, y, subjects=groups, allow_leak=allowed))
+            data = _rounded(from_arrays(cases, y, subjects=groups))
             _, self.n_steps_in_, self.n_features_in_ = cases.shape
             values["window"] = max(cases.shape[1] - 1, 1)
         data = data if weights is None else _weighted(data, weights)

@@ -285,12 +285,3 @@ def test_every_way_to_train_stops_before_it_writes(tmp_path, capsys):
         assert "--allow-leak x" in capsys.readouterr().err and not [*tmp_path.glob("o/*")]
     with pytest.raises(UajaxError, match="--allow-leak x"):
         uajax.train(read(file, task="died"))
-
-
-def test_arrays_are_checked_too():
-    x = np.stack([AGE, DIED], axis=-1)[:, None]
-    with pytest.raises(UajaxError, match=r"x01 may give outcome away.*allow_leak="):
-        uajax.train(uajax.data.from_arrays(x, DIED))
-    with pytest.raises(UajaxError, match="x01 may give outcome away"):
-        uajax.estimators.UAClassifier().fit(x, DIED)
-    refuse_leaks(uajax.data.from_arrays(x, DIED, allow_leak="x01"))

@@ -12,7 +12,7 @@ from uajax import Batch, EventAttention, Measurements, Settings, UajaxError
 from uajax.data import Events, from_arrays
 
 X, Y = peaks()
-DATA = from_arrays(X, Y, allow_leak="all")
+DATA = from_arrays(X, Y)
 
 
 def test_fit_takes_an_array_with_gaps_and_finds_the_highest_value():

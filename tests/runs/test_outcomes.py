@@ -43,14 +43,13 @@ def cohort(name, cases=400, seed=0):
         x[np.arange(10) >= rng.integers(2, 11, (cases, 1))] = np.nan
         labels = np.where(np.isnan(x).all(axis=2), np.nan, signal[..., 0] > 0)
         labels[:, 0] = signal[:, 0, 0] > 0
-        return from_arrays(x, labels, ids=ids, per_step=True, allow_leak="all")
+        return from_arrays(x, labels, ids=ids, per_step=True)
     if name == "multilabel":
         labels = np.where(rng.random(final.shape) < [0, 0.3, 0.6], np.nan, final > 0)
-        data = from_arrays(x, labels, ids=ids, allow_leak="all")
-        return replace(data, label_names=("a", "b", "c"))
+        return replace(from_arrays(x, labels, ids=ids), label_names=("a", "b", "c"))
     noisy = 500 + 20 * (final[:, 0] + 0.4 * rng.normal(size=cases))
     classes = np.array(["ward", "home", "=dead"])[final.argmax(axis=1)]
-    return from_arrays(x, noisy if name == "regression" else classes, ids=ids, allow_leak="all")
+    return from_arrays(x, noisy if name == "regression" else classes, ids=ids)
 
 
 @cache

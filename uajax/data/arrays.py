@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from uajax.data.dataset import Dataset, Events, TimedLabels
 from uajax.data.labels import MOST_CAUSES, number_classes
-from uajax.data.plan import Plan
 from uajax.data.text import LARGEST
 from uajax.errors import UajaxError
 
@@ -28,7 +27,6 @@ def from_arrays(
     entries: ArrayLike | None = None,
     task: str = "outcome",
     source: str = "the arrays",
-    allow_leak: str | Sequence[str] | None = None,
 ) -> Dataset:
     """A dataset with the cases and variables of `x`, in their order.
 
@@ -49,7 +47,6 @@ def from_arrays(
         entries: [N], with delayed entry: the hour from which each case was at risk.
         task: what the labels mean.
         source: what messages call the data.
-        allow_leak: inputs that are known in time though they look like leaks, or `all`.
 
     Examples:
         >>> data = from_arrays([[[1.0, np.nan], [2.0, 5.0]]], ["yes"])
@@ -85,7 +82,7 @@ def from_arrays(
         subjects=None if subjects is None else _ids(subjects, cases, "subjects", source),
         task=task,
         source=source,
-        reading=Plan("arrays", {"allow_leak": allow_leak}, None).to_json() | {"by_position": True},
+        reading={"format": "arrays", "options": {}, "by_position": True},
         notes=tuple(notes),
         **labels,
     )

@@ -50,7 +50,7 @@ class _Evidence(NamedTuple):
 
 
 def refuse_leaks(data: Dataset) -> None:
-    """Stop training on data that has a suspected leak, if a reader made it."""
+    """Stop training on data that was read from files, if it has a suspected leak."""
     found = _leaks(data) if "version" in data.reading else {}
     if not (names := [name for name, evidence in found.items() if evidence.is_enough]):
         for name, evidence in found.items():
