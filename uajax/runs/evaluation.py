@@ -133,6 +133,8 @@ def figures(
         by: dict[str, Any] = {"score": run.rule.score, "points": answers.points(run.rule.points)}
         area = risk_coverage(answers.prediction, answers.labels, **by).area
     reasons = Counter(reason for reason in answers.of(judged.reasons).tolist() if reason)
+    labels, groups = options["labels"], options["groups"]
+    beyond = tail(widening, outcome.telling_subjects(scored, labels, groups))
     return {
         "task": run.task,
         "outcome": outcome.kind,
@@ -152,10 +154,8 @@ def figures(
             "reasons": dict(reasons.most_common()),
             **outcome.summarise(answers.of(made), answers),
         },
-        **outcome.more_figures(key, scored, options["labels"]),
-        **outcome.breakdown(
-            key, prediction, peers, options["labels"], options["groups"], tail(widening)
-        ),
+        **outcome.more_figures(key, scored, labels),
+        **outcome.breakdown(key, prediction, peers, labels, groups, beyond),
     }
 
 

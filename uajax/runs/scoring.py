@@ -1,5 +1,6 @@
 """Metrics with their 95% intervals, from a bootstrap of the subjects."""
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,9 +16,10 @@ from uajax._runtime.batching import concatenate, take
 from uajax._runtime.compiling import tuned
 from uajax.metrics import ReliabilityBins, bootstrap
 from uajax.runs.measures.censoring import resampled
+from uajax.runs.measures.shares import TAIL, clopper_pearson, share_interval
 from uajax.runs.outcomes.base import Metric, Outcome
 
-_TAIL, _Z = 0.025, 1.96
+_Z = 1.96
 _WEIGHTS_AT_ONCE = 2**19
 
 
@@ -37,9 +39,10 @@ def score(
     are weights, so that groups of any size share one compilation."""
     chosen = tuple({**outcome.metrics, **outcome.clinical}[name] for name in names)
     resamples = min(resamples, outcome.most_resamples or resamples)
-    return measure(
-        key, chosen, scored, labels, groups, member, resamples=resamples, widening=widening
-    )
+    rows = slice(None) if member is None else member
+    telling = outcome.telling_subjects(*take((scored, labels, groups), rows)) if resamples else 0
+    arrays = scored, labels, groups, member
+    return measure(key, chosen, *arrays, resamples=resamples, widening=widening, telling=telling)
 
 
 def measure(
@@ -51,26 +54,36 @@ def measure(
     member: np.ndarray | None = None,
     *,
     resamples: int,
-    widening: float = 1.0,
+    widening: float,
+    telling: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`score`, for any metrics. `widening` stretches the intervals that are percentiles."""
+    """`score`, for any metrics. `widening` stretches all intervals but those of calibration errors,
+    and `telling` is `Outcome.telling_subjects`."""
     kernel: Callable[..., Any] = tuned(_score, chosen=chosen, resamples=resamples)
     if chosen[0].on_host:
         kernel = partial(_score_on_host, chosen=chosen, resamples=resamples)
     values, found, drawn = jax.device_get(kernel(key, scored, labels, groups, member))
-    ends = np.full((len(chosen), 2), np.nan)
+    ends, beyond = np.full((len(chosen), 2), np.nan), tail(widening, telling) if resamples else 0
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # undefined metrics
         for k, metric in enumerate(chosen if resamples else ()):
-            if metric.bins is None:
-                ends[k] = np.nanquantile(drawn[k], [tail(widening), 1 - tail(widening)])
-            else:
+            if metric.bins:
                 ends[k] = (mce_interval if metric.largest else ece_interval)(found[k], drawn[k])
+            elif metric.share_of:
+                counted = metric.share_of(scored, labels) & (True if member is None else member)
+                subjects = len(np.unique(groups[counted]))
+                ends[k] = share_interval(values[k], drawn[k], subjects, widening)
+            else:
+                ends[k] = np.nanquantile(drawn[k], [beyond, 1 - beyond])
     return np.array(values, float), ends
 
 
-def tail(widening: float) -> float:
-    """The tail beyond an interval this many times as wide, whose ends stay possible values."""
-    return _TAIL if widening == 1 else NormalDist().cdf(-_Z * widening)
+def tail(widening: float, telling: float) -> float:
+    """The share of resamples beyond each end of an interval, which is `widening` times as wide as
+    usual. Resamples of few `telling` subjects vary too little, so Student's t widens it more."""
+    from scipy.special import stdtrit
+
+    count = max(telling, 2)
+    return NormalDist().cdf(widening * stdtrit(count - 1, TAIL) * math.sqrt(count / (count - 1)))
 
 
 def _score(
@@ -142,7 +155,7 @@ def ece_interval(bins: ReliabilityBins, resampled: ReliabilityBins) -> tuple[flo
     labels = max(np.count_nonzero(bins.cases.sum(axis=-1)), 1)
     parts = _signed_parts(bins).ravel() / labels
     errors = _signed_parts(resampled).reshape(len(resampled.cases), -1) / labels - parts
-    value, over = np.abs(parts).sum(), np.quantile(np.abs(errors).sum(axis=1), 1 - _TAIL)
+    value, over = np.abs(parts).sum(), np.quantile(np.abs(errors).sum(axis=1), 1 - TAIL)
     under = _Z * np.sqrt(np.abs(errors.T @ errors).sum() / len(errors))  # for the worst signs
     return max(value - over, 0), min(value + under, 1)
 
@@ -153,17 +166,11 @@ def mce_interval(bins: ReliabilityBins, resampled: ReliabilityBins) -> tuple[flo
     So each bin gets Clopper and Pearson's interval, with fewer cases where resampling the subjects
     shows that they are not independent.
     """
-    from scipy.special import betaincinv
-
     used = bins.cases > 0
     stated, seen, cases = (np.asarray(part, float)[used] for part in bins)
     spread = np.nanvar((resampled.frequency - resampled.confidence)[:, used], axis=0)
     cases = np.fmin(cases, seen * (1 - seen) / np.where(seen * (1 - seen) > 0, spread, np.nan))
-
-    def gaps(tail: float) -> np.ndarray:
-        low = betaincinv(cases * seen, cases * (1 - seen) + 1, tail)
-        high = betaincinv(cases * seen + 1, cases * (1 - seen), 1 - tail)
-        return np.array([np.where(seen > 0, low, 0), np.where(seen < 1, high, 1)]) - stated
-
-    low, high = gaps(_TAIL / (2 * len(cases)))  # any bin could raise the lower end by chance
-    return max(low.max(), -high.min(), 0), np.abs(gaps(_TAIL)).max()
+    # Any bin could raise the lower end by chance.
+    low, high = clopper_pearson(seen.clip(0, 1), cases, TAIL / (2 * len(cases))) - stated
+    widest = np.abs(clopper_pearson(seen.clip(0, 1), cases) - stated).max()
+    return max(low.max(), -high.min(), 0), widest

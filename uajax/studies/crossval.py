@@ -185,7 +185,7 @@ def _of_second(metric: Metric) -> Metric:
     def function(both: Array, labels: Array, *, weights: Array | None = None) -> Array | np.ndarray:
         return metric.function(both[:, 1], labels, weights=weights)
 
-    return Metric(metric.name, "", function, on_host=metric.on_host)
+    return metric._replace(function=function)
 
 
 def _compared(run: Run, data: Dataset, judged: Judged, scored: np.ndarray) -> dict[str, Any]:
@@ -195,7 +195,8 @@ def _compared(run: Run, data: Dataset, judged: Judged, scored: np.ndarray) -> di
         scored = scored[:, 0]
     chosen = tuple(of(run.outcome.metrics[name]) for of in (_of_second, _lead) for name in names)
     both, options = np.stack([judged.scored, scored], axis=1), bootstrap_options(data, judged.rows)
-    values, ends = measure(seed_key(0), chosen, both, widening=WIDENING, **options)
+    telling = run.outcome.telling_subjects(judged.scored, options["labels"], options["groups"])
+    values, ends = measure(seed_key(0), chosen, both, widening=WIDENING, telling=telling, **options)
     own, lead = (
         {
             **dict(zip(names, v.tolist(), strict=True)),

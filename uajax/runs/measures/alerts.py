@@ -4,6 +4,8 @@ import warnings
 
 import numpy as np
 
+from uajax.runs.measures.shares import TAIL, share_interval
+
 _RESAMPLES = 400
 # Each figure's name and meaning for a reader.
 BY_STAY = {
@@ -60,5 +62,9 @@ def summarise_stays(
         draws = (
             np.bincount(rng.integers(count, size=count), None, count) for _ in range(_RESAMPLES)
         )
-        ends = np.nanquantile(list(map(summary, draws)), [0.025, 0.975], axis=0)
-    return dict(zip(figures, map(tuple, np.c_[values, ends.T].tolist()), strict=True))
+        resampled = np.array(list(map(summary, draws))).T
+        ends = np.nanquantile(resampled, [TAIL, 1 - TAIL], axis=1).T
+        found = list(figures).index("stays_found")
+        positive = len(np.unique(subject[~np.isnan(figures["stays_found"])]))
+        ends[found] = share_interval(values[found], resampled[found], positive)
+    return dict(zip(figures, map(tuple, np.c_[values, ends].tolist()), strict=True))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from statistics import median_low
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -28,6 +29,7 @@ class Metric(NamedTuple):
     An error of calibration also has a function that gives its `ReliabilityBins`, from which its
     interval is made; it is their mean gap or else their `largest`. A `minor` one is for experts.
     One that is `on_host` takes NumPy arrays, with the weights of all resamples, [N, resamples].
+    One that is a share has a function that marks the rows which it is a `share_of`.
     """
 
     name: str
@@ -37,6 +39,12 @@ class Metric(NamedTuple):
     largest: bool = False
     minor: bool = False
     on_host: bool = False
+    share_of: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+
+
+def all_rows(scored: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """As a metric's `share_of`."""
+    return np.ones(len(labels), bool)
 
 
 class Answers(NamedTuple):
@@ -241,6 +249,12 @@ class Outcome:
     def label_groups(self, labels: np.ndarray) -> dict[str, np.ndarray]:
         """The rows of each class, by words that say which subjects they are."""
         return {f"with the label {name}": labels == c for c, name in enumerate(self.names or "01")}
+
+    def telling_subjects(self, scored: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> float:
+        """How many subjects a metric's variance rests on: those of the rarer class, or of a
+        middling one among several."""
+        counts = (len(np.unique(groups[own])) for own in self.label_groups(labels).values())
+        return median_low(counts)
 
     def calibrated(
         self, logits: np.ndarray, labels: np.ndarray, *, anew: bool = False

@@ -31,17 +31,24 @@ from uajax.runs.outcomes.base import (
 )
 from uajax.types import Prediction
 
+
+def _rarer_class(scored: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return labels == (labels.mean() < 0.5)
+
+
 _ece, _bins = metrics.expected_calibration_error, metrics.reliability_bins
 METRICS = {
     "auroc": Metric(
         "AUROC",
         "How often a case with the outcome gets a higher risk than one without. Chance is 0.5.",
         metrics.auroc,
+        share_of=_rarer_class,
     ),
     "auprc": Metric(
         "AUPRC",
         "How many of the highest-ranked cases have the outcome. Chance is the outcome's share.",
         metrics.auprc,
+        share_of=lambda _, labels: labels == 1,
     ),
     "nll": Metric(
         "NLL",
@@ -91,12 +98,23 @@ METRICS = {
 }
 CLINICAL = {
     "sensitivity": Metric(
-        "Sensitivity", "The share of those with the outcome who raise an alert.", useful.sensitivity
+        "Sensitivity",
+        "The share of those with the outcome who raise an alert.",
+        useful.sensitivity,
+        share_of=lambda _, labels: labels == 1,
     ),
     "specificity": Metric(
-        "Specificity", "The share of those without it who raise none.", useful.specificity
+        "Specificity",
+        "The share of those without it who raise none.",
+        useful.specificity,
+        share_of=lambda _, labels: labels == 0,
     ),
-    "ppv": Metric("PPV", "The share of the alerts that are right.", useful.ppv),
+    "ppv": Metric(
+        "PPV",
+        "The share of the alerts that are right.",
+        useful.ppv,
+        share_of=lambda scored, _: scored[:, 0] >= scored[:, 1],
+    ),
     "net_benefit": Metric(
         "Net benefit",
         "True alerts for each case, less the false ones weighed by the threshold's odds.",

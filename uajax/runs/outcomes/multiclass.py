@@ -25,6 +25,7 @@ from uajax.runs.outcomes.base import (
     Metric,
     Outcome,
     Words,
+    all_rows,
     doubts,
     label_texts,
     percent,
@@ -72,7 +73,9 @@ class Multiclass(Outcome):
     refuses = ("max_missed", *OF_ONE_RISK)
     compared = ("accuracy", "auroc", "nll", "brier")
     metrics = {  # noqa: RUF012
-        "accuracy": Metric("Accuracy", "How often the likeliest class is right.", _accuracy),
+        "accuracy": Metric(
+            "Accuracy", "How often the likeliest class is right.", _accuracy, share_of=all_rows
+        ),
         "auroc": _against_the_rest("auroc"),
         "auprc": _against_the_rest("auprc"),
         "nll": binary.METRICS["nll"],

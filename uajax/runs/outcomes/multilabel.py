@@ -25,6 +25,7 @@ from uajax.runs.outcomes.base import (
     Metric,
     Outcome,
     Words,
+    all_rows,
 )
 from uajax.types import Prediction
 
@@ -46,7 +47,8 @@ def averaged(metric: Metric, over: str = "labels") -> Metric:
         return jnp.nanmean(for_each_label(metric.function, probs, labels, weights))
 
     bins = metric.bins and partial(for_each_label, metric.bins)
-    return Metric(metric.name, f"{metric.meaning} Averaged over the {over}.", function, bins)
+    meaning = f"{metric.meaning} Averaged over the {over}."
+    return Metric(metric.name, meaning, function, bins, share_of=metric.share_of and all_rows)
 
 
 @dataclass(frozen=True)

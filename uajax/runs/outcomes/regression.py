@@ -27,6 +27,7 @@ from uajax.runs.outcomes.base import (
     Outcome,
     Units,
     Words,
+    all_rows,
     doubts,
     verdict,
 )
@@ -110,7 +111,7 @@ class Regression(Outcome):
             "Interval coverage",
             "How often the predictive interval holds the true value.",
             lambda y, m, s, low, high: (low <= y) & (y <= high),
-        ),
+        )._replace(share_of=all_rows),
         "interval_width": _mean_of(
             "Interval width", "Its mean width.", lambda y, m, s, low, high: high - low
         ),
@@ -186,6 +187,11 @@ class Regression(Outcome):
 
     def label_groups(self, labels: np.ndarray) -> dict[str, np.ndarray]:
         return {"with a label": ~np.isnan(labels)}
+
+    def telling_subjects(self, scored: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> float:
+        """The few with the largest errors count most, as in Satterthwaite's degrees of freedom."""
+        squares = np.bincount(groups, np.square(labels - scored[:, 0], dtype=float))
+        return float(squares.sum() ** 2 / (squares @ squares or 1))
 
     def peer(self, fit: Fit, labels: np.ndarray) -> np.ndarray:
         mean = fit("number", labels, np.ones(len(labels)))

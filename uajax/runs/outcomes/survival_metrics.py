@@ -32,8 +32,16 @@ def _at_horizon(metric: Metric) -> Metric:
     ) -> Any:
         return function(scored, _happened(labels).astype(float), weights=_followed(labels, weights))
 
-    bins = metric.bins and partial(weighted, metric.bins)
-    return metric._replace(function=partial(weighted, metric.function), bins=bins)
+    def share_of(scored: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        assert metric.share_of is not None
+        happened, known = FollowUp(*labels.T).status()
+        return metric.share_of(scored, happened) & known
+
+    return metric._replace(
+        function=partial(weighted, metric.function),
+        bins=metric.bins and partial(weighted, metric.bins),
+        share_of=metric.share_of and share_of,
+    )
 
 
 def _happened(labels: np.ndarray) -> np.ndarray:
@@ -65,7 +73,9 @@ METRICS = {
         censoring.concordance,
         on_host=True,
     ),
-    **{key: _at_horizon(binary.ON_HOST[key]) for key in ("auroc", "brier", "ece")},
+    # Its interval is of percentiles, like that of the same figure in `by_cause`.
+    "auroc": _at_horizon(binary.ON_HOST["auroc"]._replace(share_of=None)),
+    **{key: _at_horizon(binary.ON_HOST[key]) for key in ("brier", "ece")},
 }
 CLINICAL = {key: _at_horizon(metric) for key, metric in binary.CLINICAL.items()}
 CLINICAL["observed_expected"] = CLINICAL["observed_expected"]._replace(
