@@ -9,7 +9,7 @@ import warnings
 
 import uajax
 from experiments import claims, coverage, guarantees, headline, tables
-from experiments.events import answers, cohorts, doubt, simulator
+from experiments.events import answers, cohorts, doubt, printed, simulator
 from experiments.images import comparison
 from experiments.pretrained import comparison as pretrained
 from experiments.survival import landmarks, references, simulation
@@ -20,6 +20,7 @@ STAGES = {
     "answers": answers.run,
     "simulator": simulator.run,
     "cohorts": cohorts.run,
+    "printed": printed.run,
     "coverage": coverage.run,
     "survival-references": references.run,
     "survival-simulation": simulation.run,

@@ -194,6 +194,12 @@ class Rule(NamedTuple):
         """Where doubted readings have widened an interval, and it holds another answer too."""
         return _hangs_on_doubted_readings(prediction, self.turning_points)
 
+    def holds_another_answer(self, prediction: Prediction) -> np.ndarray:
+        """Where an interval crosses one of the `turning_points`."""
+        if not len(self.turning_points):
+            return np.zeros(np.shape(_checked(prediction).aleatoric), bool)
+        return _reach(prediction, self.turning_points) > 1
+
     @property
     def turning_points(self) -> Points:
         """`points`, or the operating point."""

@@ -156,7 +156,9 @@ class Output(NamedTuple):
         unmeasured: the variance in the logit from what was not measured.
         measurements: the terms of single measurements, which `EventAttention` gives.
         carried: a module's batch statistics and the like, after a training pass. uajax sets it.
-        without_doubted: the logits with every doubted reading left out, which the interval holds.
+        doubts_reversed: the logits if each doubted reading that is mostly believed is left out, and
+            each that is mostly ignored is believed. The interval holds them.
+        residual: the posterior variance in the logit that no draw of the weights shows.
     """
 
     logits: Any
@@ -171,7 +173,8 @@ class Output(NamedTuple):
     unmeasured: Any = None
     measurements: Any = None
     carried: Any = None
-    without_doubted: Any = None
+    doubts_reversed: Any = None
+    residual: Any = None
 
 
 class TrainState(NamedTuple):
@@ -195,6 +198,7 @@ class LeftOut(NamedTuple):
         logits: [N, C].
         variance: [N, C], theirs under the posterior.
         unmeasured: [N, C], their variance from what was not measured.
+        residual: [N, C], as in `Output`.
         sigma: [N], as in `Prediction`.
         log_likelihood: [N], of its label.
         loss: the fit's own mean negative log-likelihood, with nothing left out.
@@ -205,6 +209,7 @@ class LeftOut(NamedTuple):
     logits: Any
     variance: Any
     unmeasured: Any
+    residual: Any
     sigma: Any
     log_likelihood: Any
     loss: Any

@@ -46,10 +46,9 @@ def _pushed(found: Arrays, name: str) -> dict[str, Estimate | int]:
     events = readings._replace(value=np.where(moves, beyond, readings.value))
     stays = np.unique(readings.case[moves])[:_STAYS]
     data = replace(physionet("b"), variables=tuple(found["variables"].tolist()), events=events)
-    before = {field: own[stays] for field, own in runs.set_b_predicted().items()}
-    after = runs.predicted(
-        f"pushed-{name}", runs.on_set_a().accepting_shift(name), data.take(stays)
-    )
+    run = runs.on_set_a().accepting_shift(name)
+    before = runs.predicted(f"unpushed-{name}", run, physionet("b").take(stays))
+    after = runs.predicted(f"pushed-{name}", run, data.take(stays))
     was = before["decision"][after["decision"] == NO]
     return {
         "stays": len(stays),

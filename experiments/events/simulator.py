@@ -12,8 +12,8 @@ from experiments.estimates import estimate, mean, proportion, share
 from experiments.events import runs
 from uajax.data import Dataset, simulate
 
-# Of the training and test cohorts. The model was designed on seeds 0 and 1.
-_SEEDS = ((101, 102), (103, 104))
+# Of the training and test cohorts. The model was designed on seeds below 105.
+_SEEDS = ((105, 106), (107, 108))
 _TRAIN, _TEST = 3000, 1000
 _HIGH_RISK = 0.5
 _LEVEL = 0.9

@@ -1,5 +1,6 @@
 """Data that has changed since training is refused, and a case that has is declined."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,8 @@ from tests.helpers import pooling, prediction_of
 from tests.readings import read_texts
 from uajax import Run, UajaxError
 from uajax.data import Preprocessor, from_arrays
-from uajax.decisions import UNKNOWN
+from uajax.data.mismatch import extremes
+from uajax.decisions import UNKNOWN, Rule
 
 pytestmark = pytest.mark.filterwarnings("ignore::uajax.UajaxWarning")
 NAMES = ("BUN", "GCS", "Temp", "Mg")
@@ -124,6 +126,34 @@ def test_one_changed_case_is_declined_alike_alone_and_among_others():
     assert np.flatnonzero(made == UNKNOWN).tolist() == np.flatnonzero(reasons).tolist() == [3, 5]
     assert "its Temp lies far outside" in reasons[3] and "it has no GCS" in reasons[5]
     assert [final(data.take([n])).reasons[0] for n in range(20)] == reasons.tolist()
+
+
+def test_a_reading_beyond_all_of_training_is_answered_only_by_a_whole_interval():
+    seen = dict(zip(NAMES, extremes(ward(0, 2000), NAMES).T.tolist(), strict=True))
+    run = replace(RUN, rule=Rule("reach", (9, 9), (0.2,)))
+    run = replace(run, provenance=run.provenance | {"extremes": seen}).accepting_shift("BUN")
+    case, time, *_ = LATER.events
+    data = converted(LATER, "BUN", 0, -5, where=(case < 2) & (time == 1))
+    data = converted(data, "Temp", 0, 50, where=(case == 2) & (time == 1))
+    data = converted(data, "Mg", 0, 50, where=(case == 3) & (time == 1))  # which does not matter
+    high = np.where(np.arange(400) == 1, 0.15, 0.3)
+    made, reasons, _ = run.decide(
+        data, prediction_of([0.1] * 400)._replace(low=high / 9, high=high)
+    )
+    assert np.flatnonzero(made[:4] == UNKNOWN).tolist() == [0, 2] and np.mean(made == 0) > 0.98
+    assert "its BUN lies beyond all" in reasons[0] and "its Temp lies beyond all" in reasons[2]
+
+
+@pytest.mark.parametrize("factor", [1, 2.5, 0.4])
+def test_a_unit_is_noticed_in_a_long_tailed_variable_that_the_sick_have_measured_more(factor):
+    def liver(seed):
+        rng = np.random.default_rng(seed)
+        z = rng.normal(size=(2000, 1))
+        x = np.where(np.arange(6) <= 2 * z.clip(0), 40 * np.exp(1.5 * z), np.nan)
+        return from_arrays(x[..., None], rng.integers(2, size=2000), variables=["ALT"])
+
+    with nullcontext() if factor == 1 else pytest.raises(UajaxError, match="ALT is shifted"):
+        run_of(liver(0)).batch(converted(liver(1), "ALT", factor))
 
 
 def test_a_step_is_declined_by_what_was_known_by_then():

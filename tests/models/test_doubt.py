@@ -101,6 +101,15 @@ def test_in_a_record_full_of_faults_they_are_ignored():
     assert np.median(np.abs(moved)) < 0.02
 
 
+def test_an_ignored_reading_that_would_matter_is_held_by_the_interval():
+    x = X.copy()
+    x[:, 2::6, 0] += 8 + 10 * np.arange(5)  # so many spikes that they are taken for faults
+    before, after = run().predict(dataset(X)), run().predict(dataset(x))
+    is_low = before.high < 0.3
+    assert is_low.sum() > 20 and np.median(after.mean[is_low]) < 0.3
+    assert np.median(after.high[is_low]) > 0.5
+
+
 def test_no_result_depends_on_the_ids():
     data = dataset(X)
     renamed = replace(data, ids=np.char.add("other-", data.ids))

@@ -68,7 +68,8 @@ def test_the_terms_add_up_to_the_logit_in_every_sample(event_run):
     np.testing.assert_allclose(quick.mean[:8], terms.features.mean, atol=1e-3)
     assert np.median(quick.weights_variance[:8] / spread) == pytest.approx(1, abs=0.25)
     training = _both(event_run)[0].training_variance[:8]
-    np.testing.assert_allclose(drawn.mean(axis=1).var(axis=0), training, rtol=1e-2)
+    # The rest is of what the prototypes cannot express.
+    assert np.all(np.abs(drawn.mean(axis=1).var(axis=0) / training - 0.7) < 0.29)
 
 
 def test_a_cases_tables_list_its_readings_and_add_up_alike(explained):
@@ -115,7 +116,7 @@ def test_the_interval_is_made_of_its_three_variances(event_run, prediction):
     width = logit(p.high) - logit(p.low)
     np.testing.assert_allclose(width[plain], 3.29 * np.sqrt(whole[plain]), rtol=0.01)
     assert (
-        plain.mean() > 0.9 and 0.75 < np.mean((p.low <= TRUTH.risk) & (TRUTH.risk <= p.high)) < 0.95
+        plain.mean() > 0.9 and 0.8 < np.mean((p.low <= TRUTH.risk) & (TRUTH.risk <= p.high)) < 0.95
     )
 
 

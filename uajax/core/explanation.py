@@ -307,7 +307,7 @@ def _terms(
             "this model gives no contributions, so it cannot be explained; return them as "
             "uajax.Output(logits, contributions=...)"
         )
-    outputs = outputs._replace(log_prob=None, unmeasured=None, without_doubted=None)
+    outputs = outputs._replace(log_prob=None, unmeasured=None, doubts_reversed=None, residual=None)
     cases = Batch(None, batch.y, real_steps(batch), batch.static)
     outputs = jax.vmap(partial(_chosen, per_step), (2, 0), 2)(outputs, cases)
     found = {name: getattr(outputs, name) for name in _AS_THEY_ARE}

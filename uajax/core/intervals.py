@@ -20,17 +20,17 @@ class Doubt(NamedTuple):
 
     Attributes:
         centre: the mean.
-        between: the variance between weight draws.
+        between: the variance between weight draws, and the `Output.residual` that they miss.
         within: the variance between the noise draws under one.
         unmeasured: the variance from what was not measured.
-        without_doubted: how far the mean moves if every doubted reading is left out.
+        doubts_reversed: how far the mean moves in `Output.doubts_reversed`.
     """
 
     centre: Array
     between: Array
     within: Array
     unmeasured: Array
-    without_doubted: Array
+    doubts_reversed: Array
 
     @classmethod
     def of(
@@ -46,24 +46,26 @@ class Doubt(NamedTuple):
         logits, noise = outputs.logits, outputs.output_noise
         noise = jnp.zeros_like(logits) if noise is None else noise.astype(logits.dtype)
         logits -= noise
+        # A step of one standard deviation carries a variance through the link. Its signs matter
+        # only among classes, whose steps should cancel as independent ones do.
+        shape = (*logits.shape[:2], *(1,) * (1 + per_step), *logits.shape[3 + per_step :])
+        signs = np.random.default_rng(0).choice(np.array([-1, 1], "f4"), shape)
         if outputs.unmeasured is not None:
-            # A step of one standard deviation carries the variance through the link. Its signs
-            # matter only among classes, whose steps should cancel as independent ones do.
-            spread = jnp.sqrt(outputs.unmeasured)
-            cases = (1,) * (1 + per_step)
-            shape = (*logits.shape[:2], *cases, *logits.shape[3 + per_step :])
-            noise = spread * np.random.default_rng(0).choice(np.array([-1, 1], "f4"), shape)
+            noise = jnp.sqrt(outputs.unmeasured) * signs
         links = link(logits / temperature)
         per_draw = jax.vmap(stable_mean)(links)
         centre = stable_mean(per_draw, used)
-        squares = (
-            (links - per_draw[:, None]) ** 2,
-            (link((logits + noise) / temperature) - links) ** 2,
-        )
-        parts = (per_draw - centre[None]) ** 2, *(jnp.mean(own, axis=1) for own in squares)
+
+        def variance_from(step: Array) -> Array:
+            return jnp.mean((link((logits + step) / temperature) - links) ** 2, axis=1)
+
+        between = (per_draw - centre[None]) ** 2
+        if outputs.residual is not None:
+            between += variance_from(jnp.sqrt(outputs.residual) * signs)
+        parts = between, jnp.mean((links - per_draw[:, None]) ** 2, axis=1), variance_from(noise)
         moved = jnp.zeros_like(per_draw)
-        if outputs.without_doubted is not None:
-            moved = link(outputs.without_doubted[:, :1] / temperature)[:, 0] - per_draw
+        if outputs.doubts_reversed is not None:
+            moved = link(outputs.doubts_reversed[:, :1] / temperature)[:, 0] - per_draw
         return cls(centre, *(stable_mean(part, used) for part in (*parts, moved)))
 
     def add(self, new: "Doubt", count: Array, before: Array) -> "Doubt":
@@ -83,8 +85,8 @@ class Doubt(NamedTuple):
         reach = _Z90 * jnp.sqrt(training + readings + self.unmeasured)
         # A doubted reading may be real or not, so the interval holds either answer.
         below, above = (
-            jnp.maximum(reach, -self.without_doubted),
-            jnp.maximum(reach, self.without_doubted),
+            jnp.maximum(reach, -self.doubts_reversed),
+            jnp.maximum(reach, self.doubts_reversed),
         )
         farther = jnp.maximum(below, above)
         readings += (farther - reach) * (farther + reach) / _Z90**2

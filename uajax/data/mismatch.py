@@ -2,8 +2,9 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -27,7 +28,8 @@ _LEVELS = (0.025, 0.25, 0.5, 0.75)
 _ENDS = (0.005, 0.995)  # of the training values, short of their own mistakes
 # A changed unit multiplies all quartiles by one factor. Sicker patients stretch one tail.
 _LEAST_FACTOR, _SAME_FACTOR = 2.0, 1.4
-_LEAST_MOVE, _SURE_MOVE = 0.9, 6.0  # of a median, in standard deviations and in standard errors
+_SURE_MOVE = 6.0  # of a median, in standard errors
+_LONG_RECORD = 0.98  # a quantile of the cases' numbers of readings
 _FARTHEST = 6  # the largest `Scale.excess`
 _BEYOND_ILLNESS = 8  # times the range that holds 95% of the training values
 
@@ -40,12 +42,14 @@ class Expected(NamedTuple):
         scales: those of the numbers among them, unless their shift is accepted.
         categories: likewise those of the static categories.
         names: all that the training data had, whether or not the model uses them.
+        extremes: of each variable that matters, its scale and its lowest and highest value.
     """
 
     shares: Mapping[str, float]
     scales: Mapping[str, Scale]
     categories: Mapping[str, list[str]]
     names: frozenset[str]
+    extremes: Mapping[str, tuple[Scale, float, float]]
 
     @classmethod
     def of(
@@ -67,11 +71,13 @@ class Expected(NamedTuple):
         plan = provenance.get("reading", {})
         read = {**plan.get("series", {}), **plan.get("static", {})}
         names = [own.get("name") or code for code, own in read.items()]
+        seen = provenance.get("extremes", {})
         return cls(
             matter,
             {name: own for name, own in scales.items() if own and name in judged},
             {n: own.categories for n, own in descriptors.items() if n in judged and not own.scale},
             frozenset([*shares, *names, *provenance.get("variables", ())]),
+            {name: (scales[name], *seen[name]) for name in matter if name in seen},
         )
 
 
@@ -105,13 +111,7 @@ def refuse_changed(data: Dataset, expected: Expected) -> None:
 def obstacles(data: Dataset, expected: Expected) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """What `refuse_changed` looks for, as far as each case shows it on its own: a reason to give
     no answer, with each case's hours from which and until which it holds, or infinity."""
-    inputs = _inputs(data)
-
-    def first(events: Events) -> np.ndarray:
-        times = np.full(len(data), np.inf)
-        np.minimum.at(times, events.case, events.time)
-        return times
-
+    inputs, first = _inputs(data), partial(_first, cases=len(data))
     if new := [events for name, events in inputs.items() if name not in expected.names]:
         since = first(Events.joined(new))
         for name in _awaited(data, expected):
@@ -133,6 +133,37 @@ def obstacles(data: Dataset, expected: Expected) -> Iterator[tuple[str, np.ndarr
             if (is_unlikely := is_far & _suggests_a_unit(events.value, scale)).any():
                 remedy = "check the unit, or give --accept-shift"
                 yield f"{start}; {remedy}", first(events.where(is_unlikely)), until
+
+
+def extremes(data: Dataset, names: Sequence[str]) -> np.ndarray:
+    """[2, names]: each one's lowest and highest reading, or infinities if it has none."""
+    ends = np.repeat([[np.inf], [-np.inf]], len(data.variables) + 1, axis=1)
+    np.fmin.at(ends[0], data.events.variable, data.events.value)
+    np.fmax.at(ends[1], data.events.variable, data.events.value)
+    places = {name: place for place, name in enumerate(data.variables)}
+    return ends[:, [places.get(name, -1) for name in names]]
+
+
+def unseen(data: Dataset, expected: Expected) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Like `obstacles`, for single readings that are far out and beyond all of training. The model
+    takes their effect to stay level there, but no label has shown that."""
+    lowest, highest = np.repeat([[-np.inf], [np.inf]], len(data.variables), axis=1)
+    for place, name in enumerate(data.variables):
+        if name in expected.extremes:
+            lowest[place], highest[place] = expected.extremes[name][1:]
+    variable, value = data.events.variable, data.events.value
+    beyond = data.events.where((value < lowest[variable]) | (value > highest[variable]))
+    for place in np.unique(beyond.variable):
+        name, events = data.variables[place], beyond.where(beyond.variable == place)
+        since = _first(events.where(_is_far(events.value, expected.extremes[name][0])), len(data))
+        reason = f"a reading of its {name} lies beyond all that the model has seen"
+        yield reason, since, np.full(len(data), np.inf)
+
+
+def _first(events: Events, cases: int) -> np.ndarray:
+    times = np.full(cases, np.inf)
+    np.minimum.at(times, events.case, events.time)
+    return times
 
 
 def _inputs(data: Dataset) -> dict[str, Events]:
@@ -174,8 +205,11 @@ def _shifted(name: str, events: Events, scale: Scale) -> str | None:
     """How the values as a whole have moved, if that looks like another unit."""
     if (cases := _cases(events)) < _MANY_CASES or np.isnan(events.value).any():
         return None
-    # Each case counts once, so that one long record cannot speak for all.
-    weights = 1 / np.bincount(events.case)[events.case]
+    # Readings count alike, as in the training quantiles, since the sick are measured more often.
+    # But the few longest records must not speak for all.
+    counts = np.bincount(events.case)
+    most = np.quantile(counts[counts > 0], _LONG_RECORD, method="lower")
+    weights = np.minimum(most / counts[events.case], 1)
     tail, *others = np.quantile(events.value, _LEVELS, weights=weights, method="inverted_cdf")
     quartiles = np.array(others)
     factor = _common_factor(tail, quartiles, scale, cases)
@@ -202,7 +236,7 @@ def _common_factor(tail: float, quartiles: np.ndarray, scale: Scale, cases: int)
     middle, moved = factors.mean(), abs(scale.score(quartiles[1]) - scale.score(usual[1]))
     leeway = max(np.log(_SAME_FACTOR), abs(middle) / 3)
     is_common = abs(middle) >= np.log(_LEAST_FACTOR) and np.ptp(factors) <= leeway
-    is_sure = moved >= max(_LEAST_MOVE, _SURE_MOVE / np.sqrt(cases))
+    is_sure = moved >= _SURE_MOVE / np.sqrt(cases)
     # Cases that were chosen for a low value, such as the young, begin where the training cases do.
     is_chosen = middle > 0 and tail * np.exp(middle / 2) > usual_tail > 0
     return float(np.exp(middle)) if is_common and is_sure and not is_chosen else None
@@ -217,7 +251,7 @@ def _is_far(values: np.ndarray, scale: Scale) -> np.ndarray:
     A flag that is seldom raised has no range to be beyond, and 0 is the same in most units."""
     least, most = _quantiles(scale, _ENDS)
     is_beyond = (values != 0) & ((values < least) | (values > most))
-    is_fraction = (values > 0) & (values < scale.low / 3)
+    is_fraction = (least >= 0) & (values < scale.low / 3)
     return (
         (scale.low < scale.high) & is_beyond & (is_fraction | (scale.excess(values) >= _FARTHEST))
     )

@@ -154,13 +154,16 @@ class EventAttention:
         output = by_input(network, pooled, readout, secant, self._inputs_of(given.static))
         if case is not None:
             output = by_reading(output, network, case, terms, pooled, drawn, readout, secant)
+        reversed_logits, _, steady_e = read_out(pooled.noisy.draw(None, scale))
         of_steps = {
             "logits": logits + noise,
             "output_noise": noise,
             "unmeasured": unmeasured,
-            "without_doubted": read_out(pooled.noisy.draw(None, scale))[0],
+            "doubts_reversed": reversed_logits,
             "bias": jnp.broadcast_to(output.bias, logits.shape),
         }
+        if isinstance(self.weight_posterior, Laplace):  # once for all draws, since it is costly
+            of_steps["residual"] = network.residual(steady_e) * network.params["line"][0] ** 2
         chosen = slice(None) if self.per_step else 0, slice(None) if self.classes else 0
         return (output if self.classes else first_logit(output))._replace(
             mu=pooled.mu,

@@ -414,7 +414,10 @@ def _readout_features(rows: LabelRows, frame: dict[str, Array]) -> LabelRows:
     centres = frame["prototypes"]
     near = prototypes.similarities(rows.x[:, : centres.shape[1]], centres) @ frame["whitening"]
     parts = [jnp.ones_like(near[:, :1]), rows.extra["codes"], rows.x, near]
-    return rows._replace(x=jnp.concatenate(parts, axis=1))
+    residual = prototypes.residual(near, centres, frame["whitening"])
+    return rows._replace(
+        x=jnp.concatenate(parts, axis=1), extra=rows.extra | {"residual": residual}
+    )
 
 
 def _readout_prior(
@@ -461,7 +464,8 @@ def _left_out(
         shaped = shaped.at[:, features].set(of_prior)
     logits, variance = newton.left_out(rows, fit, shaped, log_likelihood=log_likelihood)
     at = jax.vmap(log_likelihood)(logits, logits, rows.y, rows.known)
-    extra = rows.extra["unmeasured"], rows.extra["sigma"]
+    residual = rows.extra["residual"][:, None] * fit.variance[:, -1]
+    extra = rows.extra["unmeasured"], residual, rows.extra["sigma"]
     return LeftOut(rows.place, rows.weight, logits, variance, *extra, at, None)
 
 

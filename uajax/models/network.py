@@ -157,6 +157,13 @@ class Network(NamedTuple):
         near = prototypes.similarities(e[:, : centres.shape[1]], centres)
         return readout.bias + e @ readout.rho + near @ readout.beta
 
+    def residual(self, e: Float[Array, "T K"]) -> Float[Array, "T C"]:
+        """The variance of the part of the logit that the prototypes cannot express."""
+        frame = self.params["frame"]
+        centres, whitening = frame["prototypes"], frame["whitening"]
+        near = prototypes.similarities(e[:, : centres.shape[1]], centres) @ whitening
+        return prototypes.residual(near, centres, whitening)[:, None] * frame["scale"][-1] ** 2
+
     def unmeasured(self, c: Float[Array, "*T D"]) -> Float[Array, "*T P C"]:
         """The variance that each variable's missing readings leave in the logit: that of its term
         among the training cases, over √(1 + n). The n readings of a series are not independent."""

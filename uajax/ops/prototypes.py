@@ -29,6 +29,15 @@ def whitening(centres: Float[Array, "M K"], active: Float[Array, " M"]) -> Float
     return jax.scipy.linalg.solve_triangular(lower, eye, lower=True).T * active
 
 
+def residual(
+    whitened: Float[Array, "*N M"], centres: Float[Array, "M K"], whitening: Float[Array, "M M"]
+) -> Float[Array, "*N"]:
+    """The share of that process's prior variance that the prototypes cannot express, from whitened
+    `similarities`. No label lessens it, and it nears 1 for a case that is far from them all."""
+    at_zero = jnp.exp(-jnp.sum(centres**2, axis=1)) @ whitening
+    return jax.nn.relu(1 - jnp.sum((whitened + at_zero) ** 2, axis=-1))
+
+
 def slope(
     e: Float[Array, " K"], centres: Float[Array, "M K"], beta: Float[Array, "M C"]
 ) -> Float[Array, "K C"]:

@@ -136,10 +136,11 @@ class Noisy(NamedTuple):
         return cls(chosen, real, is_doubted, mu, sigma, series.mix(time, variable) % _NOISE_DRAWS)
 
     def draw(self, key: Array | None, scale: Array | float) -> Float[Array, " K"]:
-        """Their β, with σ times `scale`. Without a key there is no noise, and a doubted reading is
-        left out unless `scale` is 0."""
+        """Their β, with σ times `scale`. Without a key there is no noise, and unless `scale` is 0
+        a doubted reading gets the β that it mostly has not."""
         if key is None:
-            score = jnp.where(self.is_doubted & (scale > 0), _LEAST_SCORE, self.mu)
+            opposite = jnp.where(self.mu > 0, _LEAST_SCORE, doubt.SURE)
+            score = jnp.where(self.is_doubted & (scale > 0), opposite, self.mu)
         else:
             epsilon = pick(jax.random.normal(key, (_NOISE_DRAWS,), jnp.float32), self.tag)
             score = reparameterise(self.mu, epsilon, self.sigma, jnp.float32(scale))

@@ -166,6 +166,7 @@ class Unseen(NamedTuple):
 
     logits: Float[np.ndarray, "N S C"]
     unmeasured: Float[np.ndarray, "N C"]
+    residual: Float[np.ndarray, "N C"]
     sigma: Float[np.ndarray, " N"]
     labels: np.ndarray
 
@@ -187,7 +188,7 @@ class Unseen(NamedTuple):
         if resolve(job.model).draws_unmeasured:
             logits += np.sqrt(unmeasured)[:, None] * np.roll(epsilon, 1, axis=0)
             unmeasured = 0 * unmeasured
-        found = cls(logits, unmeasured, own.sigma, labels)
+        found = cls(logits, unmeasured, own.residual, own.sigma, labels)
         return found if job.data.weights is None else take(found, by_weight(own.weight))
 
     def predict(
@@ -195,11 +196,12 @@ class Unseen(NamedTuple):
     ) -> tuple[Prediction, np.ndarray]:
         """The prediction under this run's rescaling and temperature, and the labels."""
         slope, shift = run.state.params["line"][0]
-        logits, unmeasured = (slope * self.logits + shift)[:, :, None], slope**2 * self.unmeasured
+        logits = (slope * self.logits + shift)[:, :, None]
+        variances = slope**2 * np.stack([self.unmeasured, self.residual])
         if not run.outcome.outputs:
-            logits, unmeasured = logits[..., 0], unmeasured[..., 0]
+            logits, variances = logits[..., 0], variances[..., 0]
         summary = tuned(_summary, likelihood=run.outcome.stating)
-        prediction = jax.device_get(summary(logits, unmeasured, self.sigma, run.temperature))
+        prediction = jax.device_get(summary(logits, variances, self.sigma, run.temperature))
         return run.outcome.stated(prediction)._replace(
             logits=logits if return_samples else None
         ), self.labels
@@ -207,12 +209,13 @@ class Unseen(NamedTuple):
 
 @partial(jax.jit, static_argnames="likelihood")
 def _summary(
-    logits: Array, unmeasured: Array, sigma: Array, temperature: float, *, likelihood: Likelihood
+    logits: Array, variances: Array, sigma: Array, temperature: float, *, likelihood: Likelihood
 ) -> Prediction:
     used, sigma = jnp.ones(_DRAWS, bool), jnp.broadcast_to(sigma, (_DRAWS, len(sigma)))
     logits = jnp.moveaxis(logits, 0, 2)
     moments = Moments.of(likelihood, logits, temperature, sigma, used)
     tally = Tally.start(moments).add(moments, *map(jnp.int32, (_DRAWS, 0, 0)))
-    output = Output(logits, unmeasured=jnp.broadcast_to(unmeasured, logits.shape))
+    unmeasured, residual = (jnp.broadcast_to(own, logits.shape) for own in variances)
+    output = Output(logits, unmeasured=unmeasured, residual=residual)
     doubt = Doubt.of(likelihood, output, temperature, used, False)
     return doubt.interval(tally.prediction(likelihood, 1, _DRAWS), likelihood, 1, nested=False)

@@ -16,6 +16,8 @@ from uajax._runtime.keys import GENERATOR
 from uajax.calibration import fit_temperature
 from uajax.core.laplace import laplace
 from uajax.core.progress import Progress
+from uajax.data.mismatch import extremes
+from uajax.data.sharded.store import Stored
 from uajax.runs.closed_form import Unseen, predict_cases
 from uajax.runs.deciding import decide, needs_all_members
 from uajax.runs.preparing import Job
@@ -132,6 +134,18 @@ def _importance(job: Job, state: TrainState) -> dict[str, float]:
     }
 
 
+def _extremes(job: Job) -> dict[str, list[float]]:
+    """Each variable's lowest and highest training value, unless it has only one."""
+    scales, data = job.preprocessor.scales, job.data
+    names = [name for name, scale in scales.items() if scale.low < scale.high]
+    if isinstance(data, Stored):
+        parts = [own for _, own in data.store.each(partial(extremes, names=names), data)]
+    else:
+        parts = [extremes(data, names)]
+    ends = np.c_[np.min(parts, axis=0)[0], np.max(parts, axis=0)[1]]
+    return dict(zip(names, ends.tolist(), strict=True))
+
+
 def _provenance(job: Job, state: TrainState) -> dict[str, Any]:
     packages = {name: version(name) for name in ("jax", "jaxlib", "flax", "optax", "numpy")}
     return {
@@ -143,6 +157,7 @@ def _provenance(job: Job, state: TrainState) -> dict[str, Any]:
         "variables": list(job.data.variables),
         "errors": job.data.events.error is not None,
         "importance": _importance(job, state),
+        "extremes": _extremes(job),
         "data_sha256": job.data.fingerprint(),
         "subjects": {
             # A member trains on the fitted subjects that are not in its validation list.

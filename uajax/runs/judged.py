@@ -40,10 +40,16 @@ def decided(run: "Run", data: Dataset | Remarks, prediction: Prediction) -> Deci
     if isinstance(data, Remarks):
         remarks = data
     elif run.preprocessor is None or not (data.variables or data.static):  # it came as arrays
-        remarks = Remarks(*np.full((2, len(made)), "", object))
+        remarks = Remarks(*np.full((3, len(made)), "", object))
     else:
         remarks = Remarks.of(run, data)
-    obstacle = remarks.obstacle.reshape(-1, *(1,) * (made.ndim - 1))
+    obstacle, caution = (
+        own.reshape(-1, *(1,) * (made.ndim - 1)) for own in (remarks.obstacle, remarks.caution)
+    )
+    # A bound on errors is certified for the rule as it is.
+    if np.any(caution != "") and not (run.settings and run.settings.bounds_errors):
+        is_open = (obstacle == "") & run.rule.holds_another_answer(prediction)
+        obstacle = np.where(is_open, caution, obstacle)
     reasons = np.full(made.shape, "", object)
     reasons[made == UNKNOWN] = _usual_reason(run)
     reasons[(made == UNKNOWN) & run.rule.hangs_on_doubted_readings(prediction)] = (

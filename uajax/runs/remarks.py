@@ -1,12 +1,12 @@
 """What a case's own data says about its answer, whatever the model predicts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from uajax.data.dataset import Dataset
-from uajax.data.mismatch import Expected, obstacles
+from uajax.data.mismatch import Expected, obstacles, unseen
 from uajax.data.options import from_hours
 from uajax.data.preprocessing import Preprocessor
 from uajax.data.sharded.store import Stored
@@ -18,15 +18,17 @@ if TYPE_CHECKING:
 
 
 class Remarks(NamedTuple):
-    """Two texts for each row of a prediction, which are mostly empty.
+    """Three texts for each row of a prediction, which are mostly empty.
 
     Attributes:
         obstacle: why the row can have no answer.
         note: what else its reader must know.
+        caution: why it can have none unless its whole interval agrees.
     """
 
     obstacle: np.ndarray
     note: np.ndarray
+    caution: np.ndarray
 
     @classmethod
     def of(cls, run: "Run", data: Dataset) -> "Remarks":
@@ -38,16 +40,22 @@ class Remarks(NamedTuple):
         clock = run.preprocessor.clock
         lengths = clock.lengths(data) if clock else np.ones(len(data), int)
         case, step = ranks_within(lengths)
-        obstacle = np.full(len(case), "", object)
-        for reason, since, until in obstacles(data, expected_by(run)):
-            if clock is None:
-                holds = np.isinf(until) & (since < until)
-            else:
-                holds = (clock.of_event(since)[case] <= step) & (step < clock.of_event(until)[case])
-            obstacle[holds] = reason
+
+        def by_row(reasons: Iterable[tuple[str, np.ndarray, np.ndarray]]) -> np.ndarray:
+            texts = np.full(len(case), "", object)
+            for reason, since, until in reasons:
+                if clock is None:
+                    texts[np.isinf(until) & (since < until)] = reason
+                else:
+                    start, end = clock.of_event(since)[case], clock.of_event(until)[case]
+                    texts[(start <= step) & (step < end)] = reason
+            return texts
+
+        expected = expected_by(run)
+        obstacle, caution = by_row(obstacles(data, expected)), by_row(unseen(data, expected))
         if data.unanswered is not None:
             obstacle = np.where(data.unanswered[case] == "", obstacle, data.unanswered[case])
-        return cls(obstacle, _past_the_window(run.preprocessor, data)[case])
+        return cls(obstacle, _past_the_window(run.preprocessor, data)[case], caution)
 
     @classmethod
     def _of_stored(cls, run: "Run", cases: Stored) -> "Remarks":
