@@ -230,7 +230,7 @@ def test_an_extreme_that_goes_with_the_opposite_outcome_is_shown_as_an_offset(
     report.write_report(tmp_path / "report.html", grouped, contrary)
     page = visit(tmp_path / "report.html", f"#case={case}")
     (reason,) = (words for words in page.texts("#path span") if words.startswith("Lactate"))
-    told = re.search(r"offsets.* the (\d+) cases with (Lactate ≥ (\S+) mmol/L), 0% was obs", reason)
+    told = re.search(r"offset.* the (\d+) cases with (Lactate ≥ (\S+) mmol/L), 0% had", reason)
     assert int(told[1]) == np.sum(highest >= float(told[3])) and "raise" not in reason
     assert any(row.startswith(f"{told[2]}\t0.0%") for row in page.texts("#offsets tr"))
     assert any(told[2] in name for name in page.texts("summary:has(.offset) .name"))

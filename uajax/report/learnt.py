@@ -20,6 +20,7 @@ from uajax.runs.reasons import value_text
 
 _SIZE = (4.6, 3.9)  # of one curve, in inches
 _COLUMNS = 3
+_LONGEST_GROUP = 38  # letters
 _NOTABLE_TREND = 0.5  # the spread of the effect along the trend, over that along the level
 _LEAST_REACH = 0.7  # of the axis of log odds, or a slight effect would fill the picture
 _OF_A_CASE = {
@@ -44,7 +45,7 @@ def draw_importance(ax: Axes, parts: Sequence[Explained], *, top: int = 15) -> N
     names, sizes, low, high, *_ = zip(*importance(parts, "group")[:top], strict=True)
     ax.barh(np.arange(len(names)), sizes, color="#999999", height=0.7)
     ax.hlines(np.arange(len(names)), low, high, color="black")
-    style.name_rows(ax, names)
+    style.name_rows(ax, names, _LONGEST_GROUP)
     style.label(ax, "mean size, up or down")
     first, *others = targets_of(parts)
     target = "each case's likeliest class" if others else style.shorten(first, 40)
@@ -90,7 +91,7 @@ class Curve(NamedTuple):
                 sentences.append(
                     f"At {'a change of ' * self.is_trend}{', '.join(map(self.tick, found))}, "
                     f"{amount(overall(found))} was observed, against {amount(usual)} in all. The "
-                    f"grey part only offsets other inputs, and is no sign that such a {self.title} "
+                    f"grey bar is no sign that such a value of {self.title} "
                     f"{verb} {found[0].target}."
                 )
         return " ".join(sentences)
@@ -107,10 +108,11 @@ def _curves_in(points: Sequence[Point], parts: Sequence[Explained]) -> Iterator[
 
 
 def notable_curves(points: Sequence[Point], parts: Sequence[Explained]) -> list[Curve]:
-    """Each input's curve of its level, and then that of its trend if that has much effect."""
+    """Each input's curve of its level, and then that of its trend if that is sure and large."""
     kept: list[Curve] = []
     for curve in _curves_in(points, parts):
-        if not curve.is_trend or curve.spread > _NOTABLE_TREND * kept[-1].spread:
+        is_sure = any(point.is_sure for point in curve.points)
+        if not curve.is_trend or (is_sure and curve.spread > _NOTABLE_TREND * kept[-1].spread):
             kept.append(curve)
     return kept
 
@@ -202,7 +204,7 @@ def _draw_effects(ax: Axes, curve: Curve, x: np.ndarray, columns: dict[str, np.n
     if curve.wording.is_share:
         ax.set_ylim(min(1.05 * low.min(), -_LEAST_REACH), max(1.05 * high.max(), _LEAST_REACH))
     first = curve.points[0]
-    text = f"What {style.shorten(first.group, 34)} adds to {style.shorten(first.target, 30)}"
+    text = f"What {style.shorten(first.group, _LONGEST_GROUP)} adds to {style.shorten(first.target, 30)}"
     ax.set_title(text, loc="left", y=1, pad=3, fontsize=8, parse_math=False)
     style.label(ax, "", curve.wording.scale)
 

@@ -14,7 +14,7 @@ from uajax.core.progress import History
 from uajax.decisions import RiskCoverage
 from uajax.errors import UajaxError
 from uajax.report import style
-from uajax.runs.learnt import wilson
+from uajax.runs.learnt import FEWEST_CASES, wilson
 from uajax.runs.measures import risks
 
 
@@ -46,10 +46,11 @@ def plot_reliability(
     ax.plot([0, 1], [0, 1], color=style.GREY, linestyle=":", label="perfect calibration")
     ax.vlines(predicted, low, high, color=style.BLUE, linewidth=1)
     ax.plot(predicted, observed, "o-", color=style.BLUE, markersize=4, label="model, 95% interval")
-    for x, y, count in zip(predicted, high, cases, strict=True):
+    ceiling = max(1 / zoom, *observed, *high[cases >= FEWEST_CASES])  # a few would set the scale
+    for x, y, count in zip(predicted, np.minimum(high, ceiling), cases, strict=True):
         place: dict[str, Any] = {"xytext": (0, 2), "textcoords": "offset points", "ha": "center"}
         ax.annotate(f"{count:.0f}", (x, y), fontsize=7, color=style.GREY, **place)
-    ax.set(xlim=(-0.02 / zoom, 1.02 / zoom), ylim=(-0.02 / zoom, 1.08 * max(1 / zoom, *high)))
+    ax.set(xlim=(-0.02 / zoom, 1.02 / zoom), ylim=(-0.02 / zoom, 1.08 * ceiling))
     ax.legend(frameon=False, loc="lower right" if zoom == 1 else "upper left", fontsize="small")
     style.label(ax, "predicted probability of the outcome", "share of cases with the outcome")
     if top:

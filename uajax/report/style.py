@@ -59,9 +59,9 @@ def label(ax: Axes, x: str, y: str = "") -> None:
     ax.spines[["top", "right"]].set_visible(False)
 
 
-def name_rows(ax: Axes, names: Sequence[str]) -> None:
+def name_rows(ax: Axes, names: Sequence[str], most: int = 32) -> None:
     """One row for each name, from the top. Users' text is never read as a formula."""
-    ax.set_yticks(range(len(names)), [shorten(name) for name in names], parse_math=False)
+    ax.set_yticks(range(len(names)), [shorten(name, most) for name in names], parse_math=False)
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)
 

@@ -29,6 +29,7 @@ def summary(run: Run, result: Mapping[str, Any], answers: Answers, made: np.ndar
     """How good the model is beside the base rate, whether it is calibrated, and what it finds."""
     outcome, unit = run.outcome, "case" if result["n"] == result["cases"] else "step"
     y, counted = answers.labels, f"{result['n']:,} {unit}s"
+    counted += f" in time of {result['cases']:,} cases" * (unit == "step")
     if "mae" in result:
         usual = np.abs(y - np.median(y)).mean()
         return [

@@ -28,8 +28,8 @@ class Extreme(NamedTuple):
     Attributes:
         target: what they are explained for.
         feature: the variable.
-        side: −1 for a reading at or below the limit, 1 at or above it, 0 for a code's presence.
-        limit: in the variable's unit.
+        side: −1 for a reading at or below the limit, 1 at or above it, 0 for a code.
+        limit: in the variable's unit; for a code, 1 if it was recorded and 0 if it was not.
         cases: their number.
         observed: their mean outcome, which surely differs from `overall`.
         overall: that of all cases that have the variable; for a code, of all cases.
@@ -80,11 +80,11 @@ def _extremes_of(
     if (among := ~np.isnan(lowest)).sum() < FEWEST_CASES:
         return
     if lowest[among].min() == highest[among].max():
-        limits, among = {0: [lowest[among].min()]}, np.ones(len(among), bool)
+        limits, among = [(0, [1.0]), (0, [0.0])], np.ones(len(among), bool)
     else:
-        limits = {-1: _limits(lowest[among]), 1: [-limit for limit in _limits(-highest[among])]}
+        limits = [(-1, _limits(lowest[among])), (1, [-end for end in _limits(-highest[among])])]
     overall = observed_mean(cases.observed[among], cases.weights[among], is_share)[0]
-    for side, candidates in limits.items():
+    for side, candidates in limits:
         for limit in candidates:
             member = _reaches(lowest, highest, side, limit)
             seen, low, high = observed_mean(
@@ -117,4 +117,6 @@ def _limits(values: np.ndarray) -> list[float]:
 
 
 def _reaches(lowest: np.ndarray, highest: np.ndarray, side: int, limit: float) -> np.ndarray:
+    if not side:
+        return np.isnan(lowest) != bool(limit)
     return lowest <= limit if side < 0 else highest >= limit

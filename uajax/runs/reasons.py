@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from uajax.runs.explained import Explained
 
 _FEWEST_REASONS, _MOST_REASONS = 6, 12
-_NOTABLE_PUSH = 0.25  # of that of a group's first member, for a second to be named
+_DOUBLING = 0.7  # of the odds or the hazard
+_NOTABLE_PUSH = 0.25  # of the largest in a group, for a member to be named
+_STILL_FAR = 1 / 3  # of a change, that is left to the usual value
 _LARGE_CHANGE = 0.25  # of the range that holds 95% of the training readings
 SAME_COHORT = (
     "“Sure” holds for these training cases only: this posterior does not allow for having "
@@ -35,7 +37,8 @@ def path(explained: "Explained", n: int, stated: float | None) -> list[tuple[str
     wording, order = explained.wording, explained.ranked_groups[n]
     sizes, figures = explained.terms.groups.mean[n, order], explained.so_far[n].tolist()
     # A path that names little of what moved the risk would mislead.
-    is_enough = np.abs(sizes.sum() - sizes.cumsum()[_FEWEST_REASONS - 1 :]) <= abs(sizes[0])
+    most_left = min(abs(sizes[0]), _DOUBLING if wording.is_share else math.inf)
+    is_enough = np.abs(sizes.sum() - sizes.cumsum()[_FEWEST_REASONS - 1 :]) <= most_left
     count = min(_FEWEST_REASONS + [*is_enough.tolist(), True].index(True), _MOST_REASONS)
     main, rest = order[: min(count, np.count_nonzero(sizes))].tolist(), sizes[count:]
     steps = _start(explained, n, figures[0])
@@ -56,8 +59,8 @@ def _start(explained: "Explained", n: int, typical: float) -> list[tuple[str, fl
         return [(f"The {what} if every input had its usual value, as in few cases", typical)]
     steps = [(f"The usual {what}: the average of the cases that the model learnt from", average)]
     if wording.amount(typical) != wording.amount(average):
-        verb = "raise" if typical > average else "lower"
-        steps.append((f"Few cases are usual in every input, which would {verb} it", typical))
+        verb = "rise" if typical > average else "fall"
+        steps.append((f"If every input had its usual value, it would {verb}", typical))
     return steps
 
 
@@ -66,7 +69,8 @@ def _reason(explained: "Explained", n: int, g: int) -> str:
     named, verb = _named_members(explained, n, g), "raise" if mean > 0 else "lower"
     seen = _members_text(explained, n, g, named)
     if extreme := _opposed(explained, n, named[0], mean):
-        return f"{seen}: only offsets other reasons. {observed_text(explained, extreme)}"
+        observed = observed_text(explained, extreme)
+        return f"{seen}: an offset, against what was observed. {observed}"
     does = f"{verb}s" if low > 0 or high < 0 else f"may {verb}"
     is_odd = mean < 0 and explained.wording.is_share and _is_outside(explained, n, named[0])
     return f"{seen}: {'with the other inputs counted, ' * is_odd}{does} it"
@@ -90,16 +94,17 @@ def extreme_text(explained: "Explained", extreme: Extreme) -> str:
     """Such as "Temp ≥ 39 °C"."""
     title, unit = explained.title_of(extreme.feature), explained.units.get(extreme.feature, "")
     if not extreme.side:
-        return title
+        return title if extreme.limit else f"no {title}"
     return f"{title} {'≥' if extreme.side > 0 else '≤'} {value_text(extreme.limit)} {unit}".strip()
 
 
 def observed_text(explained: "Explained", extreme: Extreme) -> str:
     """A sentence on what was observed in the cases with this extreme."""
     seen, overall = map(explained.wording.amount, (extreme.observed, extreme.overall))
+    what = f"{seen} had the outcome" if explained.wording.is_share else f"the mean was {seen}"
     return (
-        f"In the {extreme.cases:,} cases with {extreme_text(explained, extreme)}, {seen} was "
-        f"observed, against {overall} in all"
+        f"Of the {extreme.cases:,} cases with {extreme_text(explained, extreme)}, {what}, against "
+        f"{overall} in all"
     )
 
 
@@ -109,17 +114,23 @@ def group_text(explained: "Explained", n: int, g: int) -> str:
 
 
 def _named_members(explained: "Explained", n: int, g: int) -> list[int]:
-    """The member that pushes most, and the next if it pushes notably and is no mere offset."""
-    named = explained.members_by_push(n, g)[:2]
-    first, last = (explained.totals.item(n, k) for k in (named[0], named[-1]))
-    is_notable = last * first > _NOTABLE_PUSH * first**2
-    return named if is_notable and not _opposed(explained, n, named[-1], last) else named[:1]
+    """The two that push most, if notably. A mere offset is named only if there is no other."""
+    if len(members := explained.members_by_push(n, g)) == 1:
+        return members
+    pushes = explained.totals[n, members].tolist()
+    reasons = [
+        k
+        for k, push in zip(members, pushes, strict=True)
+        if push * pushes[0] > _NOTABLE_PUSH * pushes[0] ** 2 and not _opposed(explained, n, k, push)
+    ]
+    return reasons[:2] or members[:1]
 
 
 def _members_text(explained: "Explained", n: int, g: int, named: Sequence[int]) -> str:
-    more = len(explained.members[g]) - len(named)
-    related = f" and {more} related input{'s' * (more > 1)}" if more else ""
-    return ", with ".join([_input_text(explained, n, k) for k in named]) + related
+    texts = [_input_text(explained, n, k) for k in named]
+    if more := len(explained.members[g]) - len(named):
+        return f"{', '.join(texts)} and {more} related input{'s' * (more > 1)}"
+    return " and ".join(texts)
 
 
 def _input_text(explained: "Explained", n: int, k: int) -> str:
@@ -141,14 +152,15 @@ def _input_text(explained: "Explained", n: int, k: int) -> str:
     amount = f"{least if least == most else f'{least} to {most}'} {unit}".strip()
     if abs(explained.being_measured.item(n, k)) > abs(explained.terms.features.mean.item(n, k)):
         return f"{often} ({amount})"
-    # A mean gets about two digits of the usual range: GCS 15, Temp 37.2, pH 7.38.
-    digits = max(1 - math.floor(math.log10(high - low or highest - lowest or 1)), 0)
+    # A mean gets about two digits of the usual range, or of itself: Temp 37.2, pH 7.38, WBC 1.4.
+    size = min(high - low or highest - lowest or 1, abs(mean) or math.inf)
+    digits = max(1 - math.floor(math.log10(size)), 0)
     start, end, middle = [value_text(round(value, digits)) for value in (early, late, mean)]
     change = abs(late - early)
     is_large = change > max(_LARGE_CHANGE * (high - low), (highest - lowest) / 2)
     if start != end and (is_large or (explained.trends[n, k] and change > (highest - lowest) / 4)):
         # Or "Urine rose: raises it" would blame the rise, where the level is the reason.
-        if early < late < median or early > late > median:
+        if (median - late) / (late - early) > _STILL_FAR:
             usual = f"still {'below' if late < median else 'above'} the {usual}"
         moved = f"{'rose' if late > early else 'fell'} from {start} to {end} {unit}".strip()
         return f"{title} {moved} ({usual})"

@@ -60,7 +60,10 @@ function drawRecord(opened) {
     const details = add(byId("map"), "details");
     const summary = add(details, "summary", "", { "data-whose": byId("title").textContent });
     const members = group.members.map(termsOf).sort((a, b) => (total(b) - total(a)) * group.mean);
-    group.offsets = opened.observedAgainst(members[0][0].input, group.mean);
+    // A group is a mere offset if all the members that push it notably are.
+    const pushing = members.filter((terms) => total(terms) / total(members[0]) > 0.25);
+    const offsets = pushing.map((terms) => opened.observedAgainst(terms[0].input, group.mean));
+    group.offsets = offsets.every(Boolean) ? offsets[0] : undefined;
     const hasParts = members.flat().length > 1 || "chart" in members[0][0];
     addTerm(summary, hasParts ? group.name : members[0][0].name, group);
     if (!hasParts) {

@@ -22,7 +22,7 @@ function makeView({ model, place, columns, term, at, observedAgainst }, scale) {
 
   function describe(r) {
     const doubt = r.ignored ? ", doubted and mostly ignored" : r.doubted ? ", possibly wrong but mostly believed" : "";
-    const trend = r.inTrend ? ", which counts only as the start of the trend" : r.offsets ? ", which only offsets other inputs" : "";
+    const trend = r.inTrend ? ", which counts only as the start of the trend" : r.offsets ? ", which is an offset" : "";
     return `${model.titles[r.f]} ${amount(model, r.f, r.value)} at ${model.timeUnit.slice(0, -1)} ${short(r.time)}${doubt}${trend}`;
   }
 
