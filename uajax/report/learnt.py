@@ -204,7 +204,8 @@ def _draw_effects(ax: Axes, curve: Curve, x: np.ndarray, columns: dict[str, np.n
     if curve.wording.is_share:
         ax.set_ylim(min(1.05 * low.min(), -_LEAST_REACH), max(1.05 * high.max(), _LEAST_REACH))
     first = curve.points[0]
-    text = f"What {style.shorten(first.group, _LONGEST_GROUP)} adds to {style.shorten(first.target, 30)}"
+    group, target = style.shorten(first.group, _LONGEST_GROUP), style.shorten(first.target, 30)
+    text = f"What {group} adds to {target}"
     ax.set_title(text, loc="left", y=1, pad=3, fontsize=8, parse_math=False)
     style.label(ax, "", curve.wording.scale)
 
