@@ -70,9 +70,11 @@ class Curve(NamedTuple):
 
     @property
     def spread(self) -> float:
-        """The standard deviation of the input's own effect between the points."""
-        effects = [point.mean + point.measured for point in self.points]
-        return math.sqrt(np.cov(effects, fweights=[p.cases for p in self.points], bias=True))
+        """The standard deviation of the input's own effect between the points. Of a trend only
+        the straight part counts: high values both rise and fall furthest, which makes a U."""
+        effects, cases = zip(*((p.mean + p.measured, p.cases) for p in self.points), strict=True)
+        moments = np.cov(effects, range(len(effects)), fweights=cases, bias=True)
+        return math.sqrt(moments[0, 1] ** 2 / moments[1, 1] if self.is_trend else moments[0, 0])
 
     def tick(self, point: Point) -> str:
         if point.against == "absence":
@@ -89,7 +91,7 @@ class Curve(NamedTuple):
             found = [p for p in self.points if p.disagrees and (p.observed > usual) == is_higher]
             if found:
                 sentences.append(
-                    f"At {'a change of ' * self.is_trend}{', '.join(map(self.tick, found))}, "
+                    f"At {'a change of ' * self.is_trend}{' or '.join(map(self.tick, found))}, "
                     f"{amount(overall(found))} was observed, against {amount(usual)} in all. The "
                     f"grey bar is no sign that such a value of {self.title} "
                     f"{verb} {found[0].target}."

@@ -53,7 +53,11 @@ def summary(run: Run, result: Mapping[str, Any], answers: Answers, made: np.ndar
         if "horizon" in result:
             landmark = run.provenance.get("reading", {}).get("options", {}).get("landmark")
             since = " of the landmark" if landmark else ""
-            first = f"Of {counted}, an estimated {rate} {of}{since}, once censoring is allowed for."
+            first = (
+                f"Of {counted}, an estimated {rate} had the outcome ({outcome.name}{since}), once "
+                "censoring is allowed for."
+            )
+            first += " A case is one subject at one landmark." * bool(since)
         first += "" if math.isnan(result[key]) else f" {good}; chance is 50%."
     unit = "label" if outcome.several_labels else unit
     return [first, _calibration(result), _found(unit, result, y, made)]
@@ -98,6 +102,8 @@ def _found(unit: str, result: Mapping[str, Any], y: np.ndarray, made: np.ndarray
         f"{missed:,} and said “I don’t know” for {unsure:,}. Of the "
         f"{int(np.sum(y == 0)):,} without it, {np.sum(made[y == 0] == 1):,} were false alarms."
     )
+    if result.get("censored"):
+        text += f" For {result['censored']:,} more, follow-up ended too soon to tell."
     if decisions["score"] == "reach" and "threshold" in result:
         text += f" An alarm means a risk above the usual {percent(result['threshold'])}."
     if decisions["score"] == "interval":

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from uajax.runs.explained import Explained
 
 _FEWEST_REASONS, _MOST_REASONS = 6, 12
+_NEARLY_CERTAIN = 1 - 1e-6
 _DOUBLING = 0.7  # of the odds or the hazard
 _NOTABLE_PUSH = 0.25  # of the largest in a group, for a member to be named
 _STILL_FAR = 1 / 3  # of a change, that is left to the usual value
@@ -36,6 +37,8 @@ def path(explained: "Explained", n: int, stated: float | None) -> list[tuple[str
     """`Explained.path`, for case n."""
     wording, order = explained.wording, explained.ranked_groups[n]
     sizes, figures = explained.terms.groups.mean[n, order], explained.so_far[n].tolist()
+    if wording.is_share:  # only rounding makes a risk certain
+        figures = [min(figure, _NEARLY_CERTAIN) for figure in figures]
     # A path that names little of what moved the risk would mislead.
     most_left = min(abs(sizes[0]), _DOUBLING if wording.is_share else math.inf)
     is_enough = np.abs(sizes.sum() - sizes.cumsum()[_FEWEST_REASONS - 1 :]) <= most_left
