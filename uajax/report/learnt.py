@@ -22,7 +22,7 @@ _SIZE = (4.6, 3.9)  # of one curve, in inches
 _COLUMNS = 3
 _LONGEST_GROUP = 38  # letters
 _NOTABLE_TREND = 0.5  # the spread of the effect along the trend, over that along the level
-_LEAST_REACH = 0.7  # of the axis of log odds, or a slight effect would fill the picture
+_LEAST_REACH = 1.4  # of an axis of log odds
 _OF_A_CASE = {
     "all": "{}",
     "mean": "a case’s mean {}",
@@ -32,6 +32,7 @@ _OF_A_CASE = {
     "number": "times that {} was recorded",
     "late less early": "change in {}, early to late",
 }
+_OBSERVED = {"risk": "with the outcome", "chance": "in this class"}
 _INK, _SHADE = "#222222", "#fff0cc"
 
 
@@ -192,7 +193,7 @@ def _draw_outcomes(ax: Axes, curve: Curve, x: np.ndarray, columns: dict[str, np.
     if curve.wording.is_share:
         ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
         ax.set_ylim(bottom=0)
-    style.label(ax, "", "with the outcome" if curve.wording.is_share else "outcome")
+    style.label(ax, "", _OBSERVED.get(curve.wording.figure, "outcome"))
 
 
 def _draw_effects(ax: Axes, curve: Curve, x: np.ndarray, columns: dict[str, np.ndarray]) -> None:
@@ -203,8 +204,11 @@ def _draw_effects(ax: Axes, curve: Curve, x: np.ndarray, columns: dict[str, np.n
     ax.bar(x, mean, 0.55, color=faces.tolist(), edgecolor=colours.tolist(), linewidth=1)
     ax.vlines(x, low, high, color=style.GREY, linewidth=0.7)
     ax.axhline(0, color=style.GREY, linewidth=0.8)
-    if curve.wording.is_share:
-        ax.set_ylim(min(1.05 * low.min(), -_LEAST_REACH), max(1.05 * high.max(), _LEAST_REACH))
+    # Or a slight effect would fill the picture. A number's is on the scale of the upper part.
+    seen = np.r_[columns["observed"], columns["predicted"]]
+    reach = _LEAST_REACH if curve.wording.is_share else np.fmax.reduce(seen) - np.fmin.reduce(seen)
+    if reach > 0:
+        ax.set_ylim(min(1.05 * low.min(), -reach / 2), max(1.05 * high.max(), reach / 2))
     first = curve.points[0]
     group, target = style.shorten(first.group, _LONGEST_GROUP), style.shorten(first.target, 30)
     text = f"What {group} adds to {target}"

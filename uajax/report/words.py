@@ -19,7 +19,7 @@ SCORES = {
 }
 _RANKS = {
     "c_index": "Of two cases, the one whose event came first gets the higher risk {} of the time",
-    "accuracy": "Its likeliest class is right {} of the time",
+    "accuracy": "The model’s likeliest class is right {} of the time",
     "auroc": "Given one {unit} with the outcome and one without, the model gives the first the "
     "higher risk {} of the time",
 }
@@ -143,6 +143,8 @@ def rule_text(run: Run) -> str:
             f"The model answers “no” if the risk is below {low}, “{name}” if it is above {high}, "
             "and “I don’t know” in between."
         )
+    if run.rule.score == "confidence" and not run.outcome.words.is_share:
+        return f"The model says “I don’t know” if it expects to be off by over about {below:.3g}."
     answer = "“no”" if above == math.inf else "with what it finds likeliest"
     always = " It never declines a case that leans to the outcome." * (above == math.inf)
     return (
