@@ -202,7 +202,7 @@ class Explained:
         places, rows = self.places(n), []
         assert readings is not None
         for i in places[np.lexsort((readings.time[places], readings.variable[places]))]:
-            cell = {
+            cell: Row = {
                 "time": self._in_table(readings.time[i]),
                 "value": float(readings.value[i]),
                 "source": "measured",
@@ -403,7 +403,9 @@ class Explained:
         about = {"feature": name, "unit": self.units.get(name)}
         return about | dict(zip(_OF_GROUP, group, strict=True))
 
-    def _row(self, term: Term, index: tuple[int, ...], cell: Row) -> Row:
+    def _row(
+        self, term: Term, index: tuple[int, ...], cell: Mapping[str, str | float | None]
+    ) -> Row:
         row = {name: float(getattr(term, name)[index]) for name in _COLUMNS if name in Term._fields}
         sure_of = f"{'other' if self.sure_across_cohorts else 'these'} training cases"
         return {"sure": int(row["low"] > 0 or row["high"] < 0), "sure_of": sure_of, **row, **cell}

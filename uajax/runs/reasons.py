@@ -86,11 +86,12 @@ def _opposed(explained: "Explained", n: int, k: int, effect: float) -> Extreme |
 
 
 def _is_outside(explained: "Explained", n: int, k: int) -> bool:
-    """Whether a variable's mean lies beyond nearly all of its training readings."""
+    """Whether a variable's mean or last reading lies beyond nearly all of its training readings."""
     if k >= len(explained.features):
         return False
-    (low, _, high), mean = explained.usual[k].tolist(), explained.courses.mean.item(n, k)
-    return mean < low or mean > high
+    low, _, high = explained.usual[k].tolist()
+    levels = explained.courses.mean.item(n, k), explained.courses.last.item(n, k)
+    return min(levels) < low or max(levels) > high
 
 
 def extreme_text(explained: "Explained", extreme: Extreme) -> str:

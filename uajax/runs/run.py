@@ -123,7 +123,8 @@ class Run:
         outcome, shift = self.outcome.at_horizon(horizon)
         ratio = np.exp(shift.flat[0])
         rule = self.rule.moved(lambda risk: float(-np.expm1(ratio * np.log1p(-risk))))
-        provenance = self.provenance | {"averages": {}}  # they were risks by another time
+        # The average risks were those by another time.
+        provenance = {name: kept for name, kept in self.provenance.items() if name != "averages"}
         return replace(self.rescaled(1.0, shift, outcome), rule=rule, provenance=provenance)
 
     def accepting_shift(self, *names: str) -> "Run":

@@ -26,7 +26,7 @@ def write_tables(
         write_rows(folder / name, rows)
 
 
-def write_rows(path: Path, rows: Iterable[Row]) -> None:
+def write_rows(path: Path, rows: Iterable[Mapping[str, str | float | None]]) -> None:
     """Write a table, if it has a row."""
     if rows := list(rows):
         write_csv(path, list(rows[0]), [list(row.values()) for row in rows])
