@@ -39,14 +39,15 @@ def main() -> None:
         parser.error(f"no task is named {min(unknown)}; choose from {', '.join(TASKS)}")
     warnings.simplefilter("ignore", uajax.UajaxWarning)
     found = {task: _predicted(task, options.seeds) for task in options.tasks or TASKS}
+    is_whole = options.seeds and not options.tasks
     results = {"benchmark": scores.all_tasks(found)}
     if "mortality" in found and options.seeds:
         results["events-mortality"] = scores.mortality(found["mortality"])
     for name, table in results.items():
         print(tables.formatted(table))
-        if not options.tasks:
+        if is_whole:
             tables.save(name, table)
-    if not options.tasks:
+    if is_whole:
         tables.refresh_docs()
 
 
