@@ -121,7 +121,7 @@ def test_the_terms_add_up_to_what_was_predicted_and_name_the_cause(name, model):
     np.testing.assert_allclose(sums, expected[:20], atol=2e-3)
     assert explained.importance()[0]["feature"] == test.variables[bool(label)]
     uajax.report.plot_importance(ax := Figure().add_subplot(), explained)
-    assert ax.get_title("left").endswith(f" of {label}" if label else ("risk", "prediction"))
+    assert ax.get_title("right").endswith(f" of {label}" if label else ("risk", "prediction"))
 
 
 def test_the_curves_keep_the_classes_apart(tmp_path):
