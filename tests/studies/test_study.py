@@ -13,6 +13,7 @@ import uajax
 from tests.helpers import call
 from uajax import Settings, UajaxError, UajaxWarning
 from uajax.data import from_arrays
+from uajax.runs.recalibration import steadying
 
 SMALL = {"steps": 1, "channels": ["mean"], "ranks": False, "epochs": 12, "learning_rate": 0.1}
 SETTINGS = Settings(model="retain", **SMALL, samples=6, batch_size=256)
@@ -80,6 +81,18 @@ def test_recalibration_mends_level_and_slope_and_the_terms_still_add_up(alerting
     assert np.ptp(terms.logit.mean - terms.features.mean.sum(axis=1)) < 1e-4
     with pytest.warns(UajaxWarning, match="4000 of 4000 cases"):
         uajax.evaluate(run, new)
+
+
+def test_a_level_is_moved_only_as_far_as_the_subjects_bear_out():
+    def kept(subjects, steps, ratio):
+        """Observed / expected after recalibration, where one subject in twenty has the outcome."""
+        whose = np.arange(subjects).repeat(steps)
+        labels = (whose % 20 == 0).astype(float)
+        return 1 / steadying(np.full(len(whose), 0.05 / ratio), labels, whose)
+
+    assert kept(1000, 1, 0.95) == pytest.approx(0.95) and 0.88 < kept(1000, 1, 0.3) < 0.93
+    assert kept(1000, 40, 0.7) == pytest.approx(kept(1000, 1, 0.7))
+    assert kept(100_000, 1, 0.7) == pytest.approx(1, abs=0.01)
 
 
 def test_recalibration_says_when_there_are_too_few(alerting):
