@@ -48,8 +48,9 @@ def count_members(ensemble: TrainState) -> int:
 def encode_kernel(params: PyTree, batch: Batch, *, model: Model) -> Batch:
     """The batch as each member has `Encoded` it. What follows is then one program for cases of any
     length, and the longest part of it is compiled once."""
-    encode, cases = jax.vmap(resolve(model).encode, (None, 0)), split(batch, "batch")
-    encoded = jax.lax.map(lambda member: encode(member, cases), params)
+    encode, cases = resolve(model).encode, split(batch, "batch")
+    assert encode is not None
+    encoded = jax.lax.map(lambda member: jax.vmap(encode, (None, 0))(member, cases), params)
     return batch._replace(x=Encoded(jax.tree.map(lambda x: x.swapaxes(0, 1), encoded)), mask=None)
 
 

@@ -240,7 +240,7 @@ def _explanation(found: Terms, *, is_listed: bool) -> Explanation:
         named[kind][field] = values
     measurements = None
     if named["measurements"]:
-        of_slots = dict.fromkeys(MeasurementTerms._fields[:_OF_SLOTS])
+        of_slots: Terms = dict.fromkeys(MeasurementTerms._fields[:_OF_SLOTS])
         of_slots |= named["slots"] if is_listed else {}
         measurements = MeasurementTerms(**of_slots, **named["measurements"])
     return Explanation(**named[""], measurements=measurements)

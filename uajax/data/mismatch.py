@@ -77,7 +77,11 @@ class Expected(NamedTuple):
             {name: own for name, own in scales.items() if own and name in judged},
             {n: own.categories for n, own in descriptors.items() if n in judged and not own.scale},
             frozenset([*shares, *names, *provenance.get("variables", ())]),
-            {name: (scales[name], *seen[name]) for name in matter if name in seen},
+            {
+                name: (scale, seen[name][0], seen[name][1])
+                for name in matter
+                if name in seen and (scale := scales[name]) is not None
+            },
         )
 
 

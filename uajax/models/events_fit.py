@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, PyTree
 
 from uajax._runtime.sums import Chunks, LabelRows, call
 from uajax.likelihoods import Likelihood, is_real, widest_prior, with_exact_gradient
 from uajax.models.context import Layout
 from uajax.models.kinds import get_kind
 from uajax.models.network import STRIDE, Network
+from uajax.models.prototype_choice import choose_prototypes
 from uajax.ops import codes, laplace, newton, pooling, prototypes
 from uajax.ops.newton import Linear, Prior
 from uajax.ops.readings import believed, static_columns
@@ -32,8 +33,7 @@ if TYPE_CHECKING:
     from uajax.models.events import EventAttention
 
 MOST_POOLED = 80
-_DIRECTIONS, _PROTOTYPES = 256, 768
-_NEIGHBOURS = 10  # subjects in a prototype, so that none is one patient's record
+_DIRECTIONS = 256
 _TURNS = 4  # of the iteration that finds the main directions
 _REACH = 2.0  # a prototype's, in mean squared lengths of the embedding
 _FIRMNESS = 2.0
@@ -97,7 +97,7 @@ def solve(
     rows = rows.map(_embedded, params, model=model)
     if is_new:
         width = min(_DIRECTIONS, layout.size)
-        frame = frame | _prototypes(key, rows, width)
+        frame = frame | choose_prototypes(key, rows, width)
         params = params | {"frame": frame}
 
     rows = rows.map(_readout_features, params["frame"])
@@ -317,8 +317,8 @@ def _embedding(
         return jnp.linalg.qr(scale * (spread @ (scale * basis)) + 1e-5 * total * basis)[0]
 
     shape = layout.size, min(_DIRECTIONS, layout.size)
-    start = np.random.default_rng(0).standard_normal(shape, np.float32)
-    embedding = scale * jax.lax.fori_loop(0, _TURNS, turn, start)
+    guess = np.random.default_rng(0).standard_normal(shape, np.float32)
+    embedding = scale * jax.lax.fori_loop(0, _TURNS, turn, guess)
     embedding *= jax.lax.rsqrt(_REACH * jnp.sum(embedding * (spread @ embedding)) + 1e-30)
     square = embedding.T @ spread @ embedding + 1e-5 * jnp.eye(shape[1], dtype=jnp.float32)
     factor = jax.scipy.linalg.cho_factor(square, lower=True)
@@ -350,64 +350,6 @@ def _embedded(rows: LabelRows, params: PyTree, *, model: "EventAttention") -> La
     network = _network(model, params)
     unmeasured = network.unmeasured(rows.x).sum(axis=1)
     return rows._replace(x=network.embed(rows.x), extra=rows.extra | {"unmeasured": unmeasured})
-
-
-def _prototypes(key: Array, rows: Chunks, width: int) -> dict[str, Array]:
-    """Each is the mean of the ten subjects nearest to a random row."""
-    count = max(min(_PROTOTYPES, rows.size // 2), 1)
-    salt = call(_salt, key)
-    _, seeds, labelled = rows.total(_seeds, salt, merge=_first_seeds, count=count, width=width)
-    nearest = rows.total(_nearest, seeds, merge=_nearest_of_both)
-    return call(_centres, rows.total(_members, seeds, nearest), labelled)
-
-
-def _salt(key: Array) -> Array:
-    return jax.random.bits(key, dtype=jnp.uint32)
-
-
-def _seeds(rows: LabelRows, salt: Array, *, count: int, width: int) -> tuple[Array, Array, Array]:
-    luck = jnp.where(rows.weight > 0, (mix(rows.tag, salt) >> 8).astype(jnp.float32), -1)
-    luck, chosen = jax.lax.top_k(jnp.pad(luck, (0, count), constant_values=-1), count)
-    return luck, rows.x[chosen, :width], jnp.sum(rows.weight > 0)
-
-
-def _first_seeds(first: tuple[Array, ...], second: tuple[Array, ...]) -> tuple[Array, ...]:
-    xp = first[0].__array_namespace__()
-    luck, seeds = (xp.concatenate(pair) for pair in zip(first[:2], second[:2], strict=True))
-    chosen = xp.argsort(-luck, stable=True)[: len(first[0])]
-    return luck[chosen], seeds[chosen], first[2] + second[2]
-
-
-def _by_subject(rows: LabelRows, seeds: Array) -> tuple[Array, Array]:
-    """Each row's distance from each seed, and each subject's least."""
-    apart = prototypes.distances(rows.x[:, : seeds.shape[1]], seeds)
-    apart = jnp.where(rows.weight[:, None] > 0, apart, 1e30)
-    return apart, jnp.minimum(jax.ops.segment_min(apart, rows.subject, len(apart)), 1e30)
-
-
-def _nearest(rows: LabelRows, seeds: Array) -> Float[Array, "M 11"]:
-    least = jnp.pad(_by_subject(rows, seeds)[1].T, ((0, 0), (0, _NEIGHBOURS)), constant_values=1e30)
-    return -jax.lax.top_k(-least, _NEIGHBOURS + 1)[0]
-
-
-def _nearest_of_both(first: Array, second: Array) -> Array:
-    xp = first.__array_namespace__()
-    return xp.sort(xp.concatenate([first, second], axis=1), axis=1)[:, : first.shape[1]]
-
-
-def _members(rows: LabelRows, seeds: Array, nearest: Array) -> Float[Array, "M sums"]:
-    apart, least = _by_subject(rows, seeds)
-    # The tenth fades into the eleventh, so that rounding cannot make a prototype jump.
-    tenth, next_one = nearest[:, -2], jnp.minimum(nearest[:, -1], 1e6)
-    share = jnp.clip((next_one + 1e-3 - apart) / (jnp.abs(next_one - tenth) + 1e-3), 0, 1)
-    share = jnp.where(tenth > 1e6, apart < 1e6, share) * (apart <= least[rows.subject])
-    return share.T @ jnp.pad(rows.x[:, : seeds.shape[1]], ((0, 0), (0, 1)), constant_values=1)
-
-
-def _centres(sums: Array, labelled: Array) -> dict[str, Array]:
-    active = (jnp.arange(len(sums)) < labelled // 2).astype(jnp.float32)
-    centres = active[:, None] * sums[:, :-1] / jnp.maximum(sums[:, -1:], 1e-30)
-    return {"prototypes": centres, "whitening": prototypes.whitening(centres, active)}
 
 
 def _readout_features(rows: LabelRows, frame: dict[str, Array]) -> LabelRows:

@@ -121,8 +121,8 @@ def terms(heads: Float[Array, "H 2"], readings: Readings, steps: int, count: int
         readings.time,
         readings.score,
     )
-    ends = jnp.full((cells + 1, 2), -_NEVER, t.dtype).at[cell]
-    ends = ends.max(jnp.stack([t, -t], 1), mode="promise_in_bounds", wrap_negative_indices=False)
+    never = jnp.full((cells + 1, 2), -_NEVER, t.dtype).at[cell]
+    ends = never.max(jnp.stack([t, -t], 1), mode="promise_in_bounds", wrap_negative_indices=False)
     latest, earliest = pick(ends, cell).T
     a, b = heads.T
     mu = a * u[:, None] + b * jnp.where(b >= 0, (t - latest)[:, None], (t + earliest)[:, None])

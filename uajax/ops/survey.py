@@ -82,7 +82,8 @@ def _digit_counts(batch: Batch, search: _Search, number: Array, *, variables: in
         digit = (bits % _DIGITS).astype(jnp.int32)
         return sums_at(weight * counted, column * _DIGITS + digit, len(median) * _DIGITS)
 
-    return sum(counts(*part) for part in _columns(batch, variables)).reshape(-1, _DIGITS)
+    of_values, of_times, of_static = (counts(*part) for part in _columns(batch, variables))
+    return (of_values + of_times + of_static).reshape(-1, _DIGITS)
 
 
 def _next_digit(search: _Search, number: Array, counts: Float[Array, "C digits"]) -> _Search:

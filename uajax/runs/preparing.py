@@ -263,7 +263,8 @@ def _fit_inputs(training: Dataset, settings: Settings) -> Preprocessor:
     options = {name: getattr(settings, name) for name in _OF_INPUTS}
     if settings.channels:
         return Preprocessor.fit(training, **options)
-    return ListingPreprocessor.fit(training, **options | {"channels": (), "ranks": True})
+    options.update(channels=(), ranks=True)
+    return ListingPreprocessor.fit(training, **options)
 
 
 def _with_batch(job: Job, rng: np.random.Generator) -> Job:
