@@ -137,7 +137,7 @@ class EventAttention:
         def read_out(drawn: Array) -> tuple[Array, Array, Array]:
             c = network.context(pooled.sums(drawn), pooled.terms.ends, given)
             logits = network.read_out(e := network.embed(c), readout)
-            if readout.codes is not None:
+            if pooled.codes is not None and readout.codes is not None:
                 logits += pooled.codes.logits(readout.codes, c.shape[0])
             return logits, c, e
 
