@@ -333,8 +333,8 @@ def _embedding(
         "embedding": embedding,
         "unmeasured": unmeasured[: layout.pooled],
     }
-    start = jnp.concatenate([linear.weights[:, :1], rho[..., 0]], axis=1)
-    return frame, start, jnp.concatenate([of_prior[:, :1], rho[..., 1:]], axis=1)
+    alike = jnp.concatenate([linear.weights[:, :1], rho[..., 0]], axis=1)
+    return frame, alike, jnp.concatenate([of_prior[:, :1], rho[..., 1:]], axis=1)
 
 
 def _held_inputs(model: "EventAttention", params: PyTree) -> Array:
