@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import Sharding
 from jaxtyping import PyTree
 
 from uajax._runtime.devices import gather
@@ -79,9 +79,9 @@ def _outermost(kernel: Callable[..., _T], static: _Options, options: _Options) -
     return once_compiled
 
 
-def _device() -> SingleDeviceSharding:
+def _device() -> Sharding:
     """A kept trace's results are tied to their device, and as arguments would compile anew."""
-    return SingleDeviceSharding(jax.devices()[0])
+    return jax.device_put(0).sharding
 
 
 @cache
