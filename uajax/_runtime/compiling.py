@@ -27,9 +27,10 @@ def is_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
 
 
-def tuned(kernel: Callable[..., _T], **static: object) -> Callable[..., _T]:
+def tuned(kernel: Callable[..., _T], *, brief: bool = False, **static: object) -> Callable[..., _T]:
     """`kernel` with its static arguments given, as a function of its arrays.
 
+    It is `brief` if compiling it takes longer than all its calls, as in the default model.
     JAX takes compiler options only for the outermost program, so inside another it gets none.
     A pytree that `holds_arrays`, such as a run's baseline hazards, is passed as data all the same,
     so that new values need no new program.
@@ -37,13 +38,14 @@ def tuned(kernel: Callable[..., _T], **static: object) -> Callable[..., _T]:
     data = {name: value for name, value in static.items() if getattr(value, "holds_arrays", False)}
     if data:
         rest = {name: value for name, value in static.items() if name not in data}
-        return partial(tuned(_with_data, of=kernel, **rest), data)
+        return partial(tuned(_with_data, brief=brief, of=kernel, **rest), data)
 
     def call(*arrays: PyTree) -> _T:
         if is_traced(arrays):
             return kernel(*arrays, **static)
+        options = tuning().compiler_options + (tuning().brief_options if brief else ())
         with _LOOKING_UP:  # or two threads would each make a program
-            program = _outermost(kernel, tuple(static.items()), tuning().compiler_options)
+            program = _outermost(kernel, tuple(static.items()), options)
         return program(*arrays)
 
     return call

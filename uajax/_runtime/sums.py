@@ -90,7 +90,7 @@ class Chunks(Protocol):
 
 def call(function: Function, *arrays: PyTree, **static: object) -> PyTree:
     """A step of a fit that is no sum over cases: compiled, and in full precision."""
-    return tuned(_exact, function=function, static=tuple(static.items()))(*arrays)
+    return tuned(_exact, brief=True, function=function, static=tuple(static.items()))(*arrays)
 
 
 @partial(jax.jit, static_argnames=("function", "static"))

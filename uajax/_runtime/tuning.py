@@ -16,6 +16,7 @@ class Tuning(NamedTuple):
         memory: the bytes that a chunk's largest array may take.
         gradient_draws: the samples × cases in a chunk of a step, or None for the whole batch.
         compiler_options: XLA's, as pairs of a name and a value.
+        brief_options: further ones, for programs that take longer to compile than to run.
         slots: the padded measurements in a chunk.
     """
 
@@ -26,6 +27,7 @@ class Tuning(NamedTuple):
     memory: int
     gradient_draws: int | None
     compiler_options: tuple[tuple[str, str | int], ...]
+    brief_options: tuple[tuple[str, str | int], ...]
     slots: int
 
 
@@ -42,8 +44,9 @@ CPU = Tuning(
     compiler_options=(
         ("xla_cpu_experimental_ynn_fusion_type", ""),
         ("xla_cpu_prefer_vector_width", 512),
-        ("xla_cpu_use_fusion_emitters", False),
     ),
+    # The older code generator takes two thirds of the time, but slows RETAIN by half.
+    brief_options=(("xla_cpu_use_fusion_emitters", False),),
     slots=2**17 + 2**12,
 )
 ACCELERATOR = Tuning(
@@ -54,6 +57,7 @@ ACCELERATOR = Tuning(
     memory=2**31,
     gradient_draws=None,
     compiler_options=(),
+    brief_options=(),
     slots=2**21,
 )
 

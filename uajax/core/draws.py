@@ -56,7 +56,7 @@ def encode_kernel(params: PyTree, batch: Batch, *, model: Model) -> Batch:
 
 def after_encoding(kernel: Callable[..., _T], model: Model) -> Callable[..., _T]:
     """For a kernel of (key, ensemble, ..., batch): the same, by way of `encode_kernel`."""
-    encode = tuned(encode_kernel, model=model)
+    encode = tuned(encode_kernel, brief=True, model=model)
 
     def both(key: Array, ensemble: TrainState, *rest: PyTree) -> _T:
         *others, batch = rest

@@ -162,9 +162,11 @@ def explain(
     if is_gaussian := is_gaussian and not return_samples:
         options = {"draws": max(int(each) // 3, 2), "noise_samples": noise_samples, "level": level}
         chunk = batch_size or min(8 * chunk, 64)  # it makes about a tenth of the plan's draws
-        kernel = tuned(gaussian_kernel, model=model, groups=grouping, **options)
+        kernel = tuned(gaussian_kernel, brief=True, model=model, groups=grouping, **options)
     else:
-        kernel = tuned(explain_kernel, model=model, plan=plan, groups=grouping)
+        kernel = tuned(
+            explain_kernel, brief=bool(resolved.encode), model=model, plan=plan, groups=grouping
+        )
     if resolved.encode and not by_reading:
         kernel = after_encoding(kernel, model)
     nested = not resolved.shared_draws

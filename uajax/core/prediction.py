@@ -92,10 +92,10 @@ def predict(
     plan, each, chunk = plan_draws(
         model, ensemble, batch, samples, noise_samples, batch_size, fixed=fixed
     )
-    kernel = tuned(
-        predict_kernel, model=model, plan=plan, likelihood=likelihood, keep=return_samples
-    )
-    if resolve(model).encode and not return_samples:
+    encodes = resolve(model).encode is not None
+    options = {"model": model, "plan": plan, "likelihood": likelihood, "keep": return_samples}
+    kernel = tuned(predict_kernel, brief=encodes, **options)
+    if encodes and not return_samples:
         kernel = after_encoding(kernel, model)
     shared = key, ensemble, each, temperature
     if has_measurements(batch):

@@ -200,7 +200,7 @@ class Unseen(NamedTuple):
         variances = slope**2 * np.stack([self.unmeasured, self.residual])
         if not run.outcome.outputs:
             logits, variances = logits[..., 0], variances[..., 0]
-        summary = tuned(_summary, likelihood=run.outcome.stating)
+        summary = tuned(_summary, brief=True, likelihood=run.outcome.stating)
         prediction = jax.device_get(summary(logits, variances, self.sigma, run.temperature))
         return run.outcome.stated(prediction)._replace(
             logits=logits if return_samples else None
