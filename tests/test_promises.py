@@ -36,6 +36,14 @@ def test_a_saved_run_opens_with_the_same_predictions(name, tmp_path):
     assert call("predict", SAVED / name, SAVED / "new.csv", "--out", tmp_path / "p.csv") == 0
     expected = table(SAVED / f"{name}.csv")
     found = table(tmp_path / "p.csv")[expected.columns]
+    if name.startswith("v3"):  # these tables' intervals lack the variance beyond the prototypes
+        low, high = ("mean_low", "mean_high") if "mean" in found else ("low", "high")
+        added = found["training_variance"] / expected["training_variance"]
+        assert (found[low] <= expected[low]).all() and (found[high] >= expected[high]).all()
+        assert added.between(1, 2).all()
+        found, expected = (
+            rows.drop(columns=[low, high, "training_variance"]) for rows in (found, expected)
+        )
     pd.testing.assert_frame_equal(found, expected, rtol=1e-3, atol=1e-4)
 
 

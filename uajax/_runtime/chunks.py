@@ -106,7 +106,7 @@ def sum_chunks(
     threads = 1 if traced else min(usable_threads(), cases)
     count = threads * -(-cases // (threads * most))
     rows = chunked(np.arange(cases), -(-cases // count), count)
-    scan = partial(tuned(_scan_chunks, each=kernel, **static), shared)
+    scan = partial(tuned(_scan_chunks, brief=False, each=kernel, **static), shared)
     if traced:
         return scan(rows)
     sums, stacks = zip(*map_in_threads(scan, np.split(rows, threads)), strict=True)
