@@ -13,7 +13,7 @@ from experiments.events import runs
 from uajax.data import Dataset, simulate
 
 # Of the training and test cohorts. The model was designed on seeds below 105.
-_SEEDS = ((105, 106), (107, 108))
+_SEEDS = tuple((seed, seed + 1) for seed in range(105, 121, 2))
 _TRAIN, _TEST = 3000, 1000
 _HIGH_RISK = 0.5
 _LEVEL = 0.9
