@@ -81,6 +81,7 @@ def plan_draws(
     batch_size: int | None,
     *,
     fixed: bool,
+    with_terms: bool = True,
 ) -> tuple[Plan, int | Array, int]:
     """The plan, each member's share of the weight draws, and the cases in a chunk."""
     if noise_samples < 1 or (not isinstance(samples, jax.core.Tracer) and samples < 1):
@@ -92,7 +93,9 @@ def plan_draws(
     each, resolved = -(-samples // count_members(ensemble)), resolve(model)
     draws = int(each) if fixed else None
     resolved.check_fitted(ensemble.params)
-    draw_bytes = _draw_bytes(resolved, *shapes_of_one(ensemble, batch))
+    draw_bytes = 4 * (resolved.classes or 1)  # of an encoded case, a draw makes the logits alone
+    if with_terms or not resolved.encode:
+        draw_bytes = _draw_bytes(resolved, *shapes_of_one(ensemble, batch))
     if width := resolved.shared_draws:
         options = {"draws": draws, "batch_size": batch_size}
         plan, chunk = plan_for_shared_noise(draw_bytes, noise_samples, width, **options)

@@ -90,7 +90,7 @@ def predict(
         fixed = False
     batch = as_model_takes(resolve(model), inputs_only(batch))
     plan, each, chunk = plan_draws(
-        model, ensemble, batch, samples, noise_samples, batch_size, fixed=fixed
+        model, ensemble, batch, samples, noise_samples, batch_size, fixed=fixed, with_terms=False
     )
     encodes = resolve(model).encode is not None
     options = {"model": model, "plan": plan, "likelihood": likelihood, "keep": return_samples}
