@@ -103,8 +103,8 @@ def fit_conformal(
     """
     scores = _nonconformity(probs)
     y = _checks.class_labels(labels, scores.shape[:1], scores.shape[1]).astype(int)
-    own = scores[np.arange(len(y)), y]
-    groups = [own[y == c] if by_class else own for c in range(scores.shape[1])]
+    of_truth = scores[np.arange(len(y)), y]
+    groups = [of_truth[y == c] if by_class else of_truth for c in range(scores.shape[1])]
     return np.array([conformal_quantile(group, alpha) for group in groups])
 
 

@@ -70,12 +70,12 @@ def uncertainty_score(prediction: Prediction, score: str, *, points: Points = ()
 
 def _checked(prediction: Prediction) -> Prediction:
     """With plain arrays in the fields that decisions use."""
-    own = {n: getattr(prediction, n) for n in ("mean", "std", "epistemic", "sigma", "scale")}
+    flat = {n: getattr(prediction, n) for n in ("mean", "std", "epistemic", "sigma", "scale")}
     aleatoric = _checks.numbers(prediction.aleatoric, "aleatoric")
-    own = {n: _checks.flat(v, n, aleatoric.ndim) for n, v in own.items() if v is not None}
+    flat = {n: _checks.flat(v, n, aleatoric.ndim) for n, v in flat.items() if v is not None}
     if prediction.scale is None:
-        _checks.check_range(own["mean"])
-    return prediction._replace(aleatoric=aleatoric, **own)
+        _checks.check_range(flat["mean"])
+    return prediction._replace(aleatoric=aleatoric, **flat)
 
 
 def _has_class_axis(prediction: Prediction) -> bool:
@@ -113,11 +113,11 @@ def _reach(prediction: Prediction, points: Points) -> np.ndarray:
     interval, leaning = _interval(prediction), _leaning(prediction, points)
     point = np.asarray(points) if len(points) else 0.5
     if not _has_class_axis(prediction):
-        low, mean, high = (_log_odds(own) - _log_odds(point) for own in interval)
+        low, mean, high = (_log_odds(end) - _log_odds(point) for end in interval)
         return _multiple(np.where(leaning == 1, mean - low, high - mean), np.abs(mean))
     # The chosen class may fall and any other rise. With two classes this is the line above.
-    low, mean, high = (np.log(np.maximum(own, _EDGE) / point) for own in interval)
-    fall, top = (np.take_along_axis(own, leaning[..., None], -1) for own in (mean - low, mean))
+    low, mean, high = (np.log(np.maximum(end, _EDGE) / point) for end in interval)
+    fall, top = (np.take_along_axis(end, leaning[..., None], -1) for end in (mean - low, mean))
     is_chosen = leaning[..., None] == np.arange(mean.shape[-1])
     return np.where(is_chosen, 0, _multiple(fall + high - mean, top - mean)).max(axis=-1)
 
@@ -133,7 +133,9 @@ def _hangs_on_doubted_readings(prediction: Prediction, points: Points) -> np.nda
         return np.zeros(np.shape(_checked(prediction).aleatoric), bool)
     low, _, high = _interval(prediction)
     others = (prediction.training_variance, prediction.unmeasured_variance)
-    otherwise = 2 * _Z90 * np.sqrt(sum(np.asarray(own) for own in others if own is not None))
+    otherwise = (
+        2 * _Z90 * np.sqrt(sum(np.asarray(variance) for variance in others if variance is not None))
+    )
     widened = _log_odds(high) - _log_odds(low) > otherwise + _WIDENED
     widened &= np.asarray(prediction.readings_variance) > _READINGS_VARIANCE
     if _has_class_axis(prediction):
@@ -179,7 +181,7 @@ class Rule(NamedTuple):
                 or _has_class_axis(prediction)
             ):
                 raise UajaxError("an operating point needs a binary prediction with its interval")
-            low, high = (_checks.flat(own, "interval") for own in (prediction.low, prediction.high))
+            low, high = (_checks.flat(end, "interval") for end in (prediction.low, prediction.high))
             return np.where(low >= point, 1, np.where(high < point, 0, UNKNOWN))
         leaning = self.leaning(prediction)
         limit = np.array(self.thresholds)[np.minimum(leaning, 1)]
@@ -254,7 +256,7 @@ def rule_for_alerts(
         >>> rule_for_alerts([0.25, 0.5, 0.75], [0, 1, 1], sensitivity=0.9).operating_point
         0.5
     """
-    asked = [own for own in (sensitivity, alert_rate, threshold) if own is not None]
+    asked = [target for target in (sensitivity, alert_rate, threshold) if target is not None]
     if len(asked) != 1 or not 0 < asked[0] < 1:
         raise UajaxError("give one of sensitivity, alert_rate and threshold, between 0 and 1")
     p = _checks.probabilities(probs)
@@ -279,7 +281,7 @@ def _above_any_tie(risks: np.ndarray, counts: np.ndarray, point: float, rate: fl
         return point
     clear = min(1 / (1 + math.exp(-_log_odds(point) - _CLEAR)), 1 - _EDGE)
     tied, alerting = (
-        np.average(own, weights=counts) for own in (abs(above) <= _TIED, risks >= clear)
+        np.average(marks, weights=counts) for marks in (abs(above) <= _TIED, risks >= clear)
     )
     warn(
         f"{tied:.0%} of the cases tie at a risk of {point:.3g}, so no threshold alerts for "

@@ -92,8 +92,8 @@ def with_damage(key: Array, batch: Batch, faults: Sequence[Fault]) -> Batch:
     choice, *keys = jax.random.split(key, 1 + len(faults))
     chance, damaged = jax.random.uniform(choice, (len(x), 1), jnp.float32), x
     family = jnp.floor((chance - _INTACT_CASES) / (1 - _INTACT_CASES) * len(faults))
-    for number, (own, fault) in enumerate(zip(keys, faults, strict=True)):
-        result = fault(own, batch)
+    for number, (of_fault, fault) in enumerate(zip(keys, faults, strict=True)):
+        result = fault(of_fault, batch)
         result = result.x if isinstance(result, Batch) else result
         if getattr(result, "shape", None) != x.shape:
             raise UajaxError(f"a fault must give the Batch with another x of shape {x.shape}")

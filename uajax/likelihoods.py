@@ -152,7 +152,7 @@ class Hazard:
     def base_logits(self, y: Array, weights: Array, outputs: int | None) -> Array:
         y = y.reshape(len(y), self.causes, PERIODS)
         weights = weights.reshape(len(y), -1)[:, :1, None]
-        events, expected = (jnp.sum(weights * own, axis=(0, 2)) for own in (y > 0, jnp.abs(y)))
+        events, expected = (jnp.sum(weights * part, axis=(0, 2)) for part in (y > 0, jnp.abs(y)))
         levels = jnp.log((events + 1) / (expected + 1))
         logits = jnp.zeros((self.causes, self.shapes), levels.dtype).at[:, 0].set(levels).ravel()
         return logits if outputs else logits[0]
@@ -179,7 +179,7 @@ class Incidence:
     holds_arrays = True
 
     def __hash__(self) -> int:
-        return hash(tuple(np.asarray(own).tobytes() for own in vars(self).values()))
+        return hash(tuple(np.asarray(array).tobytes() for array in vars(self).values()))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Incidence) and hash(self) == hash(other)

@@ -75,17 +75,19 @@ def apply_fitted(apply: Callable[[PyTree], Output], fitted: Fitted) -> Output:
 
     def terms(params: PyTree) -> tuple[dict[str, Any], Output]:
         output = apply(params)
-        return {name: own for name in _TERMS if (own := getattr(output, name)) is not None}, output
+        return {
+            name: part for name in _TERMS if (part := getattr(output, name)) is not None
+        }, output
 
     if fitted.step is None:
         found, output = terms(fitted.params)
     else:
         of, mean = of_chosen(terms, fitted.params, fitted.step)
-        step = jax.tree.map(lambda own, like: own.astype(like.dtype), fitted.step, mean)
+        step = jax.tree.map(lambda part, like: part.astype(like.dtype), fitted.step, mean)
         found, change, output = jax.jvp(of, (mean,), (step,), has_aux=True)
         found = jax.tree.map(jnp.add, found, change)
     for name, term in found.items() if fitted.line else ():
-        slope, shift = (jnp.broadcast_to(own, jnp.shape(term)) for own in fitted.line or ())
+        slope, shift = (jnp.broadcast_to(part, jnp.shape(term)) for part in fitted.line or ())
         found[name] = slope * term + (shift if name in ("logits", "bias") else 0)
     return output._replace(**found)
 

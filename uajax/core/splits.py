@@ -64,9 +64,9 @@ def _dealt(
     order = rng.permutation(len(shares))
     order = order[np.argsort(-shares.max(axis=1)[order], kind="stable")]
     held, fold = np.zeros((count, shares.shape[1])), np.zeros(len(shares), int)
-    for own in order:
-        fold[own] = np.argmin(held @ shares[own])
-        held[fold[own]] += shares[own]
+    for member in order:
+        fold[member] = np.argmin(held @ shares[member])
+        held[fold[member]] += shares[member]
     return fold
 
 

@@ -67,15 +67,19 @@ class Expected(NamedTuple):
             and name != added
         }
         judged = matter.keys() - provenance.get("accepted_shifts", ())
-        scales = {name: own.scale for name, own in descriptors.items()} | preprocessor.scales
+        scales = {name: about.scale for name, about in descriptors.items()} | preprocessor.scales
         plan = provenance.get("reading", {})
         read = {**plan.get("series", {}), **plan.get("static", {})}
-        names = [own.get("name") or code for code, own in read.items()]
+        names = [about.get("name") or code for code, about in read.items()]
         seen = provenance.get("extremes", {})
         return cls(
             matter,
-            {name: own for name, own in scales.items() if own and name in judged},
-            {n: own.categories for n, own in descriptors.items() if n in judged and not own.scale},
+            {name: about for name, about in scales.items() if about and name in judged},
+            {
+                n: about.categories
+                for n, about in descriptors.items()
+                if n in judged and not about.scale
+            },
             frozenset([*shares, *names, *provenance.get("variables", ())]),
             {
                 name: (scale, seen[name][0], seen[name][1])
@@ -94,7 +98,7 @@ def refuse_changed(data: Dataset, expected: Expected) -> None:
         due = expected.shares[name] * len(data)
         if name not in inputs and due >= _EXPECTED_CASES:
             # A stray name in a few cases cannot be what became of it.
-            others = {own: inputs[own] for own in new if _cases(inputs[own]) >= due / 4}
+            others = {other: inputs[other] for other in new if _cases(inputs[other]) >= due / 4}
             faults += [_renamed(name, others, expected.scales.get(name))] if others else []
     for name, scale in expected.scales.items():
         if name in inputs and (fault := _shifted(name, inputs[name], scale)):
@@ -173,7 +177,7 @@ def _first(events: Events, cases: int) -> np.ndarray:
 def _inputs(data: Dataset) -> dict[str, Events]:
     """The events of each input that has any. A static one is known from the very start."""
     rows = zip(data.variables, data.rows_by_variable(), strict=True)
-    inputs = {name: data.events.where(own) for name, own in rows if own.size}
+    inputs = {name: data.events.where(places) for name, places in rows if places.size}
     for name, column in data.static.items():
         if (case := np.flatnonzero(known(column))).size:
             value = column[case] if column.dtype.kind == "f" else np.full(len(case), np.nan)
@@ -329,8 +333,8 @@ def report_units(
         if not scale.low <= middle <= scale.high and (
             cases >= _MANY_CASES
             or (
-                scale.excess(own := np.asarray(middle)) >= _FARTHEST
-                and _suggests_a_unit(own, scale)
+                scale.excess(medians := np.asarray(middle)) >= _FARTHEST
+                and _suggests_a_unit(medians, scale)
             )
         ):
             warn(

@@ -131,7 +131,7 @@ def _surveyed(model: "EventAttention", cases: Chunks) -> PyTree:
         min(variables, MOST_POOLED),
         1 if model.pooling == "mean" else len(pooling.HEADS),
     )
-    first = tuple(own for own in model.rises + model.falls if own < variables)
+    first = tuple(number for number in model.rises + model.falls if number < variables)
     found = survey(cases, variables, pooled, causal=model.per_step, first=first)
     outputs, size = (
         model.classes or 1,
@@ -160,7 +160,7 @@ def _labels(batch: Batch, *, model: "EventAttention") -> tuple[Array, Array, Arr
     y = jnp.where(known & (weight > 0).reshape(*y.shape[:2], *[1] * (y.ndim - 2)), y, 0).astype(
         jnp.float32
     )
-    return jax.tree.map(lambda own: jax.lax.collapse(own, 0, 2), (y, known, weight))
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), (y, known, weight))
 
 
 def _base_rate(
@@ -191,7 +191,7 @@ def _coded(batch: Batch, params: PyTree, *, model: "EventAttention") -> codes.Co
         return network.codes(network.read(given))
 
     labels = _labels(batch, model=model)
-    y, known, weight = (own.reshape(len(batch.y), -1, *own.shape[1:]) for own in labels)
+    y, known, weight = (leaf.reshape(len(batch.y), -1, *leaf.shape[1:]) for leaf in labels)
     return codes.CodedCases(jax.vmap(one)(batch), y, known, weight, _fold(batch, params))
 
 
@@ -231,7 +231,7 @@ def _context_rows(
         jnp.stack([ids[number], step], 2),
         extra,
     )
-    x, *rest = jax.tree.map(lambda own: jax.lax.collapse(own, 0, 2), parts)
+    x, *rest = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), parts)
     y, known, weight = _labels(batch, model=model)
     return LabelRows(jnp.where(weight[:, None] > 0, x, 0), y, known, weight, *rest)
 
@@ -248,8 +248,10 @@ def _linear_prior(
     total, known, of_codes = moments
     outputs, extra = len(bias), len(of_codes)
     inputs, kinds = (
-        np.pad(own, [(0, 0)] * (own.ndim - 1) + [(1, extra)], constant_values=own.max() + 1)
-        for own in (layout.inputs, layout.kinds)
+        np.pad(
+            numbers, [(0, 0)] * (numbers.ndim - 1) + [(1, extra)], constant_values=numbers.max() + 1
+        )
+        for numbers in (layout.inputs, layout.kinds)
     )
     logit = np.arange(outputs)[:, None]
     columns = [logit, inputs[None], *kinds[:, None]]
@@ -293,12 +295,14 @@ def _embedding(
     the weights that give about that model's logits from a constant and them, and a root of their
     covariance from how unsure that prior is."""
     layout = _network(model, params).layout
-    own = slice(1, 1 + layout.size)
-    spread = jnp.mean(linear.curvature[:, own, own] / (linear.curvature[:, :1, :1] + 1e-30), axis=0)
+    of_context = slice(1, 1 + layout.size)
+    spread = jnp.mean(
+        linear.curvature[:, of_context, of_context] / (linear.curvature[:, :1, :1] + 1e-30), axis=0
+    )
     # The logits count alike, whatever their unit.
     precision = linear.curvature[:, 0, 0] / (linear.curvature[:, 0, 0].sum() + 1e-30)
-    weights = linear.weights[:, own] * with_labels
-    scale = jnp.sqrt(precision @ linear.variance[:, own])
+    weights = linear.weights[:, of_context] * with_labels
+    scale = jnp.sqrt(precision @ linear.variance[:, of_context])
     member = (layout.inputs[:, None] == np.arange(layout.inputs.max() + 1)).astype(np.float32)
     unmeasured = jnp.einsum(
         "cd,de,ce,dp->pc", weights, spread * (member @ member.T), weights, member
@@ -326,7 +330,7 @@ def _embedding(
     of_prior = laplace.root_of_factors(*arrays, prior.firmness / linear.factors)
     lines = jnp.concatenate([linear.weights[..., None] * with_labels, of_prior], axis=2)
     onto = jax.scipy.linalg.cho_solve(factor, embedding.T @ spread) * is_free
-    rho = onto @ lines[:, own]
+    rho = onto @ lines[:, of_context]
     embedding = jnp.concatenate([layout.mixed(embedding, back=True), layout.rising(held)], axis=1)
     frame = {
         "centre": centre,

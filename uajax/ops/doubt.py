@@ -72,7 +72,8 @@ def against_neighbours(
     confirm it. If `causal`, only earlier readings are neighbours."""
     offsets = [k for k in range(-_NEIGHBOURS, 1 if causal else _NEIGHBOURS + 1) if k]
     others, there = (
-        jnp.stack(own) for own in zip(*(series.neighbour(levels, k) for k in offsets), strict=True)
+        jnp.stack(parts)
+        for parts in zip(*(series.neighbour(levels, k) for k in offsets), strict=True)
     )
     gaps, count = jnp.where(there, others - levels, 4 * REACH), there.sum(axis=0, dtype=jnp.int32)
     # The median by counting, which vectorises where a sort would not.

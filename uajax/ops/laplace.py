@@ -46,7 +46,8 @@ def by_evidence(
     factor is held near 1 as firmly as by so many weights that the data determine.
     """
     squares, gamma = (
-        jax.ops.segment_sum(own.ravel(), groups.ravel(), len(factors)) for own in (squares, gamma)
+        jax.ops.segment_sum(values.ravel(), groups.ravel(), len(factors))
+        for values in (squares, gamma)
     )
     return (factors * (squares + 1e-6) + firmness) / (gamma + 1e-6 + firmness)
 
@@ -66,10 +67,10 @@ def root_of_factors(
     """
     unit = jax.lax.rsqrt(prior + 1e-30)[..., None]
     member = jax.nn.one_hot(groups, len(firmness), dtype=root.dtype).sum(axis=0)
-    own = (member * weights[..., None] * unit).at[:, 0].set(0)  # the constant has no factor
-    left = jnp.einsum("cfe,cfg->ceg", root * unit, own)
-    flat_own, flat_left = (jax.lax.collapse(part, 0, 2) for part in (own, left))
-    information = flat_own.T @ flat_own - flat_left.T @ flat_left + jnp.diag(firmness)
+    scaled = (member * weights[..., None] * unit).at[:, 0].set(0)  # the constant has no factor
+    left = jnp.einsum("cfe,cfg->ceg", root * unit, scaled)
+    flat_scaled, flat_left = (jax.lax.collapse(part, 0, 2) for part in (scaled, left))
+    information = flat_scaled.T @ flat_scaled - flat_left.T @ flat_left + jnp.diag(firmness)
     vague = jnp.full_like(firmness, _WIDEST_LOG_FACTOR)
     return root @ left @ posterior_root(information / 2, vague)
 

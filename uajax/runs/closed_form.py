@@ -46,7 +46,7 @@ def solve_job(job: Job, folder: Path | None) -> tuple[Progress, LeftOut | None]:
             state, history = _with_steps(key, job, split.train, split.validation, hyper)
         else:
             per_step = job.preprocessor.clock is not None
-            pieces = (Held.cut([own], per_step=per_step) for own in _labelled(job, split.train))
+            pieces = (Held.cut([block], per_step=per_step) for block in _labelled(job, split.train))
             cases = Held(pieces, shared=is_stored, spills=is_stored, folder=folder)
             params, left_out = solve(key, model, cases, hyper, job.outcome.likelihood)
             assert left_out is not None
@@ -54,12 +54,14 @@ def solve_job(job: Job, folder: Path | None) -> tuple[Progress, LeftOut | None]:
             first = first or left_out
         states.append(state._replace(opt_state=None))
         histories.append(history)
-    epochs = max(len(own.train_loss) for own in histories)
+    epochs = max(len(curve.train_loss) for curve in histories)
     histories = jax.tree.map(
-        lambda own: np.pad(own, (0, epochs - len(own)), constant_values=np.nan), histories
+        lambda curve: np.pad(curve, (0, epochs - len(curve)), constant_values=np.nan), histories
     )
     best = stack(jax.device_get(states))
-    return Progress(best, best.params, best, History(*(own.T for own in stack(histories)))), first
+    return Progress(
+        best, best.params, best, History(*(curve.T for curve in stack(histories)))
+    ), first
 
 
 def validation_loss(job: Job, done: Progress) -> float:
@@ -92,7 +94,9 @@ def _with_steps(
             "gradient steps are not taken shard by shard; leave --pooling and --attention out"
         )
     s = job.settings
-    batches = (concatenate(padded_alike(list(_labelled(job, own)))) for own in (train, validation))
+    batches = (
+        concatenate(padded_alike(list(_labelled(job, numbers)))) for numbers in (train, validation)
+    )
     options = {name: getattr(s, name) for name in ("epochs", "patience", "batch_size", "bound")}
     return fit(
         key,
@@ -133,13 +137,13 @@ def _labelled(job: Job, cases: np.ndarray) -> Iterator[Batch]:
     per_step, data = job.preprocessor.clock is not None, job.data
     subjects = np.unique(data.subject_ids, return_inverse=True)[1].astype(np.int32)
     targets, counts, weights = job.targets, job.label_counts, job.weights
-    for own, batch in _inputs(job, cases):
-        batch = with_labels(batch, targets[_label_rows(counts, own)], per_step=per_step)
+    for numbers, batch in _inputs(job, cases):
+        batch = with_labels(batch, targets[_label_rows(counts, numbers)], per_step=per_step)
         yield batch._replace(
             times=batch.times if per_step else None,
-            ids=own.astype(np.int32),
-            subjects=None if data.subjects is None else subjects[own],
-            weights=weights[own],
+            ids=numbers.astype(np.int32),
+            subjects=None if data.subjects is None else subjects[numbers],
+            weights=weights[numbers],
             label_mask=~np.isnan(batch.y),
         )
 
@@ -150,11 +154,15 @@ def predict_cases(
     """The prediction for these cases with rows first, the rows' labels, and their weights."""
     per_step, counts = job.preprocessor.clock is not None, job.label_counts
     parts: list[tuple[Prediction, np.ndarray, np.ndarray]] = []
-    for own, batch in _inputs(job, cases):
+    for numbers, batch in _inputs(job, cases):
         found = run.predict(batch, **options)._replace(weights=None)  # type: ignore[arg-type]
         found = rows_first(found, real_steps(batch) if per_step else None)
         parts.append(
-            (found, job.labels[_label_rows(counts, own)], np.repeat(job.weights[own], counts[own]))
+            (
+                found,
+                job.labels[_label_rows(counts, numbers)],
+                np.repeat(job.weights[numbers], counts[numbers]),
+            )
         )
     if isinstance(job.data, Stored):
         parts = [part for each in from_each(parts) for part in each]
@@ -177,19 +185,19 @@ class Unseen(NamedTuple):
 
         rows = np.flatnonzero(left_out.weight > 0)
         rows = rows[np.lexsort(left_out.place[rows].T[::-1])]
-        (case, step), own = left_out.place[rows].T, take(left_out._replace(loss=None), rows)
+        (case, step), kept = left_out.place[rows].T, take(left_out._replace(loss=None), rows)
         labels = job.labels[(np.cumsum(job.label_counts) - job.label_counts)[case] + step]
         # The normal's quantiles stand for it better than so few random draws would.
         quantiles = ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS)
-        quantiles = np.tile(quantiles[:, None] / quantiles.std(), own.logits.shape[1])
+        quantiles = np.tile(quantiles[:, None] / quantiles.std(), kept.logits.shape[1])
         epsilon = np.random.default_rng(0).permuted(quantiles, axis=0).astype(np.float32)
-        logits = own.logits[:, None] + np.sqrt(own.variance)[:, None] * epsilon
-        unmeasured = own.unmeasured
+        logits = kept.logits[:, None] + np.sqrt(kept.variance)[:, None] * epsilon
+        unmeasured = kept.unmeasured
         if resolve(job.model).draws_unmeasured:
             logits += np.sqrt(unmeasured)[:, None] * np.roll(epsilon, 1, axis=0)
             unmeasured = 0 * unmeasured
-        found = cls(logits, unmeasured, own.residual, own.sigma, labels)
-        return found if job.data.weights is None else take(found, by_weight(own.weight))
+        found = cls(logits, unmeasured, kept.residual, kept.sigma, labels)
+        return found if job.data.weights is None else take(found, by_weight(kept.weight))
 
     def predict(
         self, run: Run, *, return_samples: bool = False, **_: object
@@ -215,7 +223,7 @@ def _summary(
     logits = jnp.moveaxis(logits, 0, 2)
     moments = Moments.of(likelihood, logits, temperature, sigma, used)
     tally = Tally.start(moments).add(moments, *map(jnp.int32, (_DRAWS, 0, 0)))
-    unmeasured, residual = (jnp.broadcast_to(own, logits.shape) for own in variances)
+    unmeasured, residual = (jnp.broadcast_to(variance, logits.shape) for variance in variances)
     output = Output(logits, unmeasured=unmeasured, residual=residual)
     doubt = Doubt.of(likelihood, output, temperature, used, False)
     return doubt.interval(tally.prediction(likelihood, 1, _DRAWS), likelihood, 1, nested=False)

@@ -30,12 +30,12 @@ def cohort_table(data: Dataset) -> list[list[str]]:
         columns[f"follow-up, {data.time_unit}"] = from_hours(data.durations, data.time_unit)
     rows = [
         ["", "unit", "statistic", *groups],
-        ["cases", "", "number", *(str(own.sum()) for own in groups.values())],
+        ["cases", "", "number", *(str(members.sum()) for members in groups.values())],
         [
             "subjects",
             "",
             "number",
-            *(str(len(set(data.subject_ids[own]))) for own in groups.values()),
+            *(str(len(set(data.subject_ids[members]))) for members in groups.values()),
         ],
     ]
     for name, column in [*columns.items(), *data.static.items(), *_medians(data).items()]:
@@ -43,19 +43,24 @@ def cohort_table(data: Dataset) -> list[list[str]]:
         unknown = column == "" if is_text else np.isnan(column)
         if name in data.variables and set(column[~unknown]) == {1}:  # a code, or a text's indicator
             rows.append(
-                [name, "", "number (share)", *(_share(~unknown[own]) for own in groups.values())]
+                [
+                    name,
+                    "",
+                    "number (share)",
+                    *(_share(~unknown[members]) for members in groups.values()),
+                ]
             )
             continue
         for level in np.unique(column[~unknown]) if is_text else ():
-            shares = (_share(column[own] == level) for own in groups.values())
+            shares = (_share(column[members] == level) for members in groups.values())
             rows.append(
                 [f"{name} = {data.category_name(name, level)}", unit, "number (share)", *shares]
             )
         if not is_text:
-            quartiles = (_quartiles(column[own & ~unknown]) for own in groups.values())
+            quartiles = (_quartiles(column[members & ~unknown]) for members in groups.values())
             rows.append([name, unit, "median (quartiles)", *quartiles])
         if unknown.any():
-            shares = (_share(unknown[own]) for own in groups.values())
+            shares = (_share(unknown[members]) for members in groups.values())
             rows.append([f"{name} unknown", "", "number (share)", *shares])
     return rows
 

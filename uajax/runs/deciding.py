@@ -48,7 +48,7 @@ def decide(
     else:
         # An ensemble's reference has trained on its cases, so the figures come from answering the
         # same share of the unseen ones.
-        rule, tried = (_covering_rule(outcome, own, s) for own in (reference, unseen))
+        rule, tried = (_covering_rule(outcome, part, s) for part in (reference, unseen))
     answers = unseen
     if holdout is not None:
         (unseen, can_answer), cases = _held_out(run, holdout, s.seed), "held-out"
@@ -107,7 +107,9 @@ def _covering_rule(outcome: Outcome, answers: Answers, s: Settings) -> Rule:
     score, points = score_of(s, outcome), tuple[float, ...]()
     if not is_real(outcome.likelihood):
         # The mean risk is the prevalence if the model is calibrated, and stands for it if not.
-        usual = (np.average(own.prediction.mean, 0, own.weights) for own in _each(outcome, answers))
+        usual = (
+            np.average(part.prediction.mean, 0, part.weights) for part in _each(outcome, answers)
+        )
         shares = np.hstack(list(usual)).clip(_RAREST, 1 - _RAREST)
         points = tuple((shares if score == "reach" else np.full_like(shares, 0.5)).tolist())
     options: dict[str, Any] = {"score": score, "points": answers.points(points)}
@@ -117,10 +119,10 @@ def _covering_rule(outcome: Outcome, answers: Answers, s: Settings) -> Rule:
 
 def _alerting_rule(outcome: Outcome, unseen: Answers, s: Settings) -> Rule:
     asked, points = {name: getattr(s, name) for name in OPERATING}, []
-    for own in _each(outcome, unseen):
-        if s.sensitivity and not own.labels.any():
+    for part in _each(outcome, unseen):
+        if s.sensitivity and not part.labels.any():
             raise UajaxError("no positive label is left to set a sensitivity on; give more cases")
-        rule = rule_for_alerts(own.prediction.mean, own.labels, weights=own.weights, **asked)
+        rule = rule_for_alerts(part.prediction.mean, part.labels, weights=part.weights, **asked)
         points.append(rule.thresholds[1])
     if unseen.columns is not None:
         return Rule("reach", (1.0, 1.0), tuple(points))

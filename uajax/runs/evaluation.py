@@ -118,16 +118,18 @@ def figures(
     """Those of an evaluation that rows of several runs have too. `run` is any one of them."""
     outcome, (prediction, rows, made, scored, *_), key = run.outcome, judged, seed_key(seed)
     options, found = bootstrap_options(data, rows), dict[str, list[float]]()
-    for names, own in ((outcome.metrics, scored), (outcome.clinical, None)):
+    for names, inputs in ((outcome.metrics, scored), (outcome.clinical, None)):
         if names:
-            own = judged.at_threshold if own is None else own
-            values, ends = score(key, outcome, tuple(names), own, widening=widening, **options)
+            inputs = judged.at_threshold if inputs is None else inputs
+            values, ends = score(key, outcome, tuple(names), inputs, widening=widening, **options)
             found |= dict(zip(names, np.c_[values, ends].tolist(), strict=True))
     found |= dict.fromkeys(outcome.undefined_metrics(options["labels"], data), [math.nan] * 3)
     if outcome.clinical and rows.time is not None:
         stays = by_stay(rows.case, rows.time, scored >= judged.threshold, rows.labels)
         subjects = data.subject_ids[np.unique(rows.case)]
-        found |= {name: list(own) for name, own in summarise_stays(seed, stays, subjects).items()}
+        found |= {
+            name: list(figure) for name, figure in summarise_stays(seed, stays, subjects).items()
+        }
     answers, area = outcome.answers(prediction, rows.labels), math.nan
     if run.rule.operating_point is None:
         by: dict[str, Any] = {"score": run.rule.score, "points": answers.points(run.rule.points)}
@@ -141,8 +143,8 @@ def figures(
         "n": len(rows.case),
         "cases": len(np.unique(rows.case)),
         **({"threshold": float(np.median(judged.threshold))} if outcome.clinical else {}),
-        **{name: own[0] for name, own in found.items()},
-        "intervals": {name: own[1:] for name, own in found.items()},
+        **{name: summary[0] for name, summary in found.items()},
+        "intervals": {name: summary[1:] for name, summary in found.items()},
         "uncertainty": {
             name: float(np.mean(getattr(prediction, name)))
             for name in ("std", "aleatoric", "epistemic", "sigma")

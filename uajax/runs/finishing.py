@@ -99,9 +99,9 @@ def _on_validation(
         parts = [(np.full_like(everyone, m), s.validation) for m, s in enumerate(job.splits)]
     results = []
     for members, rows in parts:
-        own = replace(run, state=take(run.state, members))
+        of_members = replace(run, state=take(run.state, members))
         predict = _predict_rows if job.batch is not None else predict_cases
-        result, labels, weights = predict(job, own, rows, **options)
+        result, labels, weights = predict(job, of_members, rows, **options)
         known = ~np.isnan(labels).reshape(len(labels), -1).all(axis=1)
         found = take((result, labels), known)
         results.append(
@@ -139,7 +139,7 @@ def _extremes(job: Job) -> dict[str, list[float]]:
     scales, data = job.preprocessor.scales, job.data
     names = [name for name, scale in scales.items() if scale.low < scale.high]
     if isinstance(data, Stored):
-        parts = [own for _, own in data.store.each(partial(extremes, names=names), data)]
+        parts = [found for _, found in data.store.each(partial(extremes, names=names), data)]
     else:
         parts = [extremes(data, names)]
     ends = np.c_[np.min(parts, axis=0)[0], np.max(parts, axis=0)[1]]

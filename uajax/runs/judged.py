@@ -44,7 +44,7 @@ def decided(run: "Run", data: Dataset | Remarks, prediction: Prediction) -> Deci
     else:
         remarks = Remarks.of(run, data)
     obstacle, caution = (
-        own.reshape(-1, *(1,) * (made.ndim - 1)) for own in (remarks.obstacle, remarks.caution)
+        texts.reshape(-1, *(1,) * (made.ndim - 1)) for texts in (remarks.obstacle, remarks.caution)
     )
     # A bound on errors is certified for the rule as it is.
     if np.any(caution != "") and not (run.settings and run.settings.bounds_errors):

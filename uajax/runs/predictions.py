@@ -24,7 +24,9 @@ def write_predictions(
 
 def write_columns(path: Path, columns: Mapping[str, np.ndarray]) -> int:
     """Write columns of one length, and count the rows."""
-    write_csv(path, list(columns), zip(*(own.tolist() for own in columns.values()), strict=True))
+    write_csv(
+        path, list(columns), zip(*(column.tolist() for column in columns.values()), strict=True)
+    )
     return len(columns["id"])
 
 
@@ -66,22 +68,22 @@ def prediction_columns(
         columns = _blanked(columns, data.unanswered[rows.case] != "")
     if len(points):
         thresholds = run.outcome.threshold_columns(points).items()
-        columns |= {name: np.broadcast_to(own, made.shape) for name, own in thresholds}
+        columns |= {name: np.broadcast_to(column, made.shape) for name, column in thresholds}
     columns |= {"reason": reasons, "note": notes}
     if labels:
         unknown = np.full(made.shape, np.nan)
         columns |= run.outcome.label_columns(unknown if rows.labels is None else rows.labels)
     return {
-        name: np.broadcast_to(own.reshape(len(own), -1), shape).ravel()
-        for name, own in (keys | columns).items()
+        name: np.broadcast_to(column.reshape(len(column), -1), shape).ravel()
+        for name, column in (keys | columns).items()
     }
 
 
 def _blanked(columns: dict[str, np.ndarray], rows: np.ndarray) -> dict[str, np.ndarray]:
     """With only the decision in these rows: the model is not for such cases, so no figure holds."""
     blanked = {}
-    for name, own in columns.items():
-        blank = "" if own.dtype.kind in "UO" else np.nan
-        where = rows.reshape(-1, *(1,) * (own.ndim - 1))
-        blanked[name] = own if name == "decision" else np.where(where, blank, own)
+    for name, column in columns.items():
+        blank = "" if column.dtype.kind in "UO" else np.nan
+        where = rows.reshape(-1, *(1,) * (column.ndim - 1))
+        blanked[name] = column if name == "decision" else np.where(where, blank, column)
     return blanked

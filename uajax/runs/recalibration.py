@@ -70,7 +70,7 @@ def recalibrate(run: Run, data: Dataset, **changes: Any) -> Run:
     subjects["recalibrated"] = sorted(
         {*subjects.get("recalibrated", ()), *everyone.subject_ids.tolist()}
     )
-    slope, shift = (np.asarray(own).tolist() for own in line)
+    slope, shift = (np.asarray(part).tolist() for part in line)
     about = {
         "data_sha256": everyone.fingerprint(),
         "cases": len(everyone),
@@ -91,8 +91,8 @@ def steadying(risks: np.ndarray, labels: np.ndarray, subjects: np.ndarray) -> np
     """
     subject = np.unique(subjects, return_inverse=True)[1]
     observed, expected = sums = np.zeros((2, subject.max() + 1, *labels.shape[1:]))
-    for own, values in zip(sums, (labels, risks), strict=True):
-        np.add.at(own, subject, np.where(np.isnan(labels), 0, values))
+    for total, values in zip(sums, (labels, risks), strict=True):
+        np.add.at(total, subject, np.where(np.isnan(labels), 0, values))
     ratio = observed.sum(axis=0) / np.maximum(expected.sum(axis=0), 1e-30)
     variance = np.sum((observed - ratio * expected) ** 2, axis=0) / observed.sum(axis=0) ** 2
     pull = variance / _USUAL_CHANGE

@@ -60,8 +60,8 @@ class Remarks(NamedTuple):
     @classmethod
     def _of_stored(cls, run: "Run", cases: Stored) -> "Remarks":
         found = cases.store.each(lambda d: [run.rows(d).case, cls.of(run, d).as_lists()], cases)
-        order = np.argsort(np.concatenate([at[own[0]] for at, own in found]), kind="stable")
-        return cls(*(texts[order] for texts in cls.joined([own[1] for _, own in found])))
+        order = np.argsort(np.concatenate([at[piece[0]] for at, piece in found]), kind="stable")
+        return cls(*(texts[order] for texts in cls.joined([piece[1] for _, piece in found])))
 
     def as_lists(self) -> list[list[str]]:
         """In the form that one process can send another."""
@@ -71,7 +71,9 @@ class Remarks(NamedTuple):
     def joined(cls, parts: Sequence[list[list[str]]]) -> "Remarks":
         """Several `as_lists`, end to end."""
         fields = zip(*parts, strict=True)
-        return cls(*(np.concatenate([np.array(own, object) for own in each]) for each in fields))
+        return cls(
+            *(np.concatenate([np.array(column, object) for column in each]) for each in fields)
+        )
 
 
 def expected_by(run: "Run") -> Expected:

@@ -144,7 +144,7 @@ class Run:
                 "run.predict or uajax.explain a Batch, from Python"
             )
         readings = (self.provenance.get("reading", {}), data.reading)
-        then, now = (own.get("options", {}).get("landmark") for own in readings)
+        then, now = (reading.get("options", {}).get("landmark") for reading in readings)
         if now is not None and then is None:
             raise UajaxError("this run was trained with no landmark; for one, train anew")
         return self.preprocessor
@@ -321,7 +321,7 @@ class Run:
             data,
             preprocessor,
             lengths,
-            **{name: own for name, own in ending._asdict().items() if name != "batch"},
+            **{name: value for name, value in ending._asdict().items() if name != "batch"},
             level=level,
             targets=np.broadcast_to(target, len(data)),
             wording=self.outcome.words,

@@ -103,10 +103,11 @@ def _score(
 
     def parts(scored: Array, labels: Array, weights: Array | None = None) -> Any:
         return [
-            (own.bins or own.function)(scored, labels, weights=among(weights)) for own in chosen
+            (metric.bins or metric.function)(scored, labels, weights=among(weights))
+            for metric in chosen
         ]
 
-    values = jnp.stack([own.function(scored, labels, weights=among(None)) for own in chosen])
+    values = jnp.stack([metric.function(scored, labels, weights=among(None)) for metric in chosen])
     if not resamples:
         return values, None, None
     drawn = bootstrap(key, parts, scored, labels, groups=groups, resamples=resamples)
@@ -132,8 +133,12 @@ def _score_on_host(
         blocks.append([(m.bins or m.function)(scored, labels, weights=weights) for m in chosen])
     parts = concatenate(blocks)
     values = [
-        (own.function(scored, labels, weights=np.ones((len(labels), 1))) if own.bins else part)[0]
-        for own, part in zip(chosen, parts, strict=True)
+        (
+            metric.function(scored, labels, weights=np.ones((len(labels), 1)))
+            if metric.bins
+            else part
+        )[0]
+        for metric, part in zip(chosen, parts, strict=True)
     ]
     return values, take(parts, 0), take(parts, np.s_[1:])
 

@@ -39,7 +39,7 @@ def predict_shards(
         return [prediction, Remarks.of(run, data).as_lists(), names]
 
     cases, visits = shards.visit(one)
-    predictions, remarks, names = zip(*(own.result for own in visits), strict=True)
+    predictions, remarks, names = zip(*(visit.result for visit in visits), strict=True)
     found = None if names[0] is None else np.concatenate(names)
     return Remarked(cases, joined(predictions), Remarks.joined(remarks), found)
 
@@ -51,12 +51,12 @@ def predict_stored(run: "Run", cases: Stored, **options: Any) -> Prediction:
         return [run.rows(data).case, rows_first(run.predict(data, **options), None)]
 
     found = cases.store.each(one, cases)
-    return joined([own[1] for _, own in found], [at[own[0]] for at, own in found])
+    return joined([piece[1] for _, piece in found], [at[piece[0]] for at, piece in found])
 
 
 def joined(parts: Sequence[Sequence[Any]], places: Sequence[np.ndarray] = ()) -> Prediction:
     """One prediction from the fields of several that have their rows first, sorted by `places`."""
-    whole = concatenate([Prediction(*own) for own in parts])
+    whole = concatenate([Prediction(*piece) for piece in parts])
     if places:
         whole = take(whole, np.argsort(np.concatenate(places), kind="stable"))
     logits, weights = jax.tree.map(cases_third, (whole.logits, whole.weights))
@@ -70,4 +70,4 @@ def unusual_names(run: "Run", data: Dataset) -> np.ndarray | None:
     if (medians := run.preprocessor.unusual(run.outcome.inputs(data))) is None:
         return None
     names = np.array(list(run.preprocessor.scales))
-    return np.array(["; ".join(names[~np.isnan(own)]) for own in medians])
+    return np.array(["; ".join(names[~np.isnan(row)]) for row in medians])

@@ -117,13 +117,13 @@ def crossval(
         goes_on = bool(place and (place / CHECKPOINT).is_file())
         run = train(cases, settings, out=place, resume=goes_on, progress=progress, **options)
         prediction, rows = run.predict(test), run.rows(test)
-        own = Judged.of(run, prediction, rows, test)
+        of_fold = Judged.of(run, prediction, rows, test)
         runs.append(run)
         left_out.append((test, prediction))
-        answers = run.outcome.answers(own.prediction, own.rows.labels)
+        answers = run.outcome.answers(of_fold.prediction, of_fold.rows.labels)
         if run.conformal is not None and (found := run.outcome.set_figures(answers, run.conformal)):
             sets.append([found["coverage"], found["mean_size"]])
-        parts.append(own._replace(rows=own.rows._replace(case=held[own.rows.case])))
+        parts.append(of_fold._replace(rows=of_fold.rows._replace(case=held[of_fold.rows.case])))
         columns = prediction_columns(run, test, prediction, labels=True)
         tables.append(columns | {"fold": np.full(len(columns["id"]), number)})
         known = ~np.isnan(rows.labels).reshape(len(rows.case), -1).all(axis=1)
@@ -197,14 +197,14 @@ def _compared(run: Run, data: Dataset, judged: Judged, scored: np.ndarray) -> di
     both, options = np.stack([judged.scored, scored], axis=1), bootstrap_options(data, judged.rows)
     telling = run.outcome.telling_subjects(judged.scored, options["labels"], options["groups"])
     values, ends = measure(seed_key(0), chosen, both, widening=WIDENING, telling=telling, **options)
-    own, lead = (
+    scores, lead = (
         {
             **dict(zip(names, v.tolist(), strict=True)),
             "intervals": dict(zip(names, e.tolist(), strict=True)),
         }
         for v, e in zip(np.split(values, 2), np.split(ends, 2), strict=True)
     )
-    return {**own, "difference": lead}
+    return {**scores, "difference": lead}
 
 
 def _write(
@@ -217,10 +217,10 @@ def _write(
     from uajax.report.page import Predicted, write_study  # imports matplotlib
 
     models, rows = {"uajax": study.result}, []
-    for name, own in study.result.get("baselines", {}).items():
-        models |= {name: own, f"uajax - {name}": own["difference"]}
-    for model, own in models.items():
-        rows += [[model, name, own[name], *ends] for name, ends in own["intervals"].items()]
+    for name, scores in study.result.get("baselines", {}).items():
+        models |= {name: scores, f"uajax - {name}": scores["difference"]}
+    for model, scores in models.items():
+        rows += [[model, name, scores[name], *ends] for name, ends in scores["intervals"].items()]
     write_columns(folder / "predictions.csv", study.predictions)
     write_csv(folder / "metrics.csv", ["model", "metric", "value", "low", "high"], rows)
     if isinstance(outcome := study.runs[0].outcome, Survival):
@@ -229,7 +229,7 @@ def _write(
     write_csv(folder / "cohort.csv", header, rest)
     write_atomically(folder / "evaluation.json", to_json(study.result) + "\n")
     parts = [
-        Predicted(run, *own, f"STUDY/fold-{number}")
-        for number, (run, own) in enumerate(zip(study.runs, left_out, strict=True), start=1)
+        Predicted(run, *unseen, f"STUDY/fold-{number}")
+        for number, (run, unseen) in enumerate(zip(study.runs, left_out, strict=True), start=1)
     ]
     write_study(folder / "report.html", study.runs[0], data, judged, study.result, parts)

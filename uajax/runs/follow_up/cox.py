@@ -30,13 +30,13 @@ def cox_risks(
         causes: how many there are.
         horizons: in the unit of the cases' times.
     """
-    own, other = np.zeros((len(cases.time), causes)), np.zeros((len(tables[0][1]), causes))
+    fitted, other = np.zeros((len(cases.time), causes)), np.zeros((len(tables[0][1]), causes))
     for k in range(causes):
         tuned = [_tuned(x, cases, k + 1, inner) for x, _ in tables]
         best = max(range(len(tables)), key=lambda choice: tuned[choice][0])
         *_, weights = _path(tables[best][0], cases, k + 1, tuned[best][1])
-        own[:, k], other[:, k] = (_ratios(x, weights) for x in tables[best])
-    baseline = Baseline.of(cases, period_cuts(cases, causes), _in_each_period(own))
+        fitted[:, k], other[:, k] = (_ratios(x, weights) for x in tables[best])
+    baseline = Baseline.of(cases, period_cuts(cases, causes), _in_each_period(fitted))
     return baseline.risks(other, horizons)
 
 
@@ -88,9 +88,9 @@ def _path(
     bends, axes = np.linalg.eigh(centred.T @ centred * happened.mean())
 
     def loss(steps: np.ndarray, scale: np.ndarray, penalty: float) -> tuple[float, np.ndarray]:
-        own = weights + scale @ steps
-        value = penalty * own @ own / 2 - model.loglike(own)
-        return value, (penalty * own - model.score(own)) @ scale
+        tried = weights + scale @ steps
+        value = penalty * tried @ tried / 2 - model.loglike(tried)
+        return value, (penalty * tried - model.score(tried)) @ scale
 
     for penalty in penalties:
         scale = axes / np.sqrt(bends + penalty)  # makes the loss about round, so few steps do

@@ -51,8 +51,8 @@ def risk_curves(outcome: Survival, judged: Judged, data: Dataset) -> list[Curve]
         names = _GROUPS.get(min(len(np.unique(subjects[rows])) // _SMALLEST, 3), ())
         for k, cause in enumerate(outcome.causes if names else ()):
             ranked = rows[np.argsort(risks[rows, 0, k, 0], kind="stable")]
-            for name, own in zip(names, np.array_split(ranked, len(names)), strict=True):
-                predicted = risks[own, len(outcome.horizons) :, k, 0].mean(axis=0)
-                observed = aalen_johansen(take(cases, own), k + 1, outcome.curve_times)
-                curves.append(Curve(cause, landmark, name, len(own), predicted, observed))
+            for name, members in zip(names, np.array_split(ranked, len(names)), strict=True):
+                predicted = risks[members, len(outcome.horizons) :, k, 0].mean(axis=0)
+                observed = aalen_johansen(take(cases, members), k + 1, outcome.curve_times)
+                curves.append(Curve(cause, landmark, name, len(members), predicted, observed))
     return curves

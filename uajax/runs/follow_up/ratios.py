@@ -45,12 +45,14 @@ class Contrast(NamedTuple):
         """The cases with the input, or every reading of it, at a value."""
         if self.input in data.static:
             return replace(data, static={**data.static, self.input: np.full(len(data), value)})
-        events, own = data.events, self._readings(data)
+        events, is_of_it = data.events, self._readings(data)
         if not isinstance(value, str):
-            return replace(data, events=events._replace(value=np.where(own, value, events.value)))
+            return replace(
+                data, events=events._replace(value=np.where(is_of_it, value, events.value))
+            )
         if not value:
-            return replace(data, events=events.where(~own))
-        variable = np.where(own, data.variables.index(value), events.variable)
+            return replace(data, events=events.where(~is_of_it))
+        variable = np.where(is_of_it, data.variables.index(value), events.variable)
         return replace(data, events=events._replace(variable=variable.astype(np.int32)))
 
 
@@ -71,14 +73,16 @@ def hazard_ratios(runs: Sequence[Run], data: Dataset, seed: int = 0) -> list[Row
     arms: list[Dataset] = []
     owner = []
     for number, contrast in enumerate(contrasts):
-        own = data.take(np.sort(rng.permutation(contrast.cases(data))[: _CASES // len(runs) + 1]))
+        chosen = data.take(
+            np.sort(rng.permutation(contrast.cases(data))[: _CASES // len(runs) + 1])
+        )
         for value in (contrast.reference, contrast.value):
-            ids = np.char.add(f"{len(arms)}:", own.ids)
-            arms.append(replace(contrast.applied(own, value), ids=ids))
-        owner += [np.eye(len(contrasts))[[number] * len(own)] / len(own) * s for s in (-1, 1)]
+            ids = np.char.add(f"{len(arms)}:", chosen.ids)
+            arms.append(replace(contrast.applied(chosen, value), ids=ids))
+        owner += [np.eye(len(contrasts))[[number] * len(chosen)] / len(chosen) * s for s in (-1, 1)]
     drawn = [_log_ratios(run, concatenate(arms), np.vstack(owner), seed) for run in runs]
-    means = np.mean([own.mean(axis=0) for own in drawn], axis=0)
-    reach = _Z * np.sqrt(np.mean([own.var(axis=0) for own in drawn], axis=0))
+    means = np.mean([of_run.mean(axis=0) for of_run in drawn], axis=0)
+    reach = _Z * np.sqrt(np.mean([of_run.var(axis=0) for of_run in drawn], axis=0))
     rows = []
     for k, cause in enumerate(outcome.causes):
         for c in np.argsort(-np.abs(means[:, k, 0]), kind="stable"):
@@ -134,7 +138,7 @@ def _contrasts(run: Run, data: Dataset) -> Iterator[Contrast]:
 
 def _two_values(values: np.ndarray) -> tuple[float, float]:
     """The quartiles or, where those are equal, values further out."""
-    ends = (np.quantile(values, [own, 1 - own], method="nearest") for own in (0.25, 0.05, 0))
+    ends = (np.quantile(values, [tail, 1 - tail], method="nearest") for tail in (0.25, 0.05, 0))
     return next((float(low), float(high)) for low, high in ends if low < high)
 
 
@@ -142,6 +146,6 @@ def _described(contrast: Contrast, data: Dataset) -> Row:
     name, reference, value = contrast
     if name not in data.static and isinstance(reference, str) and isinstance(value, str):
         name = name.split("=")[0] if reference else name
-        reference, value = (own.partition("=")[2] for own in (reference, value))
+        reference, value = (title.partition("=")[2] for title in (reference, value))
         reference, value = (reference, value) if reference else ("absent", "present")
     return {"input": name, "unit": data.units.get(name, ""), "from": reference, "to": value}

@@ -38,11 +38,11 @@ def _metric_rows(causes: Mapping[str, Any]) -> Iterator[Row]:
         for cell in found["table"]:
             place = {name: cell[name] for name in ("landmark", "horizon", "n", "positives")}
             models = {OURS: cell}
-            for name, own in cell.get("baselines", {}).items():
-                models |= {name: own, f"{OURS} - {name}": own["difference"]}
-            for model, own in models.items():
-                for metric, (low, high) in own["intervals"].items():
-                    figures = {"metric": metric, "value": own[metric], "low": low, "high": high}
+            for name, scores in cell.get("baselines", {}).items():
+                models |= {name: scores, f"{OURS} - {name}": scores["difference"]}
+            for model, scores in models.items():
+                for metric, (low, high) in scores["intervals"].items():
+                    figures = {"metric": metric, "value": scores[metric], "low": low, "high": high}
                     yield {"model": model, "cause": cause, **place, **figures}
 
 

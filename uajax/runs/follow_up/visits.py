@@ -44,8 +44,8 @@ class Visits(NamedTuple):
         for v, time in enumerate(self.times):
             risk = dict(zip(("probability", "low", "high"), self.risks[v, self.cause], strict=True))
             for i in np.argsort(-np.abs(self.changes[v]), kind="stable"):
-                own = {"input": self.inputs[i], "value": self.values[v, i]}
-                rows.append({"landmark": time, **risk, **own, "change": self.changes[v, i]})
+                seen = {"input": self.inputs[i], "value": self.values[v, i]}
+                rows.append({"landmark": time, **risk, **seen, "change": self.changes[v, i]})
         return rows
 
 
@@ -60,11 +60,11 @@ def follow(
     if data.landmarks is None:
         raise UajaxError("has no landmarks; train with --landmark visits", path=data.source)
     cases = cases[np.argsort(data.landmarks[cases], kind="stable")]
-    own, landmarks = data.take(cases), data.landmarks[cases]
-    risks = run.predict(own, samples=samples, seed=seed).risks[:, 0]
-    explained = run.explain(own, label=label, samples=samples, seed=seed)
-    values = _new_readings(own, explained.features, np.diff(landmarks, prepend=-np.inf))
-    statics = np.full((len(own), len(explained.static)), "", object)
+    visits, landmarks = data.take(cases), data.landmarks[cases]
+    risks = run.predict(visits, samples=samples, seed=seed).risks[:, 0]
+    explained = run.explain(visits, label=label, samples=samples, seed=seed)
+    values = _new_readings(visits, explained.features, np.diff(landmarks, prepend=-np.inf))
+    statics = np.full((len(visits), len(explained.static)), "", object)
     statics[0] = [
         texts[0] * (name != LANDMARK)
         for name, texts in zip(explained.static, explained.static_texts, strict=True)

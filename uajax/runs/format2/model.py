@@ -54,12 +54,14 @@ class _Laplace:
 
     @exactly
     def sample(self, key: Array, number: Array, params: PyTree) -> PyTree:
-        own, shape = params["posterior"], params["readout"].shape
+        posterior, shape = params["posterior"], params["readout"].shape
         key, sign = jax.random.fold_in(key, number // 2), (1 - 2 * (number % 2)).astype("float32")
         epsilon = sign * normal(key, (shape[0] + 1, shape[1]))
-        shrink = jax.lax.rsqrt(1 + own["curvature"]) - 1
-        step = epsilon[1:] + own["basis"] @ (shrink * (own["basis"].T @ epsilon[1:]))
-        shift = epsilon[0] * own["bias_spread"] - own["mean"] @ (own["scale"] * step)
+        shrink = jax.lax.rsqrt(1 + posterior["curvature"]) - 1
+        step = epsilon[1:] + posterior["basis"] @ (shrink * (posterior["basis"].T @ epsilon[1:]))
+        shift = epsilon[0] * posterior["bias_spread"] - posterior["mean"] @ (
+            posterior["scale"] * step
+        )
         return params | {
             "readout": params["readout"] + step / _STRIDE,
             "bias": params["bias"] + shift,
@@ -197,7 +199,7 @@ class StoredEvents:
         }
         chosen = (slice(None) if self.per_step else 0, slice(None) if self.classes else 0)
         output = output if self.classes else first_logit(output)
-        return output._replace(**{name: own[chosen] for name, own in of_steps.items()})
+        return output._replace(**{name: values[chosen] for name, values in of_steps.items()})
 
     def _listing(self, case: Batch) -> _Listing:
         if not has_measurements(case):
@@ -314,8 +316,8 @@ def _harshness(by_head: Array) -> np.ndarray:
 
 def _doubt(params: PyTree, items: _Listing) -> Float[Array, " M"]:
     """−log(1 − q), where q is the network's chance of a fault."""
-    own = (6 * (params["shared"] + params["own"]))[items.variable]
-    offset, weights, bias = own[:, :16], own[:, 16:-1], own[:, -1]
+    of_variable = (6 * (params["shared"] + params["own"]))[items.variable]
+    offset, weights, bias = of_variable[:, :16], of_variable[:, 16:-1], of_variable[:, -1]
     seen = jnp.concatenate([items.cues, jnp.abs(items.cues[:, :7]) - 0.7], axis=1)
     hidden = jax.nn.relu(seen @ (6 * params["kernel"]) + offset)
     return jnp.minimum(softplus(jnp.sum(hidden * weights, axis=1) + bias - 3.5), 7)

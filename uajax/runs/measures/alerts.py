@@ -37,7 +37,7 @@ def by_stay(
     before = np.r_[False, alert[:-1]]
     before[first] = False
     alerted, began = (
-        np.fmin.reduceat(np.where(own, time, np.nan), first) for own in (alert, labels > 0)
+        np.fmin.reduceat(np.where(marks, time, np.nan), first) for marks in (alert, labels > 0)
     )
     return {
         "alerts_per_stay": np.bincount(stay, alert & ~before),
@@ -54,7 +54,7 @@ def summarise_stays(
     count = subject.max() + 1
 
     def summary(weights: np.ndarray) -> list[float]:
-        drawn = {name: np.repeat(own, weights[subject]) for name, own in figures.items()}
+        drawn = {name: np.repeat(column, weights[subject]) for name, column in figures.items()}
         return [(np.nanmedian if n == "lead_time" else np.nanmean)(v) for n, v in drawn.items()]
 
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # undefined figures

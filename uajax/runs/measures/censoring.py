@@ -40,10 +40,12 @@ class FollowUp(NamedTuple):
 
 def as_asked(labels: np.ndarray, cause: int = 1, horizon: float = 1.0) -> np.ndarray:
     """The labels with another cause as the first, and a horizon of so many of theirs."""
-    own, scale = FollowUp(*labels.astype(np.float32).T), np.float32(horizon)
-    causes = np.select([own.cause == cause, own.cause > 0], [1, 2], own.cause)
-    entries = [] if own.entry is None else [own.entry / scale]
-    return np.column_stack([causes, own.time / scale, own.landmark, *entries]).astype(np.float32)
+    follow_up, scale = FollowUp(*labels.astype(np.float32).T), np.float32(horizon)
+    causes = np.select([follow_up.cause == cause, follow_up.cause > 0], [1, 2], follow_up.cause)
+    entries = [] if follow_up.entry is None else [follow_up.entry / scale]
+    return np.column_stack([causes, follow_up.time / scale, follow_up.landmark, *entries]).astype(
+        np.float32
+    )
 
 
 def resampled(
@@ -62,9 +64,9 @@ def resampled(
 def at_risk(cases: FollowUp, values: np.ndarray, times: np.ndarray) -> np.ndarray:
     """[times, C], the sums of values [N, C] over the cases that are at risk at each time."""
 
-    def from_on(own: np.ndarray) -> np.ndarray:
-        order = np.argsort(own)
-        return running(values[order[::-1]])[len(own) - np.searchsorted(own[order], times)]
+    def from_on(moments: np.ndarray) -> np.ndarray:
+        order = np.argsort(moments)
+        return running(values[order[::-1]])[len(moments) - np.searchsorted(moments[order], times)]
 
     return from_on(cases.time) - (0 if cases.entry is None else from_on(cases.entry))
 
@@ -118,7 +120,7 @@ class _Points(NamedTuple):
     weights: np.ndarray
 
     def where(self, chosen: np.ndarray) -> "_Points":
-        return _Points(*(own[chosen] for own in self))
+        return _Points(*(column[chosen] for column in self))
 
 
 def _concordance(

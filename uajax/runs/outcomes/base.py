@@ -253,7 +253,7 @@ class Outcome:
     def telling_subjects(self, scored: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> float:
         """How many subjects a metric's variance rests on: those of the rarer class, or of a
         middling one among several."""
-        counts = (len(np.unique(groups[own])) for own in self.label_groups(labels).values())
+        counts = (len(np.unique(groups[rows])) for rows in self.label_groups(labels).values())
         return median_low(counts)
 
     def calibrated(
