@@ -30,9 +30,9 @@ def main() -> None:
     parser.add_argument(
         "--seeds",
         type=int,
-        default=1,
+        default=3,
         metavar="N",
-        help="of uajax (1); a task with a label at each step has one, and 0 runs the peers alone",
+        help="of uajax (3); a task with a label at each step has one, and 0 runs the peers alone",
     )
     options = parser.parse_args()
     if unknown := set(options.tasks) - set(TASKS):
