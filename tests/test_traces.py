@@ -16,7 +16,8 @@ from uajax.types import Hyper
 @pytest.fixture
 def kept(tmp_path, monkeypatch):
     """Runs a program by way of its trace, and tells whether it had to be traced."""
-    monkeypatch.setattr(traces, "_folder", tmp_path)
+    monkeypatch.setattr(traces, "_folder", None)  # so that it is put back
+    traces.keep_traces_in(tmp_path)
 
     def run(made_of, size=3):
         calls, arrays = [], (new_key(1), {"x": np.ones(size, "f4")})
@@ -35,13 +36,25 @@ def kept(tmp_path, monkeypatch):
     return run
 
 
-def test_a_program_is_traced_again_only_if_something_that_it_is_made_of_differs(kept, monkeypatch):
+def test_a_program_is_traced_again_only_if_something_that_it_is_made_of_differs(
+    kept, monkeypatch, tmp_path
+):
     model = EventAttention()
     assert kept((model, Bernoulli())) and kept((model, Bernoulli())) is False
     assert kept((model, Categorical())) and kept((EventAttention(rises=(1,)), Bernoulli()))
     assert kept((model, Bernoulli()), size=4)
-    monkeypatch.setattr(traces, "_code", lambda: ["an upgrade"])
-    assert kept((model, Bernoulli()))
+    monkeypatch.setattr(traces, "_code", lambda: "an upgrade")
+    assert kept(model) and kept(model)  # a command that it interrupts keeps nothing
+    traces.keep_traces_in(tmp_path)
+    assert kept((model, Bernoulli())) and kept((model, Bernoulli())) is False
+
+
+def test_a_damaged_trace_is_made_anew(kept, tmp_path):
+    assert kept(())
+    (path,) = tmp_path.iterdir()
+    for damaged in (b"", path.read_bytes()[:-9], path.read_bytes()[::-1]):
+        path.write_bytes(damaged)
+        assert kept(()) and kept(()) is False
 
 
 def test_nothing_is_kept_of_a_users_own_code(kept, tmp_path):

@@ -220,3 +220,20 @@ def _sweep_rates(optimizer):
 def test_mistakes_that_would_give_wrong_numbers_are_named(mistake, message):
     with pytest.raises(UajaxError, match=message):
         mistake()
+
+
+def test_a_models_methods_with_everyday_names_are_its_own_affair():
+    class Mine:
+        def encode(self, x):
+            return x[0]
+
+        def solve(self, hidden, w):
+            return hidden @ w
+
+        def __call__(self, params, keys, case, hyper):
+            return self.solve(self.encode(case.x), params["w"])
+
+    model = Mine()
+    state = uajax.init(key(), model, DATA, params=PARAMS)
+    found = uajax.predict(key(), model, state, DATA).mean
+    np.testing.assert_allclose(found, jax.nn.sigmoid(DATA.x[:, 0].sum(axis=1)), atol=1e-5)

@@ -142,6 +142,9 @@ def test_a_reading_beyond_all_of_training_is_answered_only_by_a_whole_interval()
     )
     assert np.flatnonzero(made[:4] == UNKNOWN).tolist() == [0, 2] and np.mean(made == 0) > 0.98
     assert "its BUN lies beyond all" in reasons[0] and "its Temp lies beyond all" in reasons[2]
+    no_threshold = replace(run, rule=Rule("spread", (9, 9)))
+    notes = no_threshold.decide(data, prediction_of([0.1] * 400))[2]
+    assert "its BUN lies beyond all" in notes[0] and not notes[3]
 
 
 @pytest.mark.parametrize("factor", [1, 2.5, 0.4])

@@ -15,7 +15,7 @@ _T = TypeVar("_T")
 
 
 class Encoded(NamedTuple):
-    """As a batch's x: what a model's `encode` made of its `Measurements`, [N, members, ...]."""
+    """As a batch's x: what `encode_once` made of its `Measurements`, [N, members, ...]."""
 
     x: PyTree
 

@@ -9,18 +9,20 @@ import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
-from functools import cache
 from pathlib import Path
 from types import FunctionType
 
 import jax
 import jaxlib
+import numpy as np
 from jaxtyping import Array, PyTree
 
 from uajax._runtime.devices import has_mesh
 from uajax._runtime.files import write_atomically
 
+_CHECKSUM_BYTES = 32
 _folder: Path | None = None
+_code_at_start = ""
 
 
 class _NotOursError(Exception):
@@ -29,8 +31,8 @@ class _NotOursError(Exception):
 
 def keep_traces_in(folder: Path) -> None:
     """For the rest of this process."""
-    global _folder
-    _folder = folder
+    global _folder, _code_at_start
+    _folder, _code_at_start = folder, _code()
 
 
 def from_disk(
@@ -48,7 +50,7 @@ def from_disk(
     except _NotOursError:
         return None
     settings = jax.default_backend(), sorted(jax.config.values.items())
-    digest = hashlib.sha256(repr((about, settings, _code())).encode()).hexdigest()
+    digest = hashlib.sha256(repr((about, settings, _code_at_start)).encode()).hexdigest()
     path = _folder / f"{digest}-trace"
     kinds = [jax.random.key_impl(leaf) if _is_key(leaf) else None for leaf in leaves]
 
@@ -60,18 +62,28 @@ def from_disk(
         return program(*jax.tree.unflatten(structure, leaves))
 
     _name_results()
-    if path.is_file():
-        trace = jax.export.deserialize(bytearray(path.read_bytes()))
-    else:
+    if (trace := _read(path)) is None:
         trace = jax.export.export(jax.jit(of_leaves))(*_plain(arrays))
-        with suppress(OSError):  # a cache that cannot be written costs only time
-            write_atomically(path, bytes(trace.serialize()))
+        if _code() == _code_at_start:  # or this process may hold some of each version
+            content = bytes(trace.serialize())
+            with suppress(OSError):  # a cache that cannot be written costs only time
+                write_atomically(path, hashlib.sha256(content).digest() + content)
 
     def traced(*arrays: PyTree) -> PyTree:
         return trace.call(*_plain(arrays))
 
     traced.__name__ = program.__name__
     return traced
+
+
+def _read(path: Path) -> jax.export.Exported | None:
+    """None unless the file is there and whole."""
+    with suppress(OSError):
+        stored = path.read_bytes()
+        checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+        if hashlib.sha256(content).digest() == checksum:
+            return jax.export.deserialize(bytearray(content))
+    return None
 
 
 def _is_key(leaf: object) -> bool:
@@ -100,12 +112,13 @@ def _described(value: object) -> object:
     raise _NotOursError
 
 
-@cache
-def _code() -> list[object]:
-    """What Python itself goes by, to tell whether a source file has changed."""
-    files = {path: path.stat() for path in sorted(Path(__file__).parents[1].rglob("*.py"))}
-    sources = [(str(path), found.st_size, found.st_mtime_ns) for path, found in files.items()]
-    return [jax.__version__, jaxlib.__version__, *sources]
+def _code() -> str:
+    """A hash of uajax's source, and of the versions of what it is traced with."""
+    digest = hashlib.sha256(f"{jax.__version__} {jaxlib.__version__} {np.__version__}".encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        with suppress(OSError):  # an editor's link, or an upgrade under way
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
 
 
 def _name_results() -> None:

@@ -128,7 +128,7 @@ def run_text(run: Run) -> str:
     assert run.history is not None
     outcome, steps = run.outcome, " at each step" * resolve(run.model).per_step
     loss = run.history.validation_loss[best := run.history.best_epoch[0]].mean()
-    is_solved = resolve(run.model).solve and not resolve(run.model).needs_steps
+    is_solved = resolve(run.model).closed_form_fit and not resolve(run.model).needs_steps
     how = "Fitted in closed form" if is_solved else f"Kept epoch {best + 1}"
     lines = [
         f"{run.task}: {outcome.kind}{steps}{outcome.legend and f' ({outcome.legend})'}",

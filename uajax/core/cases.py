@@ -114,7 +114,7 @@ def check_cases(model: Model, data: Batch, likelihood: Likelihood, *, is_all: bo
     if (w := data.weights) is not None and not (np.all(w >= 0) and (np.any(w) or not is_all)):
         raise UajaxError("example weights must be at least 0, and not all 0")
     if isinstance(data.x, np.ndarray):
-        bad = np.isinf(data.x) if resolved.solve else ~np.isfinite(data.x)
+        bad = np.isinf(data.x) if resolved.closed_form_fit else ~np.isfinite(data.x)
         if data.mask is not None and data.mask.shape == bad.shape[: data.mask.ndim]:
             bad[~data.mask.astype(bool)] = False
         if bad.any():

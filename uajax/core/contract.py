@@ -48,9 +48,9 @@ class Contract(Protocol):
         mc_dropout: whether dropout stays on in prediction.
         noise_samples: the noise draws under each weight draw, in training.
         fixed_params: names of top-level parameters that the optimiser must not move.
-        solve: for a model that is fitted in closed form, a `Solver`.
-        encode: of (params, case), the work that no draw changes. A prediction does it once, and
-            the model then gets the result as the case's x.
+        closed_form_fit: for a model that is fitted in closed form, a `Solver`.
+        encode_once: of (params, case), the work that no draw changes. A prediction does it
+            once, and the model then gets the result as the case's x.
         needs_steps: whether such a model also has parameters that only gradient steps fit.
     """
 
@@ -60,8 +60,8 @@ class Contract(Protocol):
     mc_dropout: bool = True
     noise_samples: int = 1
     fixed_params: tuple[str, ...] = ()
-    solve: Solver | None = None
-    encode: Callable[[PyTree, Batch], PyTree] | None = None
+    closed_form_fit: Solver | None = None
+    encode_once: Callable[[PyTree, Batch], PyTree] | None = None
     needs_steps: bool = False
 
     def squared_norm(self, params: PyTree) -> Array:

@@ -48,7 +48,7 @@ def count_members(ensemble: TrainState) -> int:
 def encode_kernel(params: PyTree, batch: Batch, *, model: Model) -> Batch:
     """The batch as each member has `Encoded` it. What follows is then one program for cases of any
     length, and the longest part of it is compiled once."""
-    encode, cases = resolve(model).encode, split(batch, "batch")
+    encode, cases = resolve(model).encode_once, split(batch, "batch")
     assert encode is not None
     encoded = jax.lax.map(lambda member: jax.vmap(encode, (None, 0))(member, cases), params)
     return batch._replace(x=Encoded(jax.tree.map(lambda x: x.swapaxes(0, 1), encoded)), mask=None)
@@ -94,7 +94,7 @@ def plan_draws(
     draws = int(each) if fixed else None
     resolved.check_fitted(ensemble.params)
     draw_bytes = 4 * (resolved.classes or 1)  # of an encoded case, a draw makes the logits alone
-    if with_terms or not resolved.encode:
+    if with_terms or not resolved.encode_once:
         draw_bytes = _draw_bytes(resolved, *shapes_of_one(ensemble, batch))
     if width := resolved.shared_draws:
         options = {"draws": draws, "batch_size": batch_size}

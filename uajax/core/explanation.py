@@ -165,9 +165,13 @@ def explain(
         kernel = tuned(gaussian_kernel, brief=True, model=model, groups=grouping, **options)
     else:
         kernel = tuned(
-            explain_kernel, brief=bool(resolved.encode), model=model, plan=plan, groups=grouping
+            explain_kernel,
+            brief=bool(resolved.encode_once),
+            model=model,
+            plan=plan,
+            groups=grouping,
         )
-    if resolved.encode and not by_reading:
+    if resolved.encode_once and not by_reading:
         kernel = after_encoding(kernel, model)
     nested = not resolved.shared_draws
     term = partial(summarise, members=members, level=level, keep=return_samples, nested=nested)

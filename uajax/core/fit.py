@@ -116,7 +116,7 @@ def fit(
         DivergedError: if the loss blows up or stops being finite.
     """
     folder = _TRAINING.open(out, resume=resume, overwrite=overwrite)
-    is_solved = resolve(model).solve is not None
+    is_solved = resolve(model).closed_form_fit is not None
     if is_solved:
         if is_feed(train) or is_feed(validation):
             raise UajaxError("this model is fitted to all cases at once; give it one Batch")

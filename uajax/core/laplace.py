@@ -67,7 +67,7 @@ def laplace(
     objective = Objective(model, with_exact_gradient(likelihood))
     hyper = ensemble.hyper._replace(dropout=0 * ensemble.hyper.dropout)
     members = [take(ensemble._replace(hyper=hyper), n) for n in range(count_members(ensemble))]
-    if resolve(model).solve is None:
+    if resolve(model).closed_form_fit is None:
         found = [
             _around(key, objective, member, train, where, prior_precision) for member in members
         ]

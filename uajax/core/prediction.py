@@ -92,7 +92,7 @@ def predict(
     plan, each, chunk = plan_draws(
         model, ensemble, batch, samples, noise_samples, batch_size, fixed=fixed, with_terms=False
     )
-    encodes = resolve(model).encode is not None
+    encodes = resolve(model).encode_once is not None
     options = {"model": model, "plan": plan, "likelihood": likelihood, "keep": return_samples}
     kernel = tuned(predict_kernel, brief=encodes, **options)
     if encodes and not return_samples:

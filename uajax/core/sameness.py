@@ -31,7 +31,7 @@ def warn_if_frozen(model: Resolved, ensemble: TrainState, batch: Batch, made: Pr
 def warn_if_unread(model: Model, state: TrainState, batch: Batch, names: Sequence[str]) -> None:
     """Of fields of `Hyper` that are varied, those that only the model can read."""
     names = [name for name in names if name not in ("learning_rate", "penalty", "sigma_weight")]
-    if not names or (resolved := resolve(model)).solve:
+    if not names or (resolved := resolve(model)).closed_form_fit:
         return
     inputs = jax.tree.unflatten(*shapes_of_one(as_ensemble(state), inputs_only(batch)))
     keys = jax.random.split(jax.random.key(0), 3)

@@ -24,7 +24,7 @@ _folded = jax.vmap(jax.random.fold_in, (None, 0))
 
 def as_model_takes(model: Resolved, batch: Batch) -> Batch:
     """For a model that is fitted in closed form, an array [N, T, F] becomes `Measurements`."""
-    if model.solve is None or has_measurements(batch):
+    if model.closed_form_fit is None or has_measurements(batch):
         return batch
     if np.ndim(batch.x) != 3 or np.shape(batch.mask) not in ((), batch.x.shape[:2]):
         raise UajaxError("the model takes Measurements, or x of shape [N, T, F] and a mask [N, T]")

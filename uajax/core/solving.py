@@ -34,7 +34,7 @@ def solve(
     with_labels: bool = True,
 ) -> tuple[PyTree, LeftOut | None]:
     """The model's own `Solver` on these chunks."""
-    solver = resolve(model).solve
+    solver = resolve(model).closed_form_fit
     assert solver is not None
     with one_blas_thread():
         found = solver(key, cases, likelihood, hyper, params=params, with_labels=with_labels)

@@ -78,7 +78,7 @@ def init(
     params = as_fitted(params.params if isinstance(params, TrainState) else params).params
     hyper = type(hyper)(*(jnp.asarray(value, jnp.float32) for value in checked_hyper(hyper)))
     batch = with_ids(as_batch(batch))._replace(subjects=None, damaged=None, sigma_prior=None)
-    if params is None and resolve(model).solve is not None:
+    if params is None and resolve(model).closed_form_fit is not None:
         params = solve_batch(key, model, batch, hyper, likelihood, with_labels=False)[0]
     kernel = tuned(init_kernel, model=model, optimizer=optimizer, likelihood=likelihood)
     state = kernel(key, batch, hyper, params)

@@ -202,7 +202,7 @@ class EventAttention:
 
     @partial(jax.jit, static_argnums=0)
     @exactly
-    def encode(self, params: PyTree, case: Batch) -> Pooled:
+    def encode_once(self, params: PyTree, case: Batch) -> Pooled:
         """What no draw changes. Given that as its x, a case has no terms of single readings."""
         network = self._network(params)
         read = network.read(case)
@@ -244,7 +244,7 @@ class EventAttention:
         line[..., 1, :] += np.asarray(shift, np.float32)
         return params | {"line": line}
 
-    def solve(
+    def closed_form_fit(
         self,
         key: Array,
         cases: Chunks,

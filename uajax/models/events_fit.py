@@ -63,7 +63,7 @@ def solve(
     *,
     with_labels: bool,
 ) -> tuple[PyTree, LeftOut | None]:
-    """`EventAttention.solve`."""
+    """`EventAttention.closed_form_fit`."""
     log_likelihood = _LogLikelihood(with_exact_gradient(likelihood), model.classes is None)
     about = {"model": model, "likelihood": likelihood}
     more_steps = 1 + ((model.classes or 1) > 1)  # logits that depend on each other settle slowly

@@ -27,7 +27,7 @@ _NOISE_SAMPLES = 4  # as in `predict`
 def export(run: "Run", key: Array, path: Path, *, errors: bool) -> None:
     """`Run.export`."""
     model, inputs, outcome = resolve(run.model), run.preprocessor, run.outcome
-    if model.solve is None:
+    if model.closed_form_fit is None:
         raise UajaxError(
             "only today's default model takes raw Measurements, and can be exported; train one"
         )

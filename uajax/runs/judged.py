@@ -56,7 +56,10 @@ def decided(run: "Run", data: Dataset | Remarks, prediction: Prediction) -> Deci
         "the answer depends on a reading that may be wrong"
     )
     reasons = np.where(obstacle == "", reasons, obstacle)
-    return Decided(np.where(obstacle == "", made, UNKNOWN), reasons, remarks.note)
+    notes = remarks.note
+    if not len(run.rule.turning_points):  # a number has no threshold to lie on one side of
+        notes = np.where(notes == "", remarks.caution, notes)
+    return Decided(np.where(obstacle == "", made, UNKNOWN), reasons, notes)
 
 
 def _usual_reason(run: "Run") -> str:

@@ -127,7 +127,7 @@ class Job(NamedTuple):
         """With a model of the user's in place of ours, and no damaged copy if it has no σ."""
         assert self.batch is not None
         job, resolved = self._replace(custom=(model, params)), resolve(model)
-        if resolved.solve:
+        if resolved.closed_form_fit:
             raise UajaxError("for attention over measurements give Settings(model='events')")
         if resolved.per_step != (self.preprocessor.clock is not None):
             labels = "each case" if resolved.per_step else "each step"

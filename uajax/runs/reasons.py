@@ -60,7 +60,7 @@ def _start(explained: "Explained", n: int, typical: float) -> list[tuple[str, fl
     what = wording.figure + "".join(target.partition(" of ")[1:])
     if (average := explained.averages.get(target)) is None:
         return [(f"The {what} if every input had its usual value, as in few cases", typical)]
-    steps = [(f"The usual {what}: the average of the cases that the model learnt from", average)]
+    steps = [(f"The usual {what}: the average of the cases that the run was fitted to", average)]
     if wording.amount(typical) != wording.amount(average):
         verb = "rise" if typical > average else "fall"
         steps.append((f"If every input had its usual value, it would {verb}", typical))

@@ -253,7 +253,7 @@ class Run:
         level: float = 0.9,
     ) -> list[dict[str, Any]]:
         """What `explain(data).importance(by)` gives, without the cost of every reading's term."""
-        by_reading = not resolve(self.model).encode
+        by_reading = not resolve(self.model).encode_once
         explained = self._explain(data, label, time, samples, seed, level, by_reading=by_reading)
         return explained.importance(by)
 

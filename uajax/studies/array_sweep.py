@@ -110,7 +110,7 @@ def sweep(
     data, given = gather_cases(first, train, validation, likelihood)
     if test is not None:
         check_cases(first, jax.device_get(as_batch(test)), likelihood, is_all=False)
-    is_solved = resolve(first).solve is not None
+    is_solved = resolve(first).closed_form_fit is not None
     common = hyper or (RATES if is_solved else Hyper())
     base: Point = {"samples": samples, "noise_samples": noise_samples, "bound": bound}
     base |= {"faults": faults, "optimizer": optimizer, "averaging": averaging}
