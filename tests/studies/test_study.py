@@ -113,7 +113,8 @@ def test_the_commands_recalibrate_and_write_labels_and_alerts(run_folder, files,
     assert call("predict", new, files / "set-b", "--out", out, "--with-labels") == 0
     rows = pd.read_csv(out)
     assert 0.9 <= rows["alert"][rows["label"] == 1].mean() <= 1 > rows["alert"].mean()
-    assert rows["probability"].mean() == pytest.approx(rows["label"].mean(), abs=0.01)
+    # The level follows so few subjects only to within their standard error.
+    assert abs(rows["probability"].mean() - rows["label"].mean()) < rows["label"].sem()
     assert call("recalibrate", new, files / "set-b", "--out", new, "--overwrite") == 2
 
 
