@@ -1,8 +1,10 @@
 """One small cohort in several layouts, and ways to compare what is read."""
 
+import io
 import warnings
 
 import numpy as np
+import pandas as pd
 
 from uajax import UajaxWarning
 from uajax.data import read
@@ -33,6 +35,10 @@ ROWS = [
     ("2", 0, "Temp", 38.25),
     ("2", 24, "HR", 70),
 ]
+
+
+def frame(text):
+    return pd.read_csv(io.StringIO(text))
 
 
 def save(folder, name, content):

@@ -19,6 +19,7 @@ from tests.readings import (
     STATIC,
     WIDE,
     assert_is_the_cohort,
+    frame,
     read_texts,
     rows,
     save,
@@ -26,10 +27,6 @@ from tests.readings import (
 )
 from uajax import UajaxError
 from uajax.data import read
-
-
-def frame(text):
-    return pd.read_csv(io.StringIO(text))
 
 
 def cells(text):

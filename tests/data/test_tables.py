@@ -21,6 +21,7 @@ from tests.readings import (
     STATIC,
     WIDE,
     assert_is_the_cohort,
+    frame,
     read_texts,
     rows,
     save,
@@ -28,10 +29,6 @@ from tests.readings import (
 )
 from uajax import UajaxError, UajaxWarning
 from uajax.data import Preprocessor, read
-
-
-def frame(text):
-    return pd.read_csv(io.StringIO(text))
 
 
 def zipped(text):
